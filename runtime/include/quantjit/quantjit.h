@@ -1,0 +1,259 @@
+/* quantjit: y = x * W^T for packed weights W of shape [out, in], by kernels emitted at run time.
+ *
+ * Conventions
+ * - A function that can fail returns a qj_status; qj_last_error() then says why. Pointer
+ *   arguments must not be NULL unless a comment allows it. The *_destroy functions accept NULL.
+ * - `size` counts bytes; `length` and the strides of x and y count floats.
+ * - Every struct starts with `struct_size`. Zero the struct and set that to its sizeof, as
+ *   QJ_INIT does: later releases append members, and zero always keeps the earlier behaviour.
+ * - Handles may be used from several threads at once and destroyed in any order. */
+#ifndef QUANTJIT_QUANTJIT_H
+#define QUANTJIT_QUANTJIT_H
+
+/* NOLINTBEGIN(modernize-*): this header is C */
+#include <stdint.h>
+
+#define QJ_API __attribute__((visibility("default")))
+
+/* qj_matmul call = QJ_INIT(qj_matmul); */
+#ifdef __cplusplus
+#define QJ_INIT(type)                  \
+  [] {                                 \
+    type zeroed{};                     \
+    zeroed.struct_size = sizeof(type); \
+    return zeroed;                     \
+  }()
+extern "C" {
+#else
+#define QJ_INIT(type) \
+  { .struct_size = sizeof(type) }
+#endif
+
+typedef struct qj_format qj_format;
+typedef struct qj_weights qj_weights;
+typedef struct qj_context qj_context;
+typedef struct qj_gguf qj_gguf;
+
+/* ---- Errors and strings ---- */
+
+typedef enum qj_status {
+  QJ_OK = 0,
+  QJ_ERROR_ARGUMENT = 1,    /* a bad pointer, shape, length or option */
+  QJ_ERROR_DESCRIPTOR = 2,  /* an invalid format descriptor */
+  QJ_ERROR_FILE = 3,        /* an unreadable or damaged file */
+  QJ_ERROR_NOT_FOUND = 4,   /* no format or tensor of that name */
+  QJ_ERROR_UNSUPPORTED = 5, /* an ISA that the CPU lacks, an unknown tensor type, ... */
+  QJ_ERROR_MEMORY = 6,
+  QJ_ERROR_INTERNAL = 7
+} qj_status;
+
+/* The message of this thread's latest failure, valid until its next one. */
+QJ_API const char* qj_last_error(void);
+QJ_API const char* qj_version(void);
+/* Frees a string that was returned through a `char**`. */
+QJ_API void qj_string_destroy(char* text);
+
+/* ---- Formats ---- */
+
+/* Where block b of output row o lies. Zero is invalid: no order is ever assumed. */
+typedef enum qj_order {
+  QJ_ORDER_ROW_MAJOR = 1,   /* o * blocks_per_row + b, as in GGUF */
+  QJ_ORDER_INPUT_MAJOR = 2, /* b * out + o */
+  QJ_ORDER_PANEL = 3        /* 16 rows interleaved; the fastest */
+} qj_order;
+
+typedef struct qj_format_info {
+  uint64_t struct_size;
+  const char* name;       /* strings live as long as the handle */
+  const char* descriptor; /* the TOML text */
+  int64_t gguf_type;      /* -1 if it has none */
+  uint64_t block_weights;
+  uint64_t block_bytes;
+  uint64_t row_header_bytes;
+  uint64_t in_multiple; /* `in` must be a multiple of this */
+  uint64_t rotation;    /* weights in a transform group; 0 without a transform */
+  uint64_t i8_group;    /* activations that share a scale; 0 if the exact kernel serves i8 */
+} qj_format_info;
+
+/* The names that qj_format_find knows, one a line. */
+QJ_API qj_status qj_format_names(char** names);
+/* A built-in format or one on QUANTJIT_FORMAT_PATH, by its name in any case. */
+QJ_API qj_status qj_format_find(const char* name, qj_format** format);
+QJ_API qj_status qj_format_load(const char* path, qj_format** format);
+QJ_API qj_status qj_format_parse(const char* descriptor, uint64_t size, qj_format** format);
+QJ_API void qj_format_destroy(qj_format* format);
+QJ_API qj_status qj_format_get_info(const qj_format* format, qj_format_info* info);
+
+/* ---- Weights ---- */
+
+typedef struct qj_layout {
+  uint64_t struct_size;
+  qj_order order;
+  uint64_t out;
+  uint64_t in;
+  uint64_t experts; /* matrices stored back to back; 0 means 1 */
+  /* Bytes from a row to the next (row-major), or from a block to the next of the same row
+   * (input-major). 0 means no padding, and is the only choice for panels. */
+  uint64_t stride;
+} qj_layout;
+
+typedef struct qj_weights_info {
+  uint64_t struct_size;
+  const qj_format* format; /* lives as long as the weights; do not destroy */
+  qj_order order;
+  uint64_t out;
+  uint64_t in;
+  uint64_t experts;
+  const void* data; /* the stored bytes; for a row range, those of the whole matrix */
+  uint64_t size;
+} qj_weights_info;
+
+QJ_API qj_status qj_packed_size(const qj_format* format, const qj_layout* layout, uint64_t* size);
+/* Views `data`, which may be read-only and at any alignment, and must outlive all its views. */
+QJ_API qj_status qj_weights_view(const qj_format* format, const qj_layout* layout, const void* data,
+                                 uint64_t size, qj_weights** weights);
+/* Seeded random weights with finite values, for tests and benchmarks. */
+QJ_API qj_status qj_weights_random(const qj_format* format, const qj_layout* layout, uint64_t seed,
+                                   qj_weights** weights);
+QJ_API qj_status qj_weights_rows(const qj_weights* weights, uint64_t first, uint64_t count,
+                                 qj_weights** view);
+QJ_API qj_status qj_weights_expert(const qj_weights* weights, uint64_t expert, qj_weights** view);
+/* A lossless copy in `order`, without padding between rows. With a NULL `buffer` the library
+ * allocates; otherwise it holds qj_packed_size bytes and does not overlap the source. */
+QJ_API qj_status qj_weights_prepack(const qj_weights* weights, qj_order order, void* buffer,
+                                    uint64_t size, qj_weights** packed);
+QJ_API void qj_weights_destroy(qj_weights* weights);
+QJ_API qj_status qj_weights_get_info(const qj_weights* weights, qj_weights_info* info);
+QJ_API qj_status qj_weights_get(const qj_weights* weights, uint64_t o, uint64_t i, float* value);
+/* Writes experts * out * in values, row by row. */
+QJ_API qj_status qj_weights_dequantize(const qj_weights* weights, float* values, uint64_t length);
+
+/* ---- Contexts: a kernel table, a thread pool and scratch memory ---- */
+
+typedef enum qj_isa {
+  QJ_ISA_BEST = 0,
+  QJ_ISA_SCALAR = 1, /* the interpreter */
+  QJ_ISA_AVX2 = 2,
+  QJ_ISA_AVX_VNNI = 3,
+  QJ_ISA_AVX512 = 4,
+  QJ_ISA_AVX512_VNNI = 5
+} qj_isa;
+
+typedef struct qj_context_options {
+  uint64_t struct_size;
+  qj_isa isa;       /* a cap, as is QUANTJIT_ISA; one that the CPU lacks is an error */
+  uint64_t threads; /* 0 means the CPUs that affinity and cgroup quota allow */
+  /* Hears of each new kernel and each fallback, from any thread. If NULL, those lines go to stderr
+   * under QUANTJIT_VERBOSE=1. */
+  void (*log)(void* log_data, const char* line);
+  void* log_data;
+} qj_context_options;
+
+typedef struct qj_context_info {
+  uint64_t struct_size;
+  const char* cpu; /* strings live as long as the context */
+  qj_isa isa;
+  const char* isa_reason;
+  uint64_t threads;
+  uint64_t l1_bytes;
+  uint64_t l2_bytes;
+  uint64_t kernels;     /* emitted, cross-checked and in the table */
+  const char* fallback; /* NULL, or why the interpreter last took the place of a kernel */
+} qj_context_info;
+
+/* `options` may be NULL. */
+QJ_API qj_status qj_context_create(const qj_context_options* options, qj_context** context);
+QJ_API void qj_context_destroy(qj_context* context);
+QJ_API qj_status qj_context_get_info(const qj_context* context, qj_context_info* info);
+/* "scalar", "avx2", "avx-vnni", "avx512" or "avx512-vnni"; NULL for any other value. */
+QJ_API const char* qj_isa_name(qj_isa isa);
+QJ_API int qj_isa_available(qj_isa isa);
+
+/* ---- Multiplying ---- */
+
+typedef enum qj_activations {
+  QJ_ACTIVATIONS_F32 = 0, /* exact: f32 rounding only */
+  QJ_ACTIVATIONS_I8 = 1   /* x is rounded to 8 bits, group by group; faster */
+} qj_activations;
+
+/* y[m, out] = x[m, in] * W^T. Every output is overwritten; x and y must not overlap. */
+typedef struct qj_matmul {
+  uint64_t struct_size;
+  const qj_weights* weights;
+  qj_activations activations;
+  uint64_t m;
+  const float* x;
+  uint64_t x_length;
+  uint64_t x_stride; /* 0 means `in` */
+  float* y;
+  uint64_t y_length;
+  uint64_t y_stride; /* 0 means `out` */
+} qj_matmul;
+
+/* Multiplies on the context's threads. */
+QJ_API qj_status qj_matmul_wt(qj_context* context, const qj_matmul* call);
+
+/* The same on the host's threads, with the same bits: run qj_matmul_prepare for every `ith` below
+ * `nth`, wait for all, then run qj_matmul_compute for every `ith`. Shares may run in any order on
+ * any thread, and the two steps need not use the same `nth`. The workspace, at any alignment,
+ * holds the prepared x. It serves all weights of the same format and `in`. */
+QJ_API qj_status qj_matmul_workspace_size(qj_context* context, const qj_matmul* call,
+                                          uint64_t* size);
+QJ_API qj_status qj_matmul_prepare(qj_context* context, const qj_matmul* call, void* workspace,
+                                   uint64_t size, uint64_t ith, uint64_t nth);
+QJ_API qj_status qj_matmul_compute(qj_context* context, const qj_matmul* call,
+                                   const void* workspace, uint64_t size, uint64_t ith,
+                                   uint64_t nth);
+
+typedef struct qj_kernel_info {
+  uint64_t struct_size;
+  qj_isa isa;                 /* QJ_ISA_SCALAR if the interpreter serves */
+  qj_activations activations; /* the mode that really runs */
+  const char* name;           /* strings live as long as the context; their wording may change */
+  const char* reason;
+} qj_kernel_info;
+
+/* Which kernel serves `call`, and why. Emits and cross-checks all that the call needs, so it also
+ * warms up. It ignores x and y. */
+QJ_API qj_status qj_matmul_get_kernel(qj_context* context, const qj_matmul* call,
+                                      qj_kernel_info* info);
+
+/* ---- GGUF files ---- */
+
+typedef struct qj_gguf_type_choice {
+  int64_t gguf_type;
+  const qj_format* format;
+} qj_gguf_type_choice;
+
+typedef struct qj_gguf_options {
+  uint64_t struct_size;
+  const qj_gguf_type_choice* types; /* what these type ids mean in this file */
+  uint64_t type_count;
+} qj_gguf_options;
+
+typedef struct qj_tensor_info {
+  uint64_t struct_size;
+  const char* name; /* strings live as long as the file's handle */
+  int64_t gguf_type;
+  uint64_t dimensions;
+  uint64_t out;
+  uint64_t in;
+  uint64_t experts;
+  const char* format;  /* its name; NULL if the tensor cannot be used */
+  const char* problem; /* why not; otherwise NULL */
+} qj_tensor_info;
+
+/* Maps a file, or all parts of a split model. `options` may be NULL. */
+QJ_API qj_status qj_gguf_open(const char* path, const qj_gguf_options* options, qj_gguf** file);
+QJ_API void qj_gguf_destroy(qj_gguf* file);
+QJ_API uint64_t qj_gguf_tensor_count(const qj_gguf* file);
+QJ_API qj_status qj_gguf_get_tensor_info(const qj_gguf* file, uint64_t index, qj_tensor_info* info);
+/* A row-major [out, in] view, which keeps the mapping alive. */
+QJ_API qj_status qj_gguf_weights(const qj_gguf* file, const char* name, qj_weights** weights);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*) */
+
+#endif
