@@ -1,0 +1,67 @@
+#include "commands/commands.hpp"
+#include "io/progress.hpp"
+#include "io/terminal.hpp"
+#include "timing/measure.hpp"
+
+namespace jitbench {
+namespace {
+
+struct Matrix {
+  Format format;
+  quantjit::Shape shape;
+};
+
+// Fails at once on a shape that a format cannot have, not minutes into the run.
+std::vector<Matrix> list_matrices(const BenchOptions& options) {
+  std::vector<Matrix> matrices;
+  for (const Format& format : find_formats(options.formats)) {
+    for (const std::uint64_t n : options.n) {
+      for (const std::uint64_t k : options.k) {
+        matrices.push_back({format, {.out = n, .in = k}});
+        format.packed_size(Order::row_major, matrices.back().shape);
+      }
+    }
+  }
+  return matrices;
+}
+
+std::vector<Case> list_cases(const BenchOptions& options) {
+  std::vector<Case> cases;
+  for (const std::uint64_t m : options.m) {
+    for (const Order order : options.orders) {
+      for (const Activations mode : options.modes) {
+        for (const std::uint64_t threads : options.threads) {
+          cases.push_back({m, order, mode, {.isa = options.isa, .threads = threads}});
+        }
+      }
+    }
+  }
+  return cases;
+}
+
+}  // namespace
+
+void run(const BenchOptions& options) {
+  const std::vector<Matrix> matrices = list_matrices(options);
+  const std::vector<Case> cases = list_cases(options);
+  const Harness harness{options.rounds, options.in_cache, Peer::load_all(options.peers)};
+
+  Measurements measurements;
+  Progress progress("timing cases", matrices.size() * cases.size());
+  for (const auto& [format, shape] : matrices) {
+    const AnyWeights weights = AnyWeights::random(format, Order::row_major, shape, /*seed=*/1);
+    for (const Case& timed : cases) {
+      harness.measure(weights, timed, measurements);
+      progress.advance();
+    }
+  }
+  (options.json ? print_result_json : print_result_table)(measurements.results);
+  if (measurements.disagreements > 0) {
+    fail(
+        "{} peer results were left out because they disagree with quantjit; run `jitbench verify`, "
+        "and check that the peer means the same format by that GGUF id",
+        measurements.disagreements);
+  }
+}
+
+}  // namespace jitbench

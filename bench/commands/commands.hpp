@@ -1,0 +1,61 @@
+// The commands of jitbench, each a function of its options. They throw on failure.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "inputs/model.hpp"
+#include "inputs/settings.hpp"
+#include "inputs/weight_source.hpp"
+
+namespace jitbench {
+
+struct OverviewOptions {
+  ModelSource model;
+  quantjit::ContextOptions context;
+};
+void run(const OverviewOptions& options);
+
+struct VerifyOptions {
+  ModelSource model;
+  std::vector<std::string> formats;  // none means all
+  quantjit::ContextOptions context;  // Isa::best means every ISA up to the best
+};
+void run(const VerifyOptions& options);
+
+struct DequantOptions {
+  WeightSource weights;
+  std::filesystem::path out;
+};
+void run(const DequantOptions& options);
+
+struct MatmulOptions {
+  WeightSource weights;
+  std::filesystem::path x;
+  std::filesystem::path out;
+  Activations mode = Activations::f32;
+  std::optional<Order> prepack;
+  quantjit::ContextOptions context;
+};
+void run(const MatmulOptions& options);
+
+struct BenchOptions {
+  std::vector<std::string> formats;
+  std::vector<std::uint64_t> n;
+  std::vector<std::uint64_t> k;
+  std::vector<std::uint64_t> m;
+  std::vector<Order> orders{Order::panel};
+  std::vector<Activations> modes{Activations::f32};
+  std::vector<std::uint64_t> threads{1};
+  Isa isa = Isa::best;
+  int rounds = 9;
+  bool in_cache = false;
+  bool json = false;
+  std::vector<std::filesystem::path> peers;
+};
+void run(const BenchOptions& options);
+
+}  // namespace jitbench

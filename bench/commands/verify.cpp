@@ -1,0 +1,77 @@
+#include "checks/cross_check.hpp"
+#include "commands/commands.hpp"
+#include "io/progress.hpp"
+#include "io/table.hpp"
+#include "io/terminal.hpp"
+
+namespace jitbench {
+namespace {
+
+// One context for each ISA to be verified. Prints their names.
+std::vector<Context> create_contexts(const quantjit::ContextOptions& options, bool with_scalar) {
+  const Context best(options);
+  const qj_context_info info = best.info();
+  if (info.isa == QJ_ISA_SCALAR && options.isa != Isa::scalar) {
+    note(fmt::format("only the scalar interpreter can be verified: {}", info.isa_reason));
+  }
+  std::vector<Context> contexts;
+  std::string names;
+  for (const Isa isa : all_isas()) {
+    const auto id = static_cast<qj_isa>(isa);
+    if (options.isa != Isa::best || id >= info.isa || qj_isa_available(id) == 0) continue;
+    if (isa == Isa::scalar && !with_scalar) continue;
+    const Context context({.isa = isa, .threads = options.threads});
+    if (context.info().isa != id) continue;  // QUANTJIT_ISA rules it out
+    contexts.push_back(context);
+    names += name_of(isa) + ", ";
+  }
+  contexts.push_back(best);
+  print_line(fmt::format("Verifying {}{} against the interpreter", names, qj_isa_name(info.isa)));
+  return contexts;
+}
+
+Verdict verify_formats(const VerifyOptions& options) {
+  const std::vector<Format> formats =
+      find_formats(options.formats.empty() ? Format::names() : options.formats);
+  const CrossCheck cross_check(create_contexts(options.context, /*with_scalar=*/true));
+  Progress progress("verifying formats", formats.size());
+  Verdict total;
+  std::vector<Row> rows;
+  for (const Format& format : formats) {
+    const Verdict verdict = cross_check.check(format);
+    rows.push_back({format.name(), verdict.summary()});
+    total += verdict;
+    progress.advance();
+  }
+  print_table({{"format"}, {"result"}}, rows);
+  return total;
+}
+
+Verdict verify_model(const VerifyOptions& options) {
+  const Model model = open_model(options.model);
+  const CrossCheck cross_check(create_contexts(options.context, /*with_scalar=*/false));
+  Progress progress("verifying tensors", model.tensors.size());
+  Verdict total;
+  std::vector<Row> rows;
+  for (const Tensor& tensor : model.tensors) {
+    const Verdict verdict = cross_check.check(tensor);
+    rows.push_back(
+        {tensor.name, tensor.weights.format().name(), shape_text(tensor.shape), verdict.summary()});
+    total += verdict;
+    progress.advance();
+  }
+  print_table({{"tensor"}, {"format"}, {"shape"}, {"result"}}, rows);
+  print_line(fmt::format("Tensors: {} checked, {} unusable", model.tensors.size(), model.unusable));
+  return total;
+}
+
+}  // namespace
+
+void run(const VerifyOptions& options) {
+  const Verdict total =
+      options.model.path.empty() ? verify_formats(options) : verify_model(options);
+  print_line("Total: " + total.summary());
+  total.require_success();
+}
+
+}  // namespace jitbench

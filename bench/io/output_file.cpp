@@ -1,0 +1,76 @@
+#include "io/output_file.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <random>
+
+#include "io/terminal.hpp"
+
+namespace jitbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The regular file, existing or not, that `path` leads to; empty if it leads to anything else.
+fs::path replaceable_target(fs::path path) {
+  std::error_code ignored;  // opening the path will report it
+  const fs::file_type type = fs::status(path, ignored).type();
+  if (type != fs::file_type::regular && type != fs::file_type::not_found) return {};
+  while (fs::is_symlink(path, ignored)) {
+    const fs::path folder = fs::canonical(fs::absolute(path).parent_path());
+    // A link in /proc stands for an open descriptor, such as a redirected stdout.
+    if (folder.string().starts_with("/proc/")) return {};
+    path = folder / fs::read_symlink(path);
+  }
+  return path;
+}
+
+}  // namespace
+
+OutputFile::OutputFile(fs::path path, const std::vector<fs::path>& inputs)
+    : path_(std::move(path)), target_(replaceable_target(path_)) {
+  std::error_code ignored;
+  for (const fs::path& input : inputs) {
+    if (fs::equivalent(path_, input, ignored)) {
+      fail("the output {} is also the input {}; choose another --out", path_.string(),
+           input.string());
+    }
+  }
+  if (target_.empty()) {
+    file_.reset(std::fopen(path_.c_str(), "ab"));
+    check(file_ != nullptr);
+    return;
+  }
+  const bool replaces = fs::exists(target_, ignored);
+  check(!replaces || access(target_.c_str(), W_OK) == 0);
+  temporary_ = target_.parent_path() / fmt::format(".jitbench-{:08x}.part", std::random_device()());
+  file_.reset(std::fopen(temporary_.c_str(), "wbx"));
+  check(file_ != nullptr);
+  if (replaces) fs::permissions(temporary_, fs::status(target_, ignored).permissions(), ignored);
+}
+
+OutputFile::~OutputFile() {
+  if (!temporary_.empty()) std::remove(temporary_.c_str());
+}
+
+void OutputFile::write(std::span<const std::byte> bytes) {
+  check(bytes.empty() || std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) == 1);
+}
+
+void OutputFile::commit() {
+  check(std::fflush(file_.get()) == 0);
+  if (temporary_.empty()) return;
+  check(fsync(fileno(file_.get())) == 0);
+  check(std::rename(temporary_.c_str(), target_.c_str()) == 0);
+  temporary_.clear();
+}
+
+void OutputFile::check(bool succeeded) const {
+  if (succeeded) return;
+  const char* cause = std::strerror(errno);
+  fail("cannot write {}: {}", path_.string(), cause);
+}
+
+}  // namespace jitbench

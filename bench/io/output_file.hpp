@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace jitbench {
+
+// A file that replaces `path` only on commit(). Devices, pipes and /dev/stdout cannot be replaced,
+// so they are written straight.
+class OutputFile {
+ public:
+  // Fails if `path` is one of `inputs`, under any name.
+  OutputFile(std::filesystem::path path, const std::vector<std::filesystem::path>& inputs);
+  ~OutputFile();
+
+  void write(std::span<const std::byte> bytes);
+  void commit();
+
+ private:
+  void check(bool succeeded) const;
+
+  std::filesystem::path path_;
+  std::filesystem::path target_;     // `path_` behind its symbolic links
+  std::filesystem::path temporary_;  // empty when writing straight
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+};
+
+}  // namespace jitbench

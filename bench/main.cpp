@@ -1,0 +1,218 @@
+// The command line of jitbench.
+#include <CLI/CLI.hpp>
+
+#include <charconv>
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+#include "commands/commands.hpp"
+#include "io/terminal.hpp"
+
+namespace jitbench {
+namespace {
+
+constexpr int kUsageError = 2;
+constexpr std::uint64_t kLargestSize = std::uint64_t{1} << 31;  // a product of two cannot overflow
+constexpr std::uint64_t kMostThreads = 512;                     // ggml's limit
+constexpr std::uint64_t kMostRounds = 10000;
+
+// Stricter than CLI11, which reads 010 as octal and wraps -1 around.
+CLI::Validator number_in(std::uint64_t least, std::uint64_t most) {
+  const auto check = [=](std::string& text) {
+    std::uint64_t value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || *end != '\0' || value < least || value > most) {
+      return fmt::format("'{}' is not a whole number from {} to {}", text, least, most);
+    }
+    text = std::to_string(value);
+    return std::string();
+  };
+  return {check, ""};
+}
+
+template <class Target>
+CLI::Option* add_number(CLI::App& app, const char* flag, Target& target, std::uint64_t least,
+                        std::uint64_t most, const char* help) {
+  return app.add_option(flag, target, help)->transform(number_in(least, most))->type_name("INT");
+}
+
+template <class Target, class Values>
+CLI::Option* add_choice(CLI::App& app, const char* flag, Target& target, const Values& values,
+                        const char* help) {
+  std::string names;
+  for (const auto value : values) names += (names.empty() ? "" : "|") + name_of(value);
+  const auto to_number = [=](std::string& text) {
+    for (const auto value : values) {
+      if (name_of(value) != text) continue;
+      text = std::to_string(static_cast<int>(value));
+      return std::string();
+    }
+    return fmt::format("'{}' is not one of {}", text, names);
+  };
+  return app.add_option(flag, target, help)->transform({to_number, ""})->type_name(names);
+}
+
+// One argument each time it is given, so that it cannot swallow a file name.
+CLI::Option* repeatable(CLI::Option* option) { return option->allow_extra_args(false); }
+
+CLI::Option* comma_list(CLI::Option* option) { return repeatable(option)->delimiter(','); }
+
+template <class Target>
+CLI::Option* add_format(CLI::App& app, Target& target) {
+  return app.add_option("--format", target, "A format's name, or the path of its descriptor")
+      ->type_name("NAME_OR_TOML");
+}
+
+template <class Target>
+CLI::Option* add_n(CLI::App& app, Target& target) {
+  return add_number(app, "--n", target, 1, kLargestSize, "Outputs: the rows of W");
+}
+
+template <class Target>
+CLI::Option* add_k(CLI::App& app, Target& target) {
+  return add_number(app, "--k", target, 1, kLargestSize, "Inputs: the columns of W");
+}
+
+template <class Target>
+CLI::Option* add_mode(CLI::App& app, Target& target) {
+  return add_choice(app, "--act", target, kAllModes,
+                    "Activations: exact (f32, the default) or rounded to 8 bits");
+}
+
+void add_isa(CLI::App& app, Isa& isa) {
+  add_choice(app, "--isa", isa, all_isas(), "Use this instruction set, not the CPU's best");
+}
+
+void add_context(CLI::App& app, quantjit::ContextOptions& context) {
+  add_isa(app, context.isa);
+  add_number(app, "--threads", context.threads, 0, kMostThreads,
+             "Threads; 0, the default, means all that are allowed");
+}
+
+CLI::Option* add_types(CLI::App& app, ModelSource& model) {
+  return repeatable(
+             app.add_option("--type", model.types, "What a GGUF type id means in this model"))
+      ->type_name("ID=FORMAT");
+}
+
+CLI::Option* add_model(CLI::App& app, ModelSource& model) {
+  CLI::Option* path = app.add_option("model", model.path, "A GGUF model")->type_name("MODEL.gguf");
+  add_types(app, model)->needs(path);
+  return path;
+}
+
+void add_weights(CLI::App& app, WeightSource& source) {
+  app.add_option("weights", source.file.path,
+                 "MODEL.gguf with --tensor, or raw blocks with --format, --n, --k and --order")
+      ->required()
+      ->type_name("FILE");
+  CLI::Option* tensor =
+      app.add_option("--tensor", source.tensor, "A tensor of the model")->type_name("NAME");
+  add_number(app, "--expert", source.expert, 0, kLargestSize, "One matrix of a 3-D tensor")
+      ->needs(tensor);
+  add_types(app, source.file)->needs(tensor);
+  add_format(app, source.format)->excludes(tensor);
+  add_n(app, source.n)->excludes(tensor);
+  add_k(app, source.k)->excludes(tensor);
+  add_choice(app, "--order", source.order, kAllOrders, "The file's block order")->excludes(tensor);
+}
+
+void add_npy(CLI::App& app, const char* flag, std::filesystem::path& path, const char* help) {
+  app.add_option(flag, path, help)->required()->type_name("FILE.npy");
+}
+
+void add_options(CLI::App& app, VerifyOptions& options) {
+  CLI::Option* model = add_model(app, options.model);
+  comma_list(add_format(app, options.formats))->excludes(model);
+  add_context(app, options.context);
+}
+
+void add_options(CLI::App& app, DequantOptions& options) {
+  add_weights(app, options.weights);
+  add_npy(app, "--out", options.out, "Receives W as float32, of shape (N, K)");
+}
+
+void add_options(CLI::App& app, MatmulOptions& options) {
+  add_weights(app, options.weights);
+  add_npy(app, "--x", options.x, "Activations of shape (..., K)");
+  add_npy(app, "--out", options.out, "Receives y as float32, of shape (..., N)");
+  add_mode(app, options.mode);
+  add_choice(app, "--prepack", options.prepack, kAllOrders, "Repack the weights first");
+  add_context(app, options.context);
+}
+
+void add_options(CLI::App& app, BenchOptions& options) {
+  comma_list(add_format(app, options.formats))->required();
+  comma_list(add_n(app, options.n))->required();
+  comma_list(add_k(app, options.k))->required();
+  comma_list(add_number(app, "--m", options.m, 1, kLargestSize, "Rows of x"))->required();
+  comma_list(add_choice(app, "--order", options.orders, kAllOrders, "Block order (default panel)"));
+  comma_list(add_mode(app, options.modes));
+  comma_list(add_number(app, "--threads", options.threads, 0, kMostThreads,
+                        "Threads (default 1); 0 means all that are allowed"));
+  add_isa(app, options.isa);
+  add_number(app, "--rounds", options.rounds, 1, kMostRounds, "Rounds to take the median of")
+      ->capture_default_str();
+  app.add_flag("--in-cache", options.in_cache,
+               "Reuse one copy of the weights; otherwise small batches read them from memory");
+  repeatable(app.add_option("--peer", options.peers, "Also time a ggml or ik_llama.cpp build"))
+      ->type_name("DIR");
+  app.add_flag("--json", options.json, "Print a JSON list of results");
+  app.footer("--format, --n, --k, --m, --order, --act and --threads take comma lists.");
+}
+
+template <class Options>
+void add_command(CLI::App& app, const char* name, const char* description) {
+  const auto options = std::make_shared<Options>();
+  CLI::App* command = app.add_subcommand(name, description);
+  add_options(*command, *options);
+  command->callback([&app, name, options] {
+    // They belong to the default command, and would otherwise be ignored.
+    if (!app.parse_order().empty()) fail("the command '{}' must come before its arguments", name);
+    run(*options);
+  });
+}
+
+int parse_and_run(int argc, char** argv) {
+  CLI::App app(
+      "Checks and times quantjit's kernels for y = x * W^T. Without a command, it shows the CPU,\n"
+      "the kernels, a cross-check and speeds, for a model or for built-in weights.",
+      "jitbench");
+  app.set_version_flag("--version", fmt::format("jitbench {}", qj_version()));
+  app.require_subcommand(0, 1);
+  OverviewOptions overview;
+  add_model(app, overview.model);
+  add_context(app, overview.context);
+  add_command<VerifyOptions>(app, "verify", "Compare every kernel with the interpreter");
+  add_command<DequantOptions>(app, "dequant", "Decode weights to floats");
+  add_command<MatmulOptions>(app, "matmul", "Compute y = x * W^T");
+  add_command<BenchOptions>(app, "bench", "Time products on random weights");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    note(fmt::format("error: {}\nRun with --help for the commands and options.", error.what()));
+    return kUsageError;
+  }
+  if (app.get_subcommands().empty()) run(overview);
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+}  // namespace jitbench
+
+int main(int argc, char** argv) {
+  constexpr const char* kOutOfMemory = "error: out of memory; try a smaller shape or batch";
+  try {
+    return jitbench::parse_and_run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    jitbench::note(kOutOfMemory);
+  } catch (const std::length_error&) {
+    jitbench::note(kOutOfMemory);
+  } catch (const std::exception& error) {
+    jitbench::note(fmt::format("error: {}", error.what()));
+  }
+  return EXIT_FAILURE;
+}

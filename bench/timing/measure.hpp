@@ -1,0 +1,33 @@
+// One case of a benchmark: quantjit and its peers on the same product.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "inputs/settings.hpp"
+#include "peers/peer.hpp"
+#include "timing/result.hpp"
+
+namespace jitbench {
+
+struct Case {
+  std::uint64_t m;
+  Order order;
+  Activations mode;
+  quantjit::ContextOptions context;
+};
+
+struct Measurements {
+  std::vector<Result> results;      // in each case quantjit's comes first
+  std::uint64_t disagreements = 0;  // peers left out because their output was not quantjit's
+};
+
+struct Harness {
+  int rounds;
+  bool in_cache = false;
+  std::vector<Peer> peers = {};
+
+  void measure(const AnyWeights& weights, const Case& timed, Measurements& measurements) const;
+};
+
+}  // namespace jitbench
