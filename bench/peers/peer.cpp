@@ -116,6 +116,10 @@ Peer::Peer(const fs::path& folder)
     fail("{} needs {}, which this CPU lacks; build the peer here", ggml_.path().string(),
          name_of(isa_));
   }
+  // ggml would log a line for each copy that it repacks.
+  if (ggml_.has("ggml_log_set"))
+    ggml_.call(
+        "ggml_log_set", +[](int, const char*, void*) {}, nullptr);
   if (ggml_.has("ggml_cpu_init")) ggml_.call("ggml_cpu_init");
   repackings_ = repackings_of(ggml_);
 }
