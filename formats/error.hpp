@@ -1,0 +1,29 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace qj {
+
+// The values are those of qj_status.
+enum class Fault { argument = 1, descriptor, file, not_found, unsupported, memory, internal };
+
+class Error : public std::runtime_error {
+ public:
+  Error(Fault fault, const std::string& message) : std::runtime_error(message), fault_(fault) {}
+  Fault fault() const { return fault_; }
+
+ private:
+  Fault fault_;
+};
+
+template <class... Args>
+[[noreturn]] void fail(Fault fault, fmt::format_string<Args...> message, Args&&... args) {
+  throw Error(fault, fmt::format(message, std::forward<Args>(args)...));
+}
+
+}  // namespace qj

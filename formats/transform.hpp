@@ -1,0 +1,27 @@
+// A linear map T over groups of consecutive weights: original = T * stored.
+#pragma once
+
+#include <span>
+#include <vector>
+
+namespace qj {
+
+struct TransformStage {
+  int hadamard = 0;             // the size of an orthonormal Walsh-Hadamard stage, or
+  std::vector<float> diagonal;  // factors, repeated along the row
+
+  int size() const { return hadamard != 0 ? hadamard : static_cast<int>(diagonal.size()); }
+};
+
+// Each function works in place on a whole number of groups.
+struct Transform {
+  std::vector<TransformStage> stages;  // in decoding order
+
+  int group() const;  // 1 without stages
+  void decode(std::span<float> stored) const;
+  void encode(std::span<float> original) const;
+  // x . (T u) = (T^T x) . u, so kernels never transform weights.
+  void rotate_activations(std::span<float> x) const;
+};
+
+}  // namespace qj
