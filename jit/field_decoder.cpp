@@ -1,0 +1,248 @@
+#include "jit/field_decoder.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace qj {
+namespace {
+
+constexpr std::size_t kShuffleEntries = 16;
+
+Value look_up_floats(Builder& builder, std::vector<float> table, Value index) {
+  const std::size_t lanes = lane_count(builder.isa());
+  if (table.size() > 2 * lanes) return builder.gather(std::as_bytes(std::span(table)), index);
+  const bool fits_one = table.size() <= lanes;
+  table.resize(2 * lanes);
+  const Value low = builder.pattern(std::as_bytes(std::span(table).first(lanes)));
+  if (fits_one) return builder(Op::permute32, index, low);
+  const Value high = builder.pattern(std::as_bytes(std::span(table).last(lanes)));
+  if (is_avx512(builder.isa())) return builder(Op::permute_two32, index, low, high);
+  const Value from_low = builder(Op::permute32, index, low);
+  const Value from_high = builder(Op::permute32, index, high);
+  return builder(Op::select32, from_low, from_high, builder.shift(Op::shift_left32, index, 28));
+}
+
+Value unsigned_byte(Builder& builder, Value bytes, int byte) {
+  if (byte == 0) return builder(Op::bit_and, bytes, builder.splat(0xFF));
+  if (byte == 3) return builder.shift(Op::shift_right32, bytes, 24);
+  return builder.move_bytes(bytes, {byte, -1, -1, -1});
+}
+
+// The signed number in bits [first, first + width).
+Value signed_bits(Builder& builder, Value word, int first, int width) {
+  const Value at_top = builder.shift(Op::shift_left32, word, 32 - first - width);
+  return builder.shift(Op::shift_signed32, at_top, 32 - width);
+}
+
+bool is_signed_byte(float value) {
+  return std::abs(value) <= 127 &&
+         std::bit_cast<std::uint32_t>(value) ==
+             std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(value)));
+}
+
+// The product of two normal halves also reaches the subnormal powers.
+Value power_of_two(Builder& builder, Value code, int bias) {
+  const Value half = builder.shift(Op::shift_right32, code, 1);
+  const auto power = [&](Value exponent, int minus) {
+    return builder.shift(Op::shift_left32, builder(Op::add32, exponent, builder.splat(127 - minus)),
+                         23);
+  };
+  const Value first = power(half, bias / 2);
+  return builder(Op::multiply_float, first,
+                 power(builder(Op::subtract32, code, half), bias - bias / 2));
+}
+
+Value e4m3(Builder& builder, Value code, bool is_signed) {
+  const Value magnitude = builder(Op::bit_and, code, builder.splat(0x7F));
+  const Value normal =
+      builder(Op::add32, builder.shift(Op::shift_left32, magnitude, 20), builder.splat(120U << 23));
+  // 2n - 2^-6 is the subnormal reading, and is the smaller exactly where the exponent is zero.
+  const Value subnormal =
+      builder(Op::add_float, builder(Op::add_float, normal, normal), builder.splat_float(-0x1p-6F));
+  const Value value = builder(Op::min_float, normal, subnormal);
+  const Value special = builder(Op::equal32, is_signed ? magnitude : code, builder.splat(0x7F));
+  if (!is_signed) return builder(Op::and_not, special, value);
+  return builder.or_masked(builder(Op::bit_or, value, special),
+                           builder.shift(Op::shift_left32, code, 24), 1U << 31);
+}
+
+}  // namespace
+
+Value look_up_bytes(Builder& builder, std::span<const std::uint8_t> table, Value index) {
+  Value found = kNoValue;
+  for (std::size_t first = 0; first < table.size(); first += kShuffleEntries) {
+    std::array<std::uint8_t, kShuffleEntries> part{};
+    std::copy_n(&table[first], std::min(kShuffleEntries, table.size() - first), part.begin());
+    Value within = index;
+    if (table.size() > kShuffleEntries) {
+      // An index outside this part gets its top bit set, which selects zero.
+      within = builder(Op::saturating_add8, builder(Op::bit_xor, index, builder.splat8(first)),
+                       builder.splat8(0x70));
+    }
+    const Value entries = builder.pattern(std::as_bytes(std::span(part)));
+    found = builder.accumulate(Op::bit_or, found, builder(Op::shuffle8, entries, within));
+  }
+  return found;
+}
+
+FieldDecoder::FieldDecoder(Builder& builder, const Format& format, Order order, int first_row)
+    : builder_(builder),
+      format_(format),
+      unit_(builder, format, order, false, first_row),
+      header_(builder, format, order, true, first_row) {}
+
+void FieldDecoder::wire(const Field& field, const EntryPlace& place, int to,
+                        std::vector<Wire>& wires) {
+  BitSource& source = field.scope == Scope::row ? header_ : unit_;
+  for (const BitRun& run : *place.cell) {
+    for (int i = 0; i < run.width; ++i) {
+      wires.push_back({source[8 * place.byte_offset + run.first + i], to++});
+    }
+  }
+}
+
+Value FieldDecoder::code(const Field& field, const EntryPlace& place) {
+  std::vector<Wire> wires;
+  wires.reserve(field.width);
+  wire(field, place, 0, wires);
+  return route_bits(builder_, wires);
+}
+
+Value FieldDecoder::code_quad(const Field& field, const Places& places) {
+  std::vector<Wire> wires;
+  wires.reserve(32);
+  for (int byte = 0; byte < kQuad; ++byte) wire(field, places[byte], 8 * byte, wires);
+  return route_bits(builder_, wires);
+}
+
+// Flipping the top bit commutes with tripling, and allows signed comparisons with 1/3 and 2/3.
+Value FieldDecoder::base3_quad(const Field& field, const Places& places) {
+  Value fraction = builder_(Op::bit_xor, code_quad(field, places), builder_.splat8(0x80));
+  for (int digit = 0; digit < places[0].column; ++digit) {
+    fraction = builder_(Op::add8, builder_(Op::add8, fraction, fraction), fraction);
+  }
+  const Value from_one = builder_(Op::greater8, fraction, builder_.splat8(85 - 128));
+  const Value from_two = builder_(Op::greater8, fraction, builder_.splat8(170 - 128));
+  return builder_(Op::subtract8, builder_(Op::bit_and, from_one, builder_.splat8(1)), from_two);
+}
+
+Value FieldDecoder::parity_quad(const Field& field, const Places& places) {
+  Value bits = code(field, places[0]);
+  std::uint32_t tested = 0;
+  for (int byte = 0; byte < kQuad; ++byte) tested |= 1U << (8 * byte + places[byte].column);
+  if ((tested >> field.width & 0x01010101) != 0) {
+    std::array<std::uint8_t, kShuffleEntries> parities{};
+    for (unsigned i = 0; i < parities.size(); ++i)
+      parities[i] = std::popcount(i) % 2 << field.width;
+    // A shuffle ignores bits 4 to 6 of its index.
+    const Value folded = builder_(Op::bit_xor, bits, builder_.shift(Op::shift_right32, bits, 4));
+    bits = builder_(Op::bit_or, bits, look_up_bytes(builder_, parities, folded));
+  }
+  return builder_.flag_where_set(kNoValue, builder_.move_bytes(bits, {0, 0, 0, 0}), tested,
+                                 0x01010101);
+}
+
+// One gather brings the levels of up to eight columns, which later quads share.
+Value FieldDecoder::gathered_quad(const Field& field, const Places& places) {
+  const int per_word = field.level_bits() <= 4 ? 8 : 4;
+  const auto position = [&](int column) { return column % 4 * 8 + column % per_word / 4 * 4; };
+  std::vector<Wire> wires;
+  for (int byte = 0; byte < kQuad; ++byte) {
+    const EntryPlace& place = places[byte];
+    const int first = place.column / per_word * per_word;
+    const auto [known, is_new] = gathers_.try_emplace({place.cell, place.byte_offset, first});
+    if (is_new) {
+      std::vector<std::uint32_t>& table = packed_levels_[{&field, first}];
+      for (std::size_t row = table.size(); row < field.level_of.size() / field.columns; ++row) {
+        std::uint32_t& word = table.emplace_back();
+        for (int column = first; column < std::min(field.columns, first + per_word); ++column) {
+          word |= std::uint32_t{field.level_of[row * field.columns + column]} << position(column);
+        }
+      }
+      known->second = builder_.gather(std::as_bytes(std::span(table)), code(field, place));
+    }
+    for (int bit = 0; bit < field.level_bits(); ++bit) {
+      wires.push_back({{known->second, position(place.column) + bit}, 8 * byte + bit});
+    }
+  }
+  return route_bits(builder_, wires);
+}
+
+Value FieldDecoder::level_quad(const Field& field, int weight, int step) {
+  const auto [known, is_new] = quads_.try_emplace({&field, weight, step});
+  if (!is_new) return known->second;
+  Places places{};
+  for (int byte = 0; byte < kQuad; ++byte)
+    places[byte] = format_.place(field, weight + byte * step);
+  const auto all_share = [&](auto member) {
+    return std::ranges::all_of(places,
+                               [&](auto& place) { return place.*member == places[0].*member; });
+  };
+  if (field.level_of.empty()) return known->second = code_quad(field, places);
+  if (field.type == FieldType::base3 && all_share(&EntryPlace::column)) {
+    return known->second = base3_quad(field, places);
+  }
+  if (field.type == FieldType::parity && all_share(&EntryPlace::cell) &&
+      all_share(&EntryPlace::byte_offset)) {
+    return known->second = parity_quad(field, places);
+  }
+  return known->second = gathered_quad(field, places);
+}
+
+std::pair<Value, int> FieldDecoder::level_byte(const Field& field, int weight) {
+  const int quad_weights = kQuad * field.span;
+  const int first = weight / quad_weights * quad_weights;
+  if (first + quad_weights <= format_.unit_weights) {
+    return {level_quad(field, first, field.span), (weight - first) / field.span};
+  }
+  if (field.level_of.empty()) return {code(field, format_.place(field, weight)), 0};
+  return {level_quad(field, weight, 0), 0};
+}
+
+Value FieldDecoder::float_value(const Field& field, Value code) {
+  switch (field.type) {
+    case FieldType::f16: return builder_.half_to_float(code);
+    case FieldType::bf16: return builder_.shift(Op::shift_left32, code, 16);
+    case FieldType::e5m2: return builder_.half_to_float(builder_.shift(Op::shift_left32, code, 8));
+    case FieldType::e4m3: return e4m3(builder_, code, true);
+    case FieldType::ue4m3: return e4m3(builder_, code, false);
+    case FieldType::power_of_two: return power_of_two(builder_, code, field.bias);
+    default: return code;
+  }
+}
+
+Value FieldDecoder::level_value(const Field& field, int weight) {
+  const auto [levels, byte] = level_byte(field, weight);
+  if (field.type == FieldType::sint) {
+    return builder_(Op::int_to_float, signed_bits(builder_, levels, 8 * byte, field.width));
+  }
+  // Without permutes across a whole table, a byte shuffle is the cheaper lookup.
+  if (field.type == FieldType::table && !is_avx512(builder_.isa()) &&
+      field.levels.size() <= kShuffleEntries && std::ranges::all_of(field.levels, is_signed_byte)) {
+    std::vector<std::uint8_t> table;
+    for (const float level : field.levels) table.push_back(static_cast<int>(level));
+    const Value bytes = look_up_bytes(builder_, table, levels);
+    return builder_(Op::int_to_float, signed_bits(builder_, bytes, 8 * byte, 8));
+  }
+  const Value level = unsigned_byte(builder_, levels, byte);
+  if (field.type == FieldType::table) return look_up_floats(builder_, field.levels, level);
+  return field.is_float() ? float_value(field, level) : builder_(Op::int_to_float, level);
+}
+
+Value FieldDecoder::value(const Field& field, int weight) {
+  const bool alone = field.is_float() && field.span * kQuad > format_.unit_weights;
+  if (!field.levels.empty() && !alone) return level_value(field, weight);
+  const EntryPlace place = format_.place(field, weight);
+  const Value bits = code(field, place);
+  if (field.is_float()) return float_value(field, bits);
+  if (field.type == FieldType::uint) return builder_(Op::int_to_float, bits);
+  if (field.type == FieldType::sint) {
+    return builder_(Op::int_to_float, signed_bits(builder_, bits, 0, field.width));
+  }
+  const Value row = builder_(Op::multiply32, bits, builder_.splat(field.columns));
+  return builder_.gather(std::as_bytes(std::span(field.values)),
+                         builder_(Op::add32, row, builder_.splat(place.column)));
+}
+
+}  // namespace qj

@@ -1,0 +1,45 @@
+// Emits the decoding of single fields, for one vector of rows and one unit.
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "jit/bit_source.hpp"
+
+namespace qj {
+
+class FieldDecoder {
+ public:
+  FieldDecoder(Builder& builder, const Format& format, Order order, int first_row);
+
+  // The level indices, a byte each, of the entries for weight, weight + step, ...
+  Value level_quad(const Field& field, int weight, int step);
+  // A vector that holds the level index for `weight`, and the byte where it does.
+  std::pair<Value, int> level_byte(const Field& field, int weight);
+  Value value(const Field& field, int weight);
+
+ private:
+  using Places = std::array<EntryPlace, kQuad>;
+
+  void wire(const Field& field, const EntryPlace& place, int to, std::vector<Wire>& wires);
+  Value code(const Field& field, const EntryPlace& place);
+  Value code_quad(const Field& field, const Places& places);
+  Value base3_quad(const Field& field, const Places& places);
+  Value parity_quad(const Field& field, const Places& places);
+  Value gathered_quad(const Field& field, const Places& places);
+  Value float_value(const Field& field, Value code);
+  Value level_value(const Field& field, int weight);
+
+  Builder& builder_;
+  const Format& format_;
+  BitSource unit_;
+  BitSource header_;
+  std::map<std::tuple<const Field*, int, int>, Value> quads_;
+  std::map<std::tuple<const Cell*, int, int>, Value> gathers_;
+  std::map<std::pair<const Field*, int>, std::vector<std::uint32_t>> packed_levels_;
+};
+
+// table[index] in every byte, for a table of up to 256.
+Value look_up_bytes(Builder& builder, std::span<const std::uint8_t> table, Value index);
+
+}  // namespace qj

@@ -1,0 +1,44 @@
+// The one argument of every emitted function (System V calling convention).
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace qj {
+
+enum class Pointer : std::uint8_t {
+  weights,
+  header,
+  prefetch,
+  activations,
+  expanded,
+  sums,
+  // The function's own memory.
+  locals,
+  spills,
+  constants
+};
+
+inline constexpr int kArgumentPointers = 6;
+
+// A function that decodes weights runs
+//   for each unit: { for each strip: { body; pointer += strip_step; } pointer += unit_step; }
+// where a strip is 16 rows of W.
+struct Walk {
+  std::uintptr_t start = 0;
+  std::int64_t strip_step = 0;
+  std::int64_t unit_step = 0;
+};
+
+struct KernelArgs {
+  std::array<Walk, kArgumentPointers> walks;
+  std::int64_t stride = 0;  // what Address::strides multiplies
+  std::int64_t units = 0;   // the counts are at least 1
+  std::int64_t strips = 0;
+
+  Walk& operator[](Pointer pointer) { return walks[static_cast<int>(pointer)]; }
+};
+
+using KernelFunction = void (*)(const KernelArgs*);
+
+}  // namespace qj

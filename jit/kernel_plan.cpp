@@ -1,0 +1,133 @@
+#include "jit/kernel_plan.hpp"
+
+#include "jit/multiplier.hpp"
+
+namespace qj {
+namespace {
+
+constexpr int kLineBytes = 64;
+constexpr int kSlotBytes = 4 * kPanelRows;
+
+int vectors_in_strip(Isa isa) { return kPanelRows / lane_count(isa); }
+
+// The lines that one pass over a strip's unit should ask for.
+std::vector<Address> prefetch_lines(const Format& format, Order order) {
+  // Each stream of input-major weights is one of the unit's blocks.
+  const int streams = order == Order::row_major     ? kRowPrefetchStreams
+                      : order == Order::input_major ? format.unit_blocks
+                                                    : 1;
+  const int strides = order == Order::row_major ? kPanelRows / streams : 1;
+  std::vector<Address> lines;
+  for (int offset = 0; offset < kPanelRows * format.unit_bytes / streams; offset += kLineBytes) {
+    for (int stream = 0; stream < streams; ++stream) {
+      lines.push_back({Pointer::prefetch, offset, stream * strides});
+    }
+  }
+  return lines;
+}
+
+class DecodedOperands : public OperandSource {
+ public:
+  DecodedOperands(Builder& builder, const Format& format, Order order, bool expands)
+      : builder_(builder), format_(format), expands_(expands) {
+    for (int vector = 0; vector < vectors_in_strip(builder.isa()); ++vector) {
+      decoders_.emplace_back(builder, format, order, vector * lane_count(builder.isa()));
+    }
+    if (!expands) lines_ = prefetch_lines(format, order);
+  }
+
+  Values next(Operand operand, int weight) override {
+    // Prefetches are spread over the unit, since a burst would fill the miss queue and stall.
+    while (prefetched_ < lines_.size() &&
+           prefetched_ * format_.unit_weights < lines_.size() * (weight + kQuad)) {
+      builder_.load(Op::prefetch, lines_[prefetched_++]);
+    }
+    Values values;
+    for (OperandDecoder& decoder : decoders_) {
+      values.push_back(decoder.decode(operand, weight));
+      if (!expands_) continue;
+      builder_.store({Pointer::expanded, expanded_bytes_}, values.back());
+      expanded_bytes_ += vector_bytes(builder_.isa());
+    }
+    return values;
+  }
+
+  int expanded_bytes() const { return expanded_bytes_; }
+
+ private:
+  Builder& builder_;
+  const Format& format_;
+  bool expands_;
+  std::vector<OperandDecoder> decoders_;
+  std::vector<Address> lines_;
+  std::size_t prefetched_ = 0;
+  int expanded_bytes_ = 0;
+};
+
+// Reads operands back in the order in which they were expanded. Each strip has its own buffer.
+class ExpandedOperands : public OperandSource {
+ public:
+  ExpandedOperands(Builder& builder, int strips) : builder_(builder), strips_(strips) {}
+
+  Values next(Operand /*operand*/, int /*weight*/) override {
+    Values values;
+    for (int strip = 0; strip < strips_; ++strip) {
+      for (int offset = 0; offset < kSlotBytes; offset += vector_bytes(builder_.isa())) {
+        values.push_back(builder_.load(Op::load, {Pointer::expanded, cursor_ + offset, strip}));
+      }
+    }
+    cursor_ += kSlotBytes;
+    return values;
+  }
+
+  bool can_loop() const override { return true; }
+
+  void advance() override {
+    if (cursor_ != 0) builder_.advance(Pointer::expanded, cursor_);
+    cursor_ = 0;
+  }
+
+ private:
+  Builder& builder_;
+  int strips_;
+  int cursor_ = 0;
+};
+
+// With no rows, this expands. Returns the bytes expanded for a unit.
+int walk_weights(Builder& builder, const Format& format, Order order, const DotPlan& plan,
+                 int rows) {
+  builder.loop(kEachUnit);
+  builder.loop(kEachStrip);
+  DecodedOperands source(builder, format, order, rows == 0);
+  Multiplier multiplier(builder, format, plan, source, vectors_in_strip(builder.isa()), rows);
+  for (int k = 0; k < format.unit_weights; k += plan.group) multiplier.multiply_group(k);
+  builder.end_loop();
+  builder.end_loop();
+  return source.expanded_bytes();
+}
+
+Program plan_tile(const Format& format, Isa isa, const DotPlan& plan, const Variant& variant) {
+  Builder builder(isa);
+  ExpandedOperands source(builder, variant.tile_strips);
+  Multiplier multiplier(builder, format, plan, source, variant.tile_strips * vectors_in_strip(isa),
+                        variant.rows);
+  // All groups are alike once expanded, so the caller counts groups as units.
+  builder.loop(kEachUnit);
+  multiplier.multiply_group(0);
+  multiplier.advance();
+  builder.end_loop();
+  return builder.finish();
+}
+
+}  // namespace
+
+KernelPlan plan_kernel(const Format& format, Order order, Isa isa, const Variant& variant) {
+  const DotPlan plan(format, isa, variant.mode);
+  Builder builder(isa);
+  const int expanded =
+      walk_weights(builder, format, order, plan, variant.batched() ? 0 : variant.rows);
+  if (!variant.batched()) return {std::nullopt, builder.finish()};
+  return {builder.finish(), plan_tile(format, isa, plan, variant), expanded};
+}
+
+}  // namespace qj

@@ -1,0 +1,36 @@
+// Descriptor + block order + ISA + variant -> programs.
+//
+// A *direct* kernel decodes and multiplies in one pass, which suits few activation rows. A
+// *batched* kernel is two functions: one expands weights into a buffer in L1, and the other
+// multiplies that buffer by one tile of rows after another.
+#pragma once
+
+#include <optional>
+
+#include "formats/matrix.hpp"
+#include "jit/dot_plan.hpp"
+#include "jit/program.hpp"
+
+namespace qj {
+
+struct Variant {
+  Activations mode = Activations::f32;
+  int rows = 1;         // of activations
+  int tile_strips = 0;  // that a batched kernel multiplies at once; 0 for a direct kernel
+
+  bool batched() const { return tile_strips != 0; }
+  bool operator==(const Variant&) const = default;
+};
+
+struct KernelPlan {
+  std::optional<Program> expand;
+  Program multiply;
+  int expanded_unit_bytes = 0;  // for one strip
+};
+
+// Row-major rows are prefetched by this many streams, each through a few adjacent rows.
+inline constexpr int kRowPrefetchStreams = 4;
+
+KernelPlan plan_kernel(const Format& format, Order order, Isa isa, const Variant& variant);
+
+}  // namespace qj

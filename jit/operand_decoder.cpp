@@ -1,0 +1,77 @@
+#include "jit/operand_decoder.hpp"
+
+namespace qj {
+
+// An integer form's nodes begin with those of the value.
+OperandDecoder::OperandDecoder(Builder& builder, const Format& format, Order order, int first_row)
+    : builder_(builder),
+      format_(format),
+      nodes_(format.integer_form ? format.integer_form->nodes : format.value),
+      fields_(builder, format, order, first_row),
+      latest_(nodes_.size()) {}
+
+Value OperandDecoder::decode(Operand operand, int weight) {
+  switch (operand) {
+    case Operand::weight: return evaluate(format_.root(), weight);
+    case Operand::codes: return codes(weight);
+    case Operand::sub_scale: return sub_scale(weight);
+    case Operand::scale: return evaluate(format_.integer_form->scale, weight);
+    case Operand::offset: return evaluate(*format_.integer_form->offset, weight);
+    default: return evaluate(*format_.integer_form->offset_scale, weight);
+  }
+}
+
+// The same operations as the interpreter's, so the same bits.
+Value OperandDecoder::evaluate(int node, int weight) {
+  Known& known = latest_[node];
+  if (known.span == 0) known.span = format_.span(nodes_, node);
+  const int first_weight = weight / known.span * known.span;
+  if (known.first_weight == first_weight) return known.value;
+  known.first_weight = first_weight;
+
+  const Node& n = nodes_[node];
+  if (n.kind == Node::Kind::constant) return known.value = builder_.splat_float(n.constant);
+  if (n.kind == Node::Kind::field)
+    return known.value = fields_.value(format_.fields[n.left], weight);
+  const Value left = evaluate(n.left, weight);
+  const Value right = evaluate(n.right, weight);
+  const Op op = n.kind == Node::Kind::add        ? Op::add_float
+                : n.kind == Node::Kind::subtract ? Op::subtract_float
+                                                 : Op::multiply_float;
+  return known.value = builder_(op, left, right);
+}
+
+Value OperandDecoder::codes(int weight) {
+  const IntegerForm& form = *format_.integer_form;
+  Value index = kNoValue;
+  int bits = 0;
+  for (const int id : form.code_fields) {
+    const Value levels = fields_.level_quad(format_.fields[id], weight, 1);
+    index = builder_.accumulate(Op::bit_or, index, builder_.shift(Op::shift_left32, levels, bits));
+    bits += format_.fields[id].level_bits();
+  }
+  if (!form.codes.empty()) return look_up_bytes(builder_, form.codes, index);
+  return form.flip == 0 ? index : builder_(Op::bit_xor, index, builder_.splat8(form.flip));
+}
+
+Value OperandDecoder::sub_scale(int weight) {
+  const auto [id, multiply, add] = *format_.integer_form->sub_scale;
+  const Field& field = format_.fields[id];
+  const auto [levels, byte] = fields_.level_byte(field, weight);
+  Value scale = kNoValue;
+  if (field.type == FieldType::sint) {
+    const Value high = builder_.move_bytes(levels, {-1, byte, -1, byte});
+    scale =
+        builder_.shift(Op::shift_signed16, builder_.shift(Op::shift_left16, high, 8 - field.width),
+                       16 - field.width);
+  } else {
+    scale = builder_.move_bytes(levels, {byte, -1, byte, -1});
+  }
+  if (multiply == 2) scale = builder_(Op::add16, scale, scale);
+  if (multiply != 1 && multiply != 2)
+    scale = builder_(Op::multiply16, scale, builder_.splat16(multiply));
+  if (add != 0) scale = builder_(Op::add16, scale, builder_.splat16(add));
+  return builder_.shift(Op::shift_signed32, scale, has_vnni(builder_.isa()) ? 16 : 0);
+}
+
+}  // namespace qj

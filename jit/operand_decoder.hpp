@@ -1,0 +1,38 @@
+// Emits what the multiplier needs of W, for one vector of rows and one unit.
+#pragma once
+
+#include <vector>
+
+#include "jit/field_decoder.hpp"
+
+namespace qj {
+
+// The weight itself, or a part of the format's IntegerForm.
+enum class Operand { weight, codes, sub_scale, scale, offset, offset_scale };
+
+class OperandDecoder {
+ public:
+  OperandDecoder(Builder& builder, const Format& format, Order order, int first_row);
+
+  // `codes` is a quad of bytes. `sub_scale` fills both halves of a lane, or with VNNI the whole.
+  Value decode(Operand operand, int weight);
+
+ private:
+  struct Known {
+    int first_weight = -1;
+    int span = 0;
+    Value value = kNoValue;
+  };
+
+  Value evaluate(int node, int weight);
+  Value codes(int weight);
+  Value sub_scale(int weight);
+
+  Builder& builder_;
+  const Format& format_;
+  const Expression& nodes_;
+  FieldDecoder fields_;
+  std::vector<Known> latest_;  // by node
+};
+
+}  // namespace qj
