@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+
+#include "dispatch/cpu.hpp"
+#include "formats/matrix.hpp"
+
+namespace qj {
+
+inline constexpr int kMaxTileRows = 16;
+inline constexpr int kMaxTileStrips = 4;
+
+// How the loops around the kernels are cut. None of it changes a bit of an i8 result.
+struct Tuning {
+  // These two fix the layout of prepared activations, so they hold for every block order.
+  int direct_rows = 0;  // up to this many activation rows, decode and multiply in one pass
+  int tile_rows = 0;
+
+  int tile_strips = 0;
+  int block_units = 0;   // expanded at once, to stay in L1
+  int block_rows = 0;    // of activations, multiplied by each expansion; they stay in L2
+  int block_strips = 0;  // that share a block of activations; their sums stay in L2
+
+  int streams = 0;  // distant strips that a direct kernel reads side by side
+  int prefetch_bytes = 0;
+
+  std::int64_t share_work = 0;  // the fewest multiplications worth a thread's while
+};
+
+Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mode, const Cpu& cpu);
+
+}  // namespace qj

@@ -1,0 +1,72 @@
+#include "runtime/api/boundary.hpp"
+
+#include <array>
+#include <cstdlib>
+
+namespace qj {
+namespace {
+
+constexpr std::uint64_t kLargestStruct = 4096;
+
+// A fixed buffer, so that reporting works when memory has run out.
+thread_local std::array<char, 2048> last_error{};
+
+// Messages quote files, whose control characters must not reach a terminal.
+qj_status record(qj_status status, std::string_view message) {
+  message = message.substr(0, last_error.size() - 1);
+  const auto is_control = [](unsigned char c) { return c < 0x20 || c == 0x7F; };
+  *std::replace_copy_if(message.begin(), message.end(), last_error.begin(), is_control, '?') = '\0';
+  return status;
+}
+
+}  // namespace
+
+qj_status record_exception() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return record(static_cast<qj_status>(error.fault()), error.what());
+  } catch (const std::bad_alloc&) {
+    return record(QJ_ERROR_MEMORY, "out of memory");
+  } catch (const std::system_error& error) {
+    return record(QJ_ERROR_FILE, error.what());
+  } catch (const std::exception& error) {
+    return record(QJ_ERROR_INTERNAL, error.what());
+  } catch (...) {
+    return record(QJ_ERROR_INTERNAL, "a callback threw an exception");
+  }
+}
+
+qj_status create_string(char** text, const std::function<std::string()>& make) noexcept {
+  return guarded([&] {
+    required(text, "the result") = nullptr;
+    *text = strdup(make().c_str());
+    if (*text == nullptr) throw std::bad_alloc();
+  });
+}
+
+std::uint64_t checked_struct_size(const void* given, const char* name) {
+  const std::uint64_t size = required(static_cast<const std::uint64_t*>(given), name);
+  if (size < 2 * sizeof size || size > kLargestStruct) {
+    fail(Fault::argument, "the struct_size of `{}` is {}; initialize it with QJ_INIT", name, size);
+  }
+  return size;
+}
+
+Order to_order(int order) {
+  if (order < QJ_ORDER_ROW_MAJOR || order > QJ_ORDER_PANEL) {
+    fail(Fault::argument,
+         "{} is no block order, and none is assumed; give QJ_ORDER_ROW_MAJOR, "
+         "QJ_ORDER_INPUT_MAJOR or QJ_ORDER_PANEL",
+         order);
+  }
+  return static_cast<Order>(order);
+}
+
+}  // namespace qj
+
+const char* qj_last_error() { return qj::last_error.data(); }
+
+const char* qj_version() { return QUANTJIT_VERSION; }
+
+void qj_string_destroy(char* text) { std::free(text); }

@@ -1,0 +1,102 @@
+#include "formats/interpreter.hpp"
+#include "formats/sample.hpp"
+#include "runtime/api/boundary.hpp"
+
+using namespace qj;
+
+namespace {
+
+struct Layout {
+  FormatPtr format;
+  Geometry geometry;
+  std::uint64_t experts;
+};
+
+Layout read_layout(const qj_format* format, const qj_layout* given) {
+  const FormatPtr& shared = required(format, "format").format;
+  const qj_layout layout = read_struct(given, "layout");
+  return {
+      shared,
+      Geometry(*shared, to_order(enum_value(layout.order)), layout.out, layout.in, layout.stride),
+      std::max<std::uint64_t>(layout.experts, 1)};
+}
+
+const Weights& unwrap(const qj_weights* weights) { return required(weights, "weights").weights; }
+
+}  // namespace
+
+qj_status qj_packed_size(const qj_format* format, const qj_layout* layout, uint64_t* size) {
+  return guarded([&] {
+    const Layout read = read_layout(format, layout);
+    required(size, "size") = packed_size(read.geometry, read.experts);
+  });
+}
+
+qj_status qj_weights_view(const qj_format* format, const qj_layout* layout, const void* data,
+                          uint64_t size, qj_weights** weights) {
+  return create(weights, [&] {
+    const Layout read = read_layout(format, layout);
+    return Weights(read.format, read.geometry, read.experts,
+                   required_span(static_cast<const std::uint8_t*>(data), size, "data"), nullptr);
+  });
+}
+
+qj_status qj_weights_random(const qj_format* format, const qj_layout* layout, uint64_t seed,
+                            qj_weights** weights) {
+  return create(weights, [&] {
+    const Layout read = read_layout(format, layout);
+    return Weights::create(read.format, read.geometry, read.experts, {},
+                           [&](std::uint64_t expert, std::uint8_t* data) {
+                             fill_with_samples(read.geometry, seed + expert, data);
+                           });
+  });
+}
+
+qj_status qj_weights_rows(const qj_weights* weights, uint64_t first, uint64_t count,
+                          qj_weights** view) {
+  return create(view, [&] { return unwrap(weights).rows(first, count); });
+}
+
+qj_status qj_weights_expert(const qj_weights* weights, uint64_t expert, qj_weights** view) {
+  return create(view, [&] { return unwrap(weights).expert(expert); });
+}
+
+qj_status qj_weights_prepack(const qj_weights* weights, qj_order order, void* buffer, uint64_t size,
+                             qj_weights** packed) {
+  return create(packed, [&] {
+    return unwrap(weights).prepack(
+        to_order(enum_value(order)),
+        required_span(static_cast<std::uint8_t*>(buffer), size, "buffer"));
+  });
+}
+
+void qj_weights_destroy(qj_weights* weights) { delete weights; }
+
+qj_status qj_weights_get_info(const qj_weights* weights, qj_weights_info* info) {
+  return guarded([&] {
+    const Weights& from = unwrap(weights);
+    const Matrix& matrix = from.first_matrix();
+    write_struct(info, {.format = &weights->format,
+                        .order = static_cast<qj_order>(matrix.stored.order),
+                        .out = matrix.rows,
+                        .in = matrix.stored.in,
+                        .experts = from.experts(),
+                        .data = matrix.data,
+                        .size = from.bytes().size()});
+  });
+}
+
+qj_status qj_weights_get(const qj_weights* weights, uint64_t o, uint64_t i, float* value) {
+  return guarded([&] {
+    const Matrix& matrix = unwrap(weights).matrix();
+    if (o >= matrix.rows || i >= matrix.stored.in) {
+      fail(Fault::argument, "element ({}, {}) lies outside [out, in] = [{}, {}]", o, i, matrix.rows,
+           matrix.stored.in);
+    }
+    required(value, "value") = Interpreter(matrix).get(o, i);
+  });
+}
+
+qj_status qj_weights_dequantize(const qj_weights* weights, float* values, uint64_t length) {
+  return guarded([&] { unwrap(weights).dequantize(required_span(values, length, "values")); });
+}

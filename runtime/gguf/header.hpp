@@ -1,0 +1,35 @@
+// The directory of one GGUF file.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace qj {
+
+struct GgufRecord {
+  std::string name;
+  std::int64_t type = 0;
+  std::uint64_t dimensions = 0;
+  std::uint64_t in = 1;
+  std::uint64_t out = 1;
+  std::uint64_t experts = 1;
+  // From its first byte to the next tensor or the end of the file.
+  std::span<const std::uint8_t> room;
+  bool is_last = false;
+};
+
+struct GgufHeader {
+  std::uint64_t alignment = 32;
+  std::uint64_t split_index = 0;
+  std::uint64_t split_count = 0;
+  std::vector<GgufRecord> records;
+};
+
+// `origin` names the file in errors.
+GgufHeader read_gguf_header(std::span<const std::uint8_t> file, const std::string& origin);
+
+[[noreturn]] void reject_truncated(const std::string& origin, const std::string& where);
+
+}  // namespace qj

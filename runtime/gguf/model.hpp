@@ -1,0 +1,37 @@
+// The tensors of a GGUF file, or of all parts of a split one.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/gguf/type_resolver.hpp"
+#include "runtime/weights.hpp"
+
+namespace qj {
+
+struct GgufTensor {
+  GgufRecord record;
+  std::optional<Weights> weights;
+  std::string problem;  // why there are none
+};
+
+class GgufModel {
+ public:
+  GgufModel(const std::filesystem::path& path, TypeChoices choices);
+
+  const std::vector<GgufTensor>& tensors() const { return tensors_; }
+  const Weights& weights(const std::string& name) const;
+
+ private:
+  void add(const GgufHeader& header, const std::shared_ptr<const void>& owner,
+           const std::string& origin, TypeResolver& types);
+
+  std::string origin_;
+  std::vector<GgufTensor> tensors_;
+  std::map<std::string, std::size_t> index_by_name_;
+};
+
+}  // namespace qj
