@@ -13,8 +13,5 @@ foreach(folder builtin tables)
 endforeach()
 file(GENERATE OUTPUT embedded.cpp CONTENT "${embedded}")
 
-quantjit_layer(formats
-  catalog.cpp descriptor.cpp expression.cpp field.cpp format.cpp integer_form.cpp interpreter.cpp
-  matrix.cpp panel_layout.cpp panel_moves.cpp repack.cpp sample.cpp slices.cpp toml_reader.cpp
-  transform.cpp ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
+quantjit_layer(formats ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
 target_link_libraries(quantjit_formats PUBLIC fmt::fmt-header-only PRIVATE tomlplusplus::tomlplusplus)

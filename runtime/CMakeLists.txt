@@ -1,7 +1,4 @@
-quantjit_layer(runtime
-  api/boundary.cpp api/formats.cpp api/gguf.cpp api/matmul.cpp api/weights.cpp
-  gguf/header.cpp gguf/mapped_file.cpp gguf/model.cpp gguf/type_resolver.cpp
-  buffer.cpp context.cpp cpu_quota.cpp job.cpp scratch.cpp strips.cpp thread_pool.cpp weights.cpp)
+quantjit_layer(runtime)
 target_include_directories(quantjit_runtime PUBLIC include)
 target_compile_definitions(quantjit_runtime PRIVATE QUANTJIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(quantjit_runtime PUBLIC quantjit_dispatch PRIVATE ${PTHREADPOOL_LIBRARY} Threads::Threads)

@@ -52,9 +52,7 @@ def matmul_error(command: list[str], out: Path, expected: NDArray[np.float64]) -
     """Run the command and return the relative error of the matrix it writes."""
     # The previous result must not stand in for a missing one.
     out.unlink(missing_ok=True)
-    done = subprocess.run(
-        command, capture_output=True, text=True, errors="replace", check=False
-    )
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         raise MatmulError(f"exit status {done.returncode}: {done.stderr.strip()}")
     try:

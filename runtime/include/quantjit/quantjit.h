@@ -115,6 +115,11 @@ QJ_API qj_status qj_weights_view(const qj_format* format, const qj_layout* layou
 /* Seeded random weights with finite values, for tests and benchmarks. */
 QJ_API qj_status qj_weights_random(const qj_format* format, const qj_layout* layout, uint64_t seed,
                                    qj_weights** weights);
+/* Quantizes experts * out * in finite values, given row by row. `buffer` is as for prepacking. A
+ * format whose codes are vectors gives QJ_ERROR_UNSUPPORTED. */
+QJ_API qj_status qj_weights_quantize(const qj_format* format, const qj_layout* layout,
+                                     const float* values, uint64_t length, void* buffer,
+                                     uint64_t size, qj_weights** weights);
 QJ_API qj_status qj_weights_rows(const qj_weights* weights, uint64_t first, uint64_t count,
                                  qj_weights** view);
 QJ_API qj_status qj_weights_expert(const qj_weights* weights, uint64_t expert, qj_weights** view);

@@ -143,6 +143,14 @@ class AnyWeights {
     return create(qj_weights_random, format.handle(), &layout, seed);
   }
 
+  // Without a buffer, the result owns its bytes.
+  static AnyWeights quantize(const Format& format, Order order, const Shape& shape,
+                             std::span<const float> values, std::span<std::byte> buffer = {}) {
+    const qj_layout layout = shape.layout(order);
+    return create(qj_weights_quantize, format.handle(), &layout, values.data(), values.size(),
+                  buffer.data(), buffer.size());
+  }
+
   Format format() const { return Format({handle_, info().format}); }
   Order order() const { return static_cast<Order>(info().order); }
   std::uint64_t out() const { return info().out; }

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <boost/test/unit_test.hpp>
+#include <quantjit/quantjit.hpp>
+
+#include <array>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace test {
+
+using quantjit::Activations;
+using quantjit::AnyWeights;
+using quantjit::Context;
+using quantjit::Format;
+using quantjit::Isa;
+using quantjit::Order;
+
+using Bytes = std::vector<std::byte>;
+using Floats = std::vector<float>;
+
+inline constexpr std::array kOrders = {Order::row_major, Order::input_major, Order::panel};
+inline constexpr std::array kModes = {Activations::f32, Activations::i8};
+
+// One single-threaded context for each ISA of this CPU, the interpreter first. The others are named
+// as skipped.
+const std::vector<Context>& contexts();
+// QUANTJIT_TEST_QUICK=1 asks for fewer cases, for emulators.
+bool quick();
+
+Floats gaussian(std::size_t count, unsigned seed);
+Floats multiply(const Context& context, std::span<const float> x, const AnyWeights& w,
+                Activations mode);
+bool same_bits(std::span<const float> a, std::span<const float> b);
+
+Bytes read_file(const std::filesystem::path& path);
+void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes);
+std::string replaced(std::string text, const std::string& from, const std::string& to);
+
+// The message of the exception that `action` throws, or "no error".
+std::string error_of(const std::function<void()>& action);
+boost::test_tools::assertion_result mentions(const std::string& text, const std::string& part);
+
+// Runs `action` in a forked child, and tells whether it returned true.
+bool holds_in_child(const std::function<bool()>& action);
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  ~TemporaryFolder();
+  std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::string& value);
+  ~ScopedVariable();
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+}  // namespace test
