@@ -95,19 +95,24 @@ class Assembler : public Xbyak::CodeGenerator {
     }
   }
 
+  // QEMU 7.2 misreads an index in register 4, and Bochs 2.7 one above 15, so those are moved.
   void gather(const MachineInstruction& in) {
     const Ymm result = vector(in.result);
+    const Ymm given = vector(in.operands[0]);
     const Ymm scratch = vector(in.scratch);
-    const Xbyak::Reg64 table = frame_.pointer_to(in.address);
+    const bool moves = given.getIdx() == 4 || given.getIdx() > 15;
+    const auto from = ptr[frame_.pointer_to(in.address) + (moves ? scratch : given) * 4];
+    if (moves) vmovaps(scratch, given);
     exclusive_or(result, result, result);
     if (wide_) {
-      vmovaps(scratch, vector(in.operands[0]));
       kxnorw(k1, k0, k0);
-      vpgatherdd(result | k1, ptr[table + scratch * 4]);
-    } else {
-      vpcmpeqd(scratch, scratch, scratch);
-      vpgatherdd(result, ptr[table + vector(in.operands[0]) * 4], scratch);
+      vpgatherdd(result | k1, from);
+      return;
     }
+    const Ymm& mask = moves ? given : scratch;
+    vpcmpeqd(mask, mask, mask);
+    vpgatherdd(result, from, mask);
+    if (moves) vmovaps(given, scratch);
   }
 
   void compare(Op op, const Ymm& result, const Ymm& a, const Operand& b) {

@@ -1,12 +1,6 @@
 #include "jit/multiplier.hpp"
 
 namespace qj {
-namespace {
-
-// Independent sums that keep the multiply-add units busy.
-constexpr int kChains = 4;
-
-}  // namespace
 
 Multiplier::Multiplier(Builder& builder, const Format& format, const DotPlan& plan,
                        OperandSource& source, int vectors, int rows)
@@ -44,23 +38,20 @@ void Multiplier::multiply_group(int first_weight) {
   plan_.mode == Activations::f32 ? multiply_exact(first_weight) : multiply_integers(first_weight);
 }
 
+// Each group starts from zero, so that groups overlap in the pipeline and rounding errors stay
+// small.
 void Multiplier::multiply_exact(int first_weight) {
-  std::vector<Values> chains(std::max(1, kChains / std::max(1, rows_ * vectors_)), no_values());
-  for_outputs([&](int i, int row, int vector) {
-    chains[0][i] = builder_.load(Op::load_state, sum_address(row, vector));
-  });
+  Values sums = no_values();
   for (int k = 0; k < plan_.group; ++k) {
     const Values weights = source_.next(Operand::weight, first_weight + k);
-    Values& sums = chains[k % chains.size()];
     for_outputs([&](int i, int row, int vector) {
       sums[i] = builder_.multiply_add(sums[i], activation(row, plan_.stretch_bytes, 4 * k),
                                       weights[vector]);
     });
   }
   for_outputs([&](int i, int row, int vector) {
-    Value total = kNoValue;
-    for (const Values& sums : chains) total = builder_.accumulate(Op::add_float, total, sums[i]);
-    builder_.store(sum_address(row, vector), total);
+    const Value before = builder_.load(Op::load_state, sum_address(row, vector));
+    builder_.store(sum_address(row, vector), builder_(Op::add_float, before, sums[i]));
   });
   cursor_ += rows_ * plan_.stretch_bytes;
 }

@@ -9,8 +9,8 @@ namespace qj {
 namespace {
 
 constexpr int kNever = INT_MAX;
-// Every gather takes its index from one of these; some emulators cannot decode the others.
-constexpr int kScratchRegisters = 16;
+// The lowest registers, which can hold a gather's index on any emulator.
+constexpr int kScratchRegisters = 4;
 
 class Allocator {
  public:

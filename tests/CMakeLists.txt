@@ -16,8 +16,12 @@ target_link_libraries(quantjit_tests PRIVATE
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 list(TRANSFORM suites REPLACE "_test.cpp" "")
 foreach(suite ${suites})
-  add_test(NAME ${suite} COMMAND quantjit_tests --run_test=${suite} --log_level=message)
+  add_test(NAME ${suite} COMMAND quantjit_tests --run_test=${suite} --log_level=message --color_output=no)
 endforeach()
+
+add_test(NAME transpose COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only
+         -I${PROJECT_SOURCE_DIR}/runtime/include -DTRANSPOSE ${CMAKE_CURRENT_SOURCE_DIR}/transpose.cpp)
+set_tests_properties(transpose PROPERTIES PASS_REGULAR_EXPRESSION "error: static.assert.*no transpose.*matmulWT")
 
 find_program(QEMU qemu-x86_64)
 if(QEMU)

@@ -26,6 +26,12 @@ const std::vector<Context>& contexts() {
   return all;
 }
 
+boost::test_tools::assertion_result has_avx2(boost::unit_test::test_unit_id /*unit*/) {
+  boost::test_tools::assertion_result result(qj_isa_available(QJ_ISA_AVX2) != 0);
+  result.message() << "this CPU runs no emitted code";
+  return result;
+}
+
 bool quick() { return std::getenv("QUANTJIT_TEST_QUICK") != nullptr; }
 
 Floats gaussian(std::size_t count, unsigned seed) {

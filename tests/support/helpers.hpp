@@ -29,6 +29,8 @@ inline constexpr std::array kModes = {Activations::f32, Activations::i8};
 // One single-threaded context for each ISA of this CPU, the interpreter first. The others are named
 // as skipped.
 const std::vector<Context>& contexts();
+// A precondition for tests of emitted code.
+boost::test_tools::assertion_result has_avx2(boost::unit_test::test_unit_id unit);
 // QUANTJIT_TEST_QUICK=1 asks for fewer cases, for emulators.
 bool quick();
 

@@ -1,0 +1,148 @@
+// The contract of the C API.
+#include <atomic>
+#include <cmath>
+#include <cstdlib>
+
+#include "support/blocks.hpp"
+
+using namespace test;
+using quantjit::Matmul;
+
+extern "C" qj_status multiply_from_c(const float* x, const void* blocks, uint64_t size, uint64_t in,
+                                     uint64_t out, float* y);
+
+namespace {
+
+std::atomic<std::uint64_t> allocations = 0;
+
+void expect_error(qj_status status, qj_status expected, const char* message) {
+  BOOST_TEST(status == expected);
+  BOOST_TEST(mentions(qj_last_error(), message));
+}
+
+}  // namespace
+
+// Not inlined, so that the compiler does not pair malloc with delete.
+[[gnu::noinline]] void* operator new(std::size_t size) {
+  ++allocations;
+  if (void* memory = std::malloc(size)) return memory;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept {
+  std::free(memory);
+}
+
+BOOST_AUTO_TEST_SUITE(api)
+
+BOOST_AUTO_TEST_CASE(c_callers_multiply_and_get_statuses) {
+  const Bytes blocks = q8_block(1) + q8_block(2);
+  const Floats x(33, 127);
+  Floats y(2, NAN);
+  BOOST_TEST(multiply_from_c(x.data(), blocks.data(), blocks.size(), 32, 2, y.data()) == QJ_OK);
+  BOOST_TEST((y == Floats{4064, 8128}));
+  BOOST_TEST(multiply_from_c(nullptr, nullptr, 0, 0, 2, y.data()) == QJ_OK);
+  BOOST_TEST((y == Floats{0, 0}));
+  BOOST_TEST(multiply_from_c(x.data(), nullptr, 0, 32, 0, nullptr) == QJ_OK);
+  expect_error(multiply_from_c(x.data(), blocks.data(), blocks.size(), 33, 1, y.data()),
+               QJ_ERROR_ARGUMENT, "multiple of 32");
+  expect_error(multiply_from_c(x.data(), blocks.data(), 67, 32, 2, y.data()), QJ_ERROR_ARGUMENT,
+               "need 68 bytes");
+  expect_error(multiply_from_c(x.data(), blocks.data(), 68, 32, 1ULL << 62, y.data()),
+               QJ_ERROR_ARGUMENT, "overflows");
+  expect_error(multiply_from_c(nullptr, blocks.data(), 68, 32, 2, y.data()), QJ_ERROR_ARGUMENT,
+               "`x` is NULL");
+}
+
+BOOST_AUTO_TEST_CASE(no_order_is_assumed) {
+  const qj_layout layout = QJ_INIT(qj_layout);
+  std::uint64_t size = 0;
+  expect_error(qj_packed_size(Format::find("q4_0").handle(), &layout, &size), QJ_ERROR_ARGUMENT,
+               "no block order");
+}
+
+BOOST_AUTO_TEST_CASE(a_failure_leaves_a_null_handle) {
+  qj_format* format = nullptr;
+  BOOST_TEST(qj_format_find("q4_0", &format) == QJ_OK);
+  qj_format_destroy(format);
+  expect_error(qj_format_find("q9\x1b", &format), QJ_ERROR_NOT_FOUND, "no format 'q9?'");
+  BOOST_TEST(format == nullptr);
+  expect_error(qj_format_parse("x", 1, &format), QJ_ERROR_DESCRIPTOR, "not valid TOML");
+  expect_error(qj_format_find(nullptr, &format), QJ_ERROR_ARGUMENT, "`name` is NULL");
+  expect_error(qj_matmul_wt(nullptr, nullptr), QJ_ERROR_ARGUMENT, "NULL");
+}
+
+BOOST_AUTO_TEST_CASE(structs_from_older_and_newer_headers_work) {
+  struct Newer {
+    qj_context_options options;
+    std::uint64_t added;
+  } newer = {{.struct_size = sizeof(Newer), .threads = 3}, 0};
+  const auto threads = [&] {
+    using namespace quantjit::detail;
+    const auto context = make(qj_context_destroy, qj_context_create, &newer.options);
+    return query<qj_context_info>(qj_context_get_info, context.get()).threads;
+  };
+  BOOST_TEST(threads() == 3);
+  newer.added = 1;
+  BOOST_TEST(mentions(error_of(threads), "upgrade the library"));
+  newer.options.struct_size = offsetof(qj_context_options, threads);
+  BOOST_TEST(threads() == Context().info().threads);
+  newer.options.struct_size = 0;
+  BOOST_TEST(mentions(error_of(threads), "QJ_INIT"));
+
+  qj_format_info older = {.struct_size = offsetof(qj_format_info, block_bytes), .block_bytes = 777};
+  BOOST_TEST(qj_format_get_info(Format::find("q4_0").handle(), &older) == QJ_OK);
+  BOOST_TEST((older.block_weights == 32 && older.block_bytes == 777));
+}
+
+BOOST_AUTO_TEST_CASE(strides_of_x_and_y_leave_the_gaps_alone) {
+  const AnyWeights weights = weights_of("q8_0", 2, q8_block(1) + q8_block(2));
+  for (const Context& context : contexts()) {
+    for (const int m : {2, 13}) {
+      // Each row holds x, then y, then a gap.
+      Floats rows = repeated(Floats(32, 127) + Floats(3, -1), m);
+      context.matmulWT(
+          Matmul(m, rows, 35, weights, std::span(rows).subspan(32), 35, Activations::i8));
+      BOOST_TEST(rows == repeated(Floats(32, 127) + Floats{4064, 8128, -1}, m));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(short_or_overlapping_operands_are_refused_untouched) {
+  const AnyWeights weights = weights_of("q8_0", 2, q8_block(1) + q8_block(2));
+  const Context& context = contexts().back();
+  Floats x(64, 127);
+  Floats y(3, -1);
+  BOOST_TEST(mentions(error_of([&] { context.matmulWT(x, weights, y); }),
+                      "y holds 3 floats, but 2 rows of 2 need 4"));
+  BOOST_TEST(
+      mentions(error_of([&] { context.matmulWT(Matmul(3, x, 0, weights, y, 0)); }), "x holds 64"));
+  BOOST_TEST(mentions(error_of([&] { context.matmulWT(Matmul(1, x, 31, weights, y, 0)); }),
+                      "x_stride is 31"));
+  BOOST_TEST(mentions(error_of([&] { context.matmulWT(std::span(x).first(33), weights, y); }),
+                      "no whole number"));
+  BOOST_TEST(
+      mentions(error_of([&] { context.matmulWT(x, weights, std::span(x).last(4)); }), "overlap"));
+  BOOST_TEST(mentions(error_of([&] { weights.dequantize(y); }), "holds 3"));
+  BOOST_TEST(mentions(error_of([&] { weights.get(2, 0); }), "outside"));
+  context.matmulWT({}, weights, y);
+  BOOST_TEST((x == Floats(64, 127) && y == Floats(3, -1)));
+}
+
+BOOST_AUTO_TEST_CASE(warm_calls_do_not_allocate, *boost::unit_test::precondition(has_avx2)) {
+  for (const Order order : kOrders) {
+    const AnyWeights weights = AnyWeights::random(Format::find("turbo3"), order, {37, 384}, 1);
+    for (const std::size_t m : {1, 19}) {
+      const Floats x = gaussian(m * 384, 1);
+      Floats y(m * 37);
+      const Matmul call(x, weights, y, Activations::i8);
+      contexts().back().matmulWT(call);
+      const std::uint64_t before = allocations;
+      contexts().back().matmulWT(call);
+      const std::uint64_t after = allocations;
+      BOOST_TEST(after == before);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()

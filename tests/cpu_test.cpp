@@ -1,0 +1,82 @@
+// Choosing the ISA and the number of threads.
+#include "dispatch/cpu.hpp"
+
+#include <sched.h>
+
+#include "runtime/cpu_quota.hpp"
+#include "support/blocks.hpp"
+
+using namespace test;
+
+namespace {
+
+std::string chosen(const qj::Cpu& cpu, std::optional<qj::Isa> option, const char* variable) {
+  return qj::isa_name(qj::choose_isa(cpu, option, variable).isa);
+}
+
+int cpus_with(std::initializer_list<std::pair<const char*, std::string>> files) {
+  const TemporaryFolder root;
+  for (const auto& [name, text] : files) write_file(root / name, std::as_bytes(std::span(text)));
+  return qj::usable_cpus(root / "");
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(cpu)
+
+BOOST_AUTO_TEST_CASE(the_best_isa_under_both_caps_is_chosen) {
+  const qj::Cpu skylake = {.avx2 = true, .avx512 = true};
+  BOOST_TEST(chosen({}, {}, nullptr) == "scalar");
+  BOOST_TEST(chosen(skylake, {}, "") == "avx512");
+  BOOST_TEST(chosen({.avx2 = true, .avx_vnni = true}, {}, nullptr) == "avx-vnni");
+  BOOST_TEST(chosen(skylake, qj::Isa::avx512, "AVX2") == "avx2");
+  BOOST_TEST(chosen(skylake, qj::Isa::scalar, "avx2") == "scalar");
+  BOOST_TEST(
+      mentions(error_of([&] { chosen(skylake, qj::Isa::avx_vnni, nullptr); }), "use avx512"));
+  BOOST_TEST(mentions(error_of([&] { chosen(skylake, {}, "avx512-vnni"); }), "QUANTJIT_ISA asks"));
+  BOOST_TEST(mentions(error_of([&] { chosen(skylake, {}, "sse"); }), "names no ISA"));
+}
+
+BOOST_AUTO_TEST_CASE(this_cpu_is_detected_and_what_it_lacks_is_an_error) {
+  const Context context;
+  if (const char* expected = std::getenv("QUANTJIT_TEST_BEST_ISA")) {
+    BOOST_TEST(qj_isa_name(context.info().isa) == std::string(expected));
+  }
+  BOOST_TEST((qj_isa_available(QJ_ISA_AVX2) != 0) == (__builtin_cpu_supports("avx2") != 0));
+  BOOST_TEST((qj_isa_available(QJ_ISA_AVX512) != 0) == (__builtin_cpu_supports("avx512bw") != 0));
+  for (const Isa isa : {Isa::avx2, Isa::avx_vnni, Isa::avx512, Isa::avx512_vnni}) {
+    const bool available = qj_isa_available(static_cast<qj_isa>(isa)) != 0;
+    BOOST_TEST(
+        mentions(error_of([&] { Context({.isa = isa}); }), available ? "no error" : "cannot run"));
+  }
+  if (qj_isa_available(QJ_ISA_AVX2) == 0) {
+    BOOST_TEST(
+        mentions(context.kernel(weights_of("q8_0", 1, q8_block(1)), 1).reason, "lacks AVX2"));
+    BOOST_TEST(mentions(context.info().fallback, "served by the interpreter"));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_variable_caps_a_context) {
+  const ScopedVariable cap("QUANTJIT_ISA", "scalar");
+  BOOST_TEST(Context().info().isa == QJ_ISA_SCALAR);
+}
+
+BOOST_AUTO_TEST_CASE(quotas_and_affinity_limit_the_default_threads) {
+  const int all = cpus_with({});
+  const char* const groups = "proc/self/cgroup";
+  BOOST_TEST(cpus_with({{groups, "0::/a/b\n"}, {"sys/fs/cgroup/a/b/cpu.max", "max 100000"}}) ==
+             all);
+  BOOST_TEST(cpus_with({{groups, "0::/\n"}, {"sys/fs/cgroup/cpu.max", "200000 100000"}}) ==
+             std::min(all, 2));
+  BOOST_TEST(cpus_with({{groups, "0::/a/b\n"}, {"sys/fs/cgroup/a/cpu.max", "50000 100000"}}) == 1);
+  BOOST_TEST(cpus_with({{groups, "4:memory:/\n3:cpu,cpuacct:/a\n"},
+                        {"sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_quota_us", "100000"},
+                        {"sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_period_us", "100000"}}) == 1);
+  BOOST_TEST(holds_in_child([] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    return sched_setaffinity(0, sizeof one, &one) == 0 && Context().info().threads == 1;
+  }));
+}
+
+BOOST_AUTO_TEST_SUITE_END()

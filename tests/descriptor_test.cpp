@@ -1,0 +1,107 @@
+// Finding descriptors, and what their mistakes are told as.
+#include "support/helpers.hpp"
+
+using namespace test;
+
+namespace {
+
+const std::string kValid = R"toml(version = 1
+name = "example"
+block_weights = 8
+block_bytes = 6
+value = "d * (q - 8)"
+[field]
+d = { type = "f16", bits = [{ byte = 0, width = 16 }] }
+q = { bits = [{ byte = 2, width = 4, repeat = [[8, 4]] }] }
+)toml";
+
+std::string error_for(const std::string& text) {
+  return error_of([&] { Format::parse(text); });
+}
+
+void write_text(const std::filesystem::path& path, const std::string& text) {
+  write_file(path, std::as_bytes(std::span(text)));
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(descriptor)
+
+BOOST_AUTO_TEST_CASE(an_error_gives_the_line_the_key_and_the_fix) {
+  BOOST_TEST(error_for(kValid) == "no error");
+  const std::vector<std::array<const char*, 3>> mistakes = {
+      {"version = 1", "version = 2",
+       ":1: version: this quantjit reads descriptors up to version 1"},
+      {"version = 1", "", "the key 'version' is missing"},
+      {"\"example\"", "\"a b\"", ":2: name: a name has"},
+      {"block_weights", "block_size", ":3: block_size: unknown key; the keys here are"},
+      {"= 8\n", "= \"8\"\n",
+       ":3: block_weights: must be an integer from 1 to 1024, without quotes"},
+      {"= 8\n", "= 12\n", ":8: field.q: its 8 entries do not divide the 12 weights"},
+      {"= 6\n", "= 7\n",
+       ":4: block_bytes: 8 bits of the block from bit 0 of byte 6 belong to no field"},
+      {"= 6\n", "= 5\n",
+       ":8: field.q.bits[0]: entry 6 reaches byte 5, outside the block of 5 bytes"},
+      {"(q - 8)", "(z - 8)", ":5: value: at character 6: 'z' is not a field"},
+      {"(q - 8)", "(q - 8", ":5: value: at character 11: expected"},
+      {"(q - 8)", "q / 8", ":5: value: at character 7: expected +, - or *"},
+      {"d * ", "", ":7: field.d: is not used in `value`"},
+      {"\"f16\"", "\"half\"", ":7: field.d.type: 'half' is unknown; use uint, int, f16"},
+      {"\"f16\"", "\"f32\"", ":7: field.d: its entries have 16 bits, but its type takes 32"},
+      {"d = { ", "d = { scope = \"group\", ", ":7: field.d.scope: \"group\" needs a transform"},
+      {"byte = 2", "byte = 1", ":8: field.q.bits: bit 0 of byte 1 already belongs to d[0]"},
+      {"byte = 2", "first_entry = 1, byte = 2", ":8: field.q.bits: entry 0 has no bits"},
+      {"[[8, 4]]", "[8, 4]", ":8: field.q.bits[0].repeat[0]: must be a pair"},
+      {"[[8, 4]]", "[[4096, 0], [4096, 0]]", "gives over 4096 entries"},
+      {"[[8, 4]]", "[[8, \"column\"]]", ":8: field.q: reads column 1, but has only 1"},
+      {"q = { ", "q = { table = [1, 2], ",
+       ":8: field.q.table: the table has 2 rows, but an index of 4 bits needs 16"},
+      {"q = { ", "q = { table = \"levels\", ", ":8: field.q.table: there is no table 'levels'"},
+      {"q = { ", "q = { bias = 8, ", ":8: field.q.bias: is for power-of-two fields"},
+      {"[field]", "transform = [{ hadamard = 6 }]\n[field]",
+       ":6: transform[0].hadamard: must be a power of two"},
+      {"[field]", "[table]\nspare = [1]\n[field]", ":7: table.spare: is never used"},
+      {"[field]", "[field", ":6: not valid TOML"},
+  };
+  for (const auto& [from, to, message] : mistakes)
+    BOOST_TEST(mentions(error_for(replaced(kValid, from, to)), message));
+}
+
+BOOST_AUTO_TEST_CASE(oversized_input_is_refused) {
+  std::string dotted;
+  for (int i = 0; i < 100000; ++i) dotted += "a.";
+  BOOST_TEST(mentions(error_for(dotted + "a = 1"), "nests over"));
+  BOOST_TEST(mentions(error_for("a = " + std::string(100000, '[')), "not valid TOML"));
+  BOOST_TEST(mentions(error_for(kValid + std::string(1 << 20, '\n')), "at most 1048576 bytes"));
+  BOOST_TEST(
+      mentions(error_for(replaced(kValid, "d * ", std::string(600, '('))), "the limit is 512"));
+}
+
+BOOST_AUTO_TEST_CASE(a_file_from_windows_loads_and_names_itself_in_errors) {
+  const TemporaryFolder folder;
+  std::string text = "\xEF\xBB\xBF";
+  for (const char symbol : kValid) text += symbol == '\n' ? "\r\n" : std::string(1, symbol);
+  write_text(folder / "größe.toml", text);
+  BOOST_TEST(Format::load(folder / "größe.toml").info().block_bytes == 6);
+  write_text(folder / "bad.toml", replaced(text, "= 6", "= 0"));
+  BOOST_TEST(
+      mentions(error_of([&] { Format::load(folder / "bad.toml"); }), "bad.toml:4: block_bytes"));
+  BOOST_TEST(mentions(error_of([&] { Format::load(folder / "absent.toml"); }), "No such file"));
+  BOOST_TEST(mentions(error_of([&] { Format::load(folder / ""); }), "directory"));
+}
+
+BOOST_AUTO_TEST_CASE(names_are_found_in_any_case_and_on_the_path) {
+  BOOST_TEST(Format::find("Q4_K").name() == "q4_k");
+  BOOST_TEST(mentions(error_of([] { Format::find("example"); }), "QUANTJIT_FORMAT_PATH"));
+  const TemporaryFolder folder;
+  write_text(folder / "a/one.toml", kValid);
+  write_text(folder / "b/notes.txt", "not a descriptor");
+  const ScopedVariable path("QUANTJIT_FORMAT_PATH",
+                            (folder / "b").string() + "::" + (folder / "a").string());
+  BOOST_TEST(Format::find("EXAMPLE").info().block_weights == 8);
+  BOOST_TEST(Format::names().back() == "example");
+  write_text(folder / "b/two.toml", kValid);
+  BOOST_TEST(mentions(error_of([] { Format::find("example"); }), "rename one"));
+}
+
+BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,168 @@
+// Properties that the kernels of every built-in format have.
+#include <cmath>
+
+#include "support/kernel_check.hpp"
+
+using namespace test;
+
+namespace {
+
+void for_each_format(const std::function<void(const Format&, const qj_format_info&)>& check) {
+  for (const std::string& name : Format::names()) {
+    BOOST_TEST_INFO_SCOPE(name);
+    const Format format = Format::find(name);
+    check(format, format.info());
+  }
+}
+
+// An odd number of blocks, with at least `weights` in all.
+std::uint64_t odd_width(const qj_format_info& info, std::uint64_t weights) {
+  return (weights / info.in_multiple | 1) * info.in_multiple;
+}
+
+AnyWeights random_weights(const Format& format, std::uint64_t out, std::uint64_t in) {
+  return AnyWeights::random(format, Order::row_major, {out, in}, out + in);
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(kernels)
+
+BOOST_AUTO_TEST_CASE(match_the_interpreter) {
+  for_each_format([](const Format& format, const qj_format_info& info) {
+    const std::uint64_t in = odd_width(info, quick() ? 70 : 700);
+    check_kernels(random_weights(format, 37, in), gaussian(19 * in, 1), {1, 19});
+    if (quick()) return;
+    check_kernels(random_weights(format, 3, info.in_multiple), gaussian(7 * info.in_multiple, 2),
+                  {1, 2, 3, 7});
+    check_kernels(random_weights(format, 32, 256), gaussian(12 * 256, 3), {1, 4, 12});
+  });
+}
+
+BOOST_AUTO_TEST_CASE(match_across_cache_blocks) {
+  for (const char* name : {"q5_1", "q6_k", "f16"}) {
+    const Format format = Format::find(name);
+    const std::uint64_t in = odd_width(format.info(), 2600);
+    check_kernels(random_weights(format, 301, in), gaussian(9 * in, 4), {1, 9});
+    check_kernels(random_weights(format, 21, 256), gaussian(1100 * 256, 5), {2, 1100});
+    check_kernels(random_weights(format, 4203, 256), gaussian(2 * 256, 6), {1, 2});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_one_hot_x_returns_each_weight_exactly) {
+  for_each_format([](const Format& format, const qj_format_info& info) {
+    if (info.rotation != 0) return;
+    const std::uint64_t in = odd_width(info, 70);
+    const AnyWeights weights = random_weights(format, 17, in);
+    const Floats values = weights.dequantize();
+    Floats identity(in * in);
+    Floats transposed(values.size());
+    for (std::size_t i = 0; i < in; ++i) identity[i * in + i] = 1;
+    for (std::size_t i = 0; i < values.size(); ++i) transposed[i % in * 17 + i / in] = values[i];
+    for (const Context& context : std::span(contexts()).subspan(1)) {
+      for (const Order order : kOrders) {
+        const AnyWeights packed = weights.prepack(order);
+        BOOST_TEST((multiply(context, identity, packed, Activations::f32) == transposed));
+        Floats by_row(values.size());
+        for (std::size_t i = 0; i < in; ++i) {
+          context.matmulWT(std::span(identity).subspan(i * in, in), packed,
+                           std::span(by_row).subspan(i * 17, 17));
+        }
+        BOOST_TEST((by_row == transposed));
+      }
+    }
+  });
+}
+
+// Rows of one repeated byte reach the extreme codes and sub-scales together.
+BOOST_AUTO_TEST_CASE(extreme_codes_do_not_saturate) {
+  for_each_format([](const Format& format, const qj_format_info& info) {
+    if (info.i8_group == 0) return;
+    const AnyWeights sample = random_weights(format, 1, 256);
+    Floats x(6 * 256, 127);
+    std::fill_n(x.begin() + 256, 256, -127);
+    std::fill_n(x.begin() + 512 + 1, 255, -120);  // with 127: the extremes of a split activation
+    for (const int fill : {0x00, 0x77, 0x7F, 0x80, 0x88, 0xFF}) {
+      // Each byte keeps the fill unless that makes a scale zero, huge or NaN.
+      Bytes bytes(sample.bytes().begin(), sample.bytes().end());
+      const AnyWeights weights(format, Order::row_major, {1, 256}, bytes);
+      for (std::byte& byte : bytes) {
+        const std::byte before = std::exchange(byte, static_cast<std::byte>(fill));
+        const Floats values = weights.dequantize();
+        if (!std::ranges::all_of(values, [](float v) { return std::abs(v) < 1e9F; }) ||
+            std::ranges::none_of(values, [](float v) { return std::abs(v) > 1e-6F; })) {
+          byte = before;
+        }
+      }
+      check_kernels(weights, x, {3, 6});
+    }
+  });
+}
+
+// Rounding moves an activation by at most 1/254 of its group's largest.
+BOOST_AUTO_TEST_CASE(i8_keeps_its_error_bound) {
+  for_each_format([](const Format& format, const qj_format_info& info) {
+    if (info.i8_group == 0 || info.rotation != 0) return;
+    const AnyWeights weights = random_weights(format, 9, 512);
+    const Floats w = weights.dequantize();
+    for (const float size : {1e-30F, 1.0F, 1e28F}) {
+      Floats x = gaussian(512, 7);
+      for (std::size_t i = 0; i < x.size(); ++i) x[i] *= i % 97 == 0 ? 300 * size : size;
+      const Floats y = multiply(contexts().back(), x, weights, Activations::i8);
+      for (std::size_t o = 0; o < y.size(); ++o) {
+        double exact = 0;
+        double bound = 0;
+        for (std::size_t i = 0; i < x.size(); ++i) {
+          const auto [low, high] =
+              std::ranges::minmax(std::span(x).subspan(i - i % info.i8_group, info.i8_group));
+          exact += double{x[i]} * w[o * 512 + i];
+          bound += std::max(-low, high) / 254.0 * std::abs(w[o * 512 + i]);
+        }
+        BOOST_TEST(std::abs(y[o] - exact) <= bound);
+      }
+    }
+  });
+}
+
+BOOST_AUTO_TEST_CASE(a_nan_or_infinity_in_x_stays_in_its_row) {
+  for_each_format([](const Format& format, const qj_format_info& /*info*/) {
+    const AnyWeights weights = random_weights(format, 5, 256);
+    for (const std::size_t m : {4, 12}) {
+      const Floats clean = gaussian(m * 256, 8);
+      Floats x = clean;
+      x[256 + 9] = NAN;
+      x[512 + 200] = -INFINITY;
+      for (const Context& context : contexts()) {
+        for (const Activations mode : kModes) {
+          const Floats expected = multiply(context, clean, weights, mode);
+          const Floats y = multiply(context, x, weights, mode);
+          bool as_expected = true;
+          for (std::size_t i = 0; i < y.size(); ++i) {
+            as_expected &= i / 5 == 1 || i / 5 == 2 ? !std::isfinite(y[i]) : y[i] == expected[i];
+          }
+          BOOST_TEST(as_expected);
+        }
+      }
+    }
+  });
+}
+
+BOOST_AUTO_TEST_CASE(i8_has_the_same_bits_at_any_batch_size_and_in_any_order) {
+  for_each_format([](const Format& format, const qj_format_info& info) {
+    const AnyWeights weights = AnyWeights::random(format, Order::panel, {48, 1024}, 9);
+    const Floats x = gaussian(512 * 1024, 9);
+    for (const Context& context : std::span(contexts()).subspan(1)) {
+      const auto last_row = [&](const AnyWeights& w, std::size_t m) {
+        const Floats y = multiply(context, std::span(x).last(m * 1024), w, Activations::i8);
+        return Floats(y.end() - 48, y.end());
+      };
+      const Floats alone = last_row(weights, 1);
+      for (const std::size_t m : {2, 5, 8, 33, 512})
+        BOOST_TEST(same_bits(last_row(weights, m), alone), info.name << ", M = " << m);
+      for (const Order order : kOrders)
+        BOOST_TEST(same_bits(last_row(weights.prepack(order), 1), alone));
+    }
+  });
+}
+
+BOOST_AUTO_TEST_SUITE_END()

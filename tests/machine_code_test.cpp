@@ -1,0 +1,139 @@
+// The emitted bytes: their instruction sets and their calling convention.
+#include <Zydis/Zydis.h>
+#include <xbyak/xbyak.h>
+
+#include <set>
+
+#include "dispatch/cross_check.hpp"
+#include "formats/catalog.hpp"
+#include "support/helpers.hpp"
+#include "support/vnni_emulator.hpp"
+
+using namespace test;
+
+namespace {
+
+constexpr std::array kInternalOrders = {qj::Order::row_major, qj::Order::input_major,
+                                        qj::Order::panel};
+
+std::vector<qj::Variant> some_variants(qj::Isa isa) {
+  const int strips = qj::is_avx512(isa) ? 2 : 1;
+  return {{qj::Activations::f32, 1, 0},
+          {qj::Activations::i8, 1, 0},
+          {qj::Activations::f32, 3, strips},
+          {qj::Activations::i8, 3, strips}};
+}
+
+bool belongs_to(qj::Isa isa, const std::string& set) {
+  static const std::set<std::string> kAvx2 = {"I86",        "I186",         "I386", "LONGMODE",
+                                              "FAT_NOP",    "SSE_PREFETCH", "AVX",  "AVX2",
+                                              "AVX2GATHER", "FMA",          "F16C"};
+  if (set == "AVX_VNNI") return isa == qj::Isa::avx_vnni;
+  if (set.starts_with("AVX512_VNNI_")) return isa == qj::Isa::avx512_vnni;
+  const bool skylake =
+      set.starts_with("AVX512F_") || set.starts_with("AVX512BW_") || set.starts_with("AVX512DQ_");
+  return kAvx2.contains(set) || (skylake && qj::is_avx512(isa));
+}
+
+void check_instructions(qj::Isa isa, const qj::MachineCode& code) {
+  ZydisDecoder decoder;
+  ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+  std::set<ZydisISASet> sets;
+  std::array<ZydisMnemonic, 2> last_two{};
+  ZydisDecodedInstruction instruction;
+  for (std::size_t at = code.entry; at < code.bytes.size(); at += instruction.length) {
+    if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, nullptr, &code.bytes[at],
+                                                    code.bytes.size() - at, &instruction))) {
+      BOOST_FAIL("no instruction at byte " << at);
+    }
+    sets.insert(instruction.meta.isa_set);
+    last_two = {last_two[1], instruction.mnemonic};
+  }
+  for (const ZydisISASet set : sets)
+    BOOST_TEST(belongs_to(isa, ZydisISASetGetString(set)), ZydisISASetGetString(set));
+  BOOST_TEST((last_two == std::array{ZYDIS_MNEMONIC_VZEROUPPER, ZYDIS_MNEMONIC_RET}));
+}
+
+// Calls `inner` with a sentinel in every callee-saved register, and traps if one has changed.
+qj::MachineCode with_sentinels(const qj::MachineCode& inner) {
+  using namespace Xbyak::util;
+  std::vector<std::uint8_t> bytes(inner.bytes.size() + 512);
+  Xbyak::CodeGenerator code(bytes.size(), bytes.data());
+  code.db(inner.bytes.data(), inner.bytes.size());
+  const std::array saved = {rbx, rbp, r12, r13, r14, r15};
+  for (const Xbyak::Reg64& reg : saved) {
+    code.push(reg);
+    code.mov(reg, 0x5E471000 + reg.getIdx());
+  }
+  constexpr int kCanary = 0x0CA4A7;
+  code.push(kCanary);
+  code.call(&bytes[inner.entry]);
+  Xbyak::Label damaged;
+  code.pop(rax);
+  code.cmp(rax, kCanary);
+  code.jne(damaged);
+  std::for_each(saved.rbegin(), saved.rend(), [&](const Xbyak::Reg64& reg) {
+    code.cmp(reg, 0x5E471000 + reg.getIdx());
+    code.jne(damaged);
+    code.pop(reg);
+  });
+  code.ret();
+  code.L(damaged);
+  code.ud2();
+  bytes.resize(code.getSize());
+  return {bytes, inner.bytes.size()};
+}
+
+// Runs every kernel through its cross-check, inside the sentinels.
+void run_all_kernels(qj::Isa isa, std::span<const qj::Order> orders) {
+  for (const qj::FormatPtr& format : qj::builtin_formats()) {
+    for (const qj::Order order : orders) {
+      for (const qj::Variant& variant : some_variants(isa)) {
+        qj::KernelCode code = qj::emit_kernel(*format, order, isa, variant);
+        code.multiply = with_sentinels(code.multiply);
+        if (code.expand) code.expand = with_sentinels(*code.expand);
+        BOOST_TEST_INFO(format->name << " " << qj::order_name(order) << " " << qj::isa_name(isa));
+        BOOST_TEST(error_of([&] {
+                     qj::cross_check(*format, order, qj::Kernel(*format, isa, variant, code));
+                   }) == "no error");
+      }
+    }
+  }
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(machine_code)
+
+BOOST_AUTO_TEST_CASE(no_instruction_lies_outside_its_isa) {
+  for (const qj::FormatPtr& format : qj::builtin_formats()) {
+    for (const qj::Isa isa : std::span(qj::kIsas).subspan(1)) {
+      for (const qj::Order order : kInternalOrders) {
+        BOOST_TEST_INFO_SCOPE(format->name << " " << qj::order_name(order) << " "
+                                           << qj::isa_name(isa));
+        for (const qj::Variant& variant : some_variants(isa)) {
+          const qj::KernelCode code = qj::emit_kernel(*format, order, isa, variant);
+          check_instructions(isa, code.multiply);
+          if (code.expand) check_instructions(isa, *code.expand);
+        }
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(callee_saved_registers_survive, *boost::unit_test::precondition(has_avx2)) {
+  for (const Context& context : std::span(contexts()).subspan(1)) {
+    run_all_kernels(static_cast<qj::Isa>(context.info().isa), kInternalOrders);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(vnni_kernels_pass_with_an_emulated_dot_product,
+                     *boost::unit_test::precondition(has_avx2)) {
+  const VnniEmulator emulator;
+  const std::array panel = {qj::Order::panel};
+  run_all_kernels(qj::Isa::avx_vnni, panel);
+  if (qj_isa_available(QJ_ISA_AVX512) != 0) run_all_kernels(qj::Isa::avx512_vnni, panel);
+  BOOST_TEST((VnniEmulator::instructions() > 0 || qj_isa_available(QJ_ISA_AVX_VNNI) != 0));
+}
+
+BOOST_AUTO_TEST_SUITE_END()

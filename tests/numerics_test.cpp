@@ -1,0 +1,191 @@
+// Small products with known answers, each of a kind that other engines got wrong.
+#include <sys/mman.h>
+#include <xmmintrin.h>
+
+#include <cfloat>
+#include <cmath>
+
+#include "support/blocks.hpp"
+
+using namespace test;
+
+namespace {
+
+// On every ISA and order, alone and in a batch.
+void expect(const AnyWeights& weights, const Floats& x, const Floats& y,
+            std::span<const Activations> modes = kModes) {
+  for (const Context& context : contexts()) {
+    for (const Order order : kOrders) {
+      const AnyWeights packed = weights.prepack(order);
+      for (const Activations mode : modes) {
+        for (const int m : {1, quick() ? 9 : 64}) {
+          BOOST_TEST_INFO(context.kernel(packed, m, mode).name);
+          BOOST_TEST(multiply(context, repeated(x, m), packed, mode) == repeated(y, m),
+                     boost::test_tools::per_element());
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(numerics)
+
+BOOST_AUTO_TEST_CASE(block_sums_do_not_overflow_a_half) {
+  const AnyWeights ones = weights_of("q4_1", 1, half(kOne) + half(kOne) + filled(16, 0));
+  expect(ones, Floats(32, 4064), {130048});
+  expect(ones, Floats(32, 127 * 0x1p17F), {532676608});
+}
+
+BOOST_AUTO_TEST_CASE(wide_codes_do_not_saturate) {
+  expect(weights_of("q8_0", 1, q8_block(127)), Floats(32, 127), {516128});
+  expect(weights_of("q8_0", 1, q8_block(-128)), Floats(32, -127), {520192});
+  expect(weights_of("iq4_nl", 1, half(kOne) + filled(16, 0xFF)), Floats(32, 127), {459232});
+}
+
+BOOST_AUTO_TEST_CASE(the_largest_and_smallest_activations_stay_finite) {
+  const AnyWeights tiny = weights_of("q4_1", 1, half(0x0001) + half(0) + filled(16, 0x11));
+  expect(tiny, Floats(32, 127 * 0x1p121F), {4064 * 0x1p97F});
+  expect(weights_of("q8_0", 1, q8_block(1)), Floats(32, 127 * FLT_MIN), {4064 * FLT_MIN});
+  for (const Context& context : contexts()) {
+    BOOST_TEST(
+        multiply(context, Floats(32, FLT_MAX), tiny, Activations::i8)[0] == FLT_MAX * 0x1p-19F,
+        boost::test_tools::tolerance(1e-6F));
+    BOOST_TEST(multiply(context, Floats(32, FLT_TRUE_MIN), tiny, Activations::i8)[0] == 0);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_block_of_zero_activations_adds_nothing) {
+  const AnyWeights ones = weights_of("q8_0", 1, q8_block(1) + q8_block(1));
+  expect(ones, Floats(32, 0) + Floats(32, 127), {4064});
+  const Floats zeros(64, 0);
+  for (const Context& context : contexts()) {
+    Floats y = {NAN};
+    const quantjit::Matmul call(zeros, ones, y, Activations::i8);
+    Bytes workspace = filled(context.workspace_size(call), 0xFF);
+    context.prepare(call, workspace, 0, 1);
+    context.compute(call, workspace, 0, 1);
+    BOOST_TEST(y[0] == 0);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(an_outlier_erases_its_neighbours_only_in_i8) {
+  const AnyWeights weights = weights_of(
+      "q8_0", 2,
+      half(kOne) + filled(1, 0) + filled(31, 1) + half(0x2400) + filled(1, 1) + filled(31, 0));
+  const Floats x = Floats{1000} + Floats(31, 1);
+  expect(weights, x, {31, 15.625}, std::array{Activations::f32});
+  for (const Context& context : contexts()) {
+    const Floats y = multiply(context, x, weights, Activations::i8);
+    BOOST_TEST(y[0] == 0);
+    BOOST_TEST(y[1] == 15.625F, boost::test_tools::tolerance(1e-6F));
+    BOOST_TEST(context.kernel(weights, 1, Activations::i8).activations == QJ_ACTIVATIONS_I8);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(subnormal_scales_survive_the_callers_flush_to_zero) {
+  const AnyWeights small_half = weights_of("q8_0", 1, half(0x0001) + filled(32, 1));
+  const AnyWeights small_power = weights_of("mxfp4", 1, filled(1, 0) + filled(16, 0x22));
+  const unsigned normal = _mm_getcsr();
+  constexpr unsigned kFlushAndRoundUp = 0x8040 | 0x4000;
+  for (const unsigned mode : {normal, normal | kFlushAndRoundUp}) {
+    _mm_setcsr(mode);
+    expect(small_half, Floats(32, 127), {4064 * 0x1p-24F});
+    expect(small_power, Floats(32, 127), {4064 * 0x1p-127F});
+    BOOST_TEST(_mm_getcsr() >> 6 == mode >> 6);
+  }
+  _mm_setcsr(normal);
+}
+
+BOOST_AUTO_TEST_CASE(every_byte_of_the_small_float_types_decodes_alike) {
+  expect(weights_of("mxfp4", 1, filled(1, 104) + filled(16, 0x22)), Floats(32, 127),
+         {4064 * 0x1p-23F});
+  BOOST_TEST(weights_of("nvfp4", 1, filled(4, 1) + filled(32, 0x22)).get(0, 0) == 0x1p-9F);
+
+  Bytes bytes;
+  for (int byte = 0; byte < 256; ++byte) bytes.push_back(static_cast<std::byte>(byte));
+  for (const std::string type :
+       {"\"e4m3\"", "\"e5m2\"", "\"ue4m3\"", "\"power-of-two\"\nw.bias = 128",
+        "\"power-of-two\"\nw.bias = 127"}) {
+    const Format format = Format::parse(
+        "version = 1\nname = \"byte\"\nblock_weights = 1\nblock_bytes = 1\nvalue = \"w\"\n"
+        "[field]\nw.bits = [{ byte = 0, width = 8 }]\nw.type = " +
+        type);
+    const AnyWeights weights(format, Order::row_major, {256, 1}, bytes);
+    const Floats values = weights.dequantize();
+    for (const Context& context : contexts()) {
+      const Floats y = multiply(context, Floats{1}, weights, Activations::f32);
+      const auto same = [](float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+      BOOST_TEST(std::ranges::equal(y, values, same), type);
+    }
+    if (type == "\"e4m3\"")
+      BOOST_TEST((values[1] == 0x1p-9F && values[0xFE] == -448 && std::isnan(values[0x7F])));
+    if (type == "\"e5m2\"")
+      BOOST_TEST((values[1] == 0x1p-16F && values[0x7B] == 57344 && std::isinf(values[0x7C])));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_nan_scale_stays_in_its_output) {
+  const AnyWeights weights =
+      weights_of("q8_0", 3, q8_block(1) + half(0x7E00) + filled(32, 1) + q8_block(2));
+  for (const Context& context : contexts()) {
+    for (const Order order : kOrders) {
+      for (const Activations mode : kModes) {
+        const Floats y = multiply(context, Floats(32, 127), weights.prepack(order), mode);
+        BOOST_TEST((y[0] == 4064 && std::isnan(y[1]) && y[2] == 8128));
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(scales_land_on_their_own_sub_blocks) {
+  Bytes block = half(kOne) + half(kOne);
+  for (const int byte : {1, 2, 3, 4, 8, 7, 6, 5, 0x45, 0x36, 0x27, 0x18})
+    block = block + filled(1, byte);
+  const AnyWeights weights = weights_of("q4_k", 1, block + filled(128, 0x11));
+  for (int j = 0; j < 256; j += quick() ? 31 : 1) {
+    Floats x(256);
+    x[j] = 127;
+    const int sub_block = j / 32;
+    expect(weights, x, {127.0F * static_cast<float>(2 * sub_block - 7)});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(pointers_need_no_alignment) {
+  const Floats x(33, 127);
+  for (const std::size_t offset : {1, 2, 129, 257}) {
+    for (const Order order : kOrders) {
+      Bytes buffer(offset + 16 * 34);
+      const AnyWeights weights =
+          weights_of("q8_0", 1, q8_block(1)).prepack(order, std::span(buffer).subspan(offset));
+      for (const Context& context : contexts()) {
+        for (const Activations mode : kModes) {
+          Floats y(2);
+          context.matmulWT(std::span(x).subspan(1), weights, std::span(y).subspan(1), mode);
+          BOOST_TEST((y == Floats{0, 4064}));
+        }
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(offsets_have_64_bits) {
+  constexpr std::uint64_t kRows = 1100000;
+  constexpr std::uint64_t kRowBytes = 4096 / 32 * 34;
+  void* pages = mmap(nullptr, kRows * kRowBytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  BOOST_TEST_REQUIRE(pages != MAP_FAILED);
+  const std::span bytes(static_cast<std::byte*>(pages), kRows * kRowBytes);
+  std::ranges::copy(repeated(q8_block(1), 128), bytes.last(kRowBytes).begin());
+  const AnyWeights all(Format::find("q8_0"), Order::row_major, {kRows, 4096}, bytes);
+  // The interpreter would take minutes over all rows.
+  const bool whole = contexts().size() > 1 && !quick();
+  const AnyWeights weights = whole ? all : all.rows(kRows - 40, 40);
+  const Floats y = multiply(contexts().back(), Floats(4096, 127), weights, Activations::i8);
+  BOOST_TEST(y.back() == 520192);
+  BOOST_TEST(std::ranges::count(y, 0.0F) == std::ssize(y) - 1);
+  munmap(pages, bytes.size());
+}
+
+BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "support/helpers.hpp"
+
+namespace test {
+
+// Checks that an emitted kernel serves every ISA, order, mode and batch size, and that it gives the
+// interpreter's result, with W, x and y hard against guard pages.
+void check_kernels(const AnyWeights& weights, std::span<const float> x,
+                   std::initializer_list<std::uint64_t> batches);
+
+// The largest difference, relative to the norms of a row of x and of the largest row of W.
+double relative_error(std::span<const float> actual, std::span<const float> expected,
+                      std::span<const float> x, const AnyWeights& weights);
+
+}  // namespace test

@@ -1,0 +1,121 @@
+// What enters the kernel table, and what happens when nothing can.
+#include "dispatch/table.hpp"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <cerrno>
+#include <fstream>
+
+#include "formats/catalog.hpp"
+#include "support/blocks.hpp"
+
+using namespace test;
+
+namespace {
+
+// The reason that the table gives for a kernel after `corrupt` has had its code.
+std::string verdict_on(const qj::Variant& variant,
+                       const std::function<void(qj::KernelCode&)>& corrupt) {
+  qj::KernelTable table({qj::Isa::avx2, "a test"}, nullptr, [&](auto&&... key) {
+    qj::KernelCode code = qj::emit_kernel(key...);
+    corrupt(code);
+    return code;
+  });
+  const qj::Selection& selection =
+      table.select(table.entry(qj::find_format("q4_0"), qj::Order::panel), variant);
+  BOOST_TEST((selection.kernel == nullptr) == (table.fallback() == &selection));
+  BOOST_TEST(table.kernel_count() == (selection.kernel ? 1 : 0));
+  return selection.reason;
+}
+
+// The constants precede the code. This drops one bit from one byte of the nibble mask.
+void damage_mask(qj::MachineCode& code) { *std::ranges::find(code.bytes, 0x0F) = 0x0E; }
+
+bool forbid_executable_pages() {
+  std::array<sock_filter, 6> filter = {{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mprotect, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
+      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_EXEC, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  }};
+  const sock_fprog program = {filter.size(), filter.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+void collect(void* lines, const char* line) { *static_cast<std::string*>(lines) += line; }
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(table)
+
+BOOST_AUTO_TEST_CASE(a_corrupted_kernel_is_refused, *boost::unit_test::precondition(has_avx2)) {
+  for (const qj::Activations mode : {qj::Activations::f32, qj::Activations::i8}) {
+    const qj::Variant direct = {mode, 1, 0};
+    const qj::Variant batched = {mode, 4, 1};
+    BOOST_TEST(mentions(verdict_on(direct, [](auto&) {}), "emitted and cross-checked"));
+    BOOST_TEST(mentions(verdict_on(direct, [](auto& code) { damage_mask(code.multiply); }),
+                        "failed the cross-check"));
+    BOOST_TEST(mentions(verdict_on(batched, [](auto& code) { damage_mask(*code.expand); }),
+                        "failed the cross-check"));
+    constexpr std::uint8_t kReturn = 0xC3;
+    BOOST_TEST(mentions(
+        verdict_on(batched,
+                   [&](auto& code) { code.multiply.bytes[code.multiply.entry] = kReturn; }),
+        "served by the interpreter"));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(without_executable_pages_the_interpreter_serves_and_says_so,
+                     *boost::unit_test::precondition(has_avx2)) {
+  const AnyWeights ones = weights_of("q8_0", 1, q8_block(1));
+  BOOST_TEST(holds_in_child([&] {
+    std::string log;
+    const Context context({.threads = 1, .log = collect, .log_data = &log});
+    const char* const cause = "refuses executable pages";
+    return forbid_executable_pages() &&
+           multiply(context, Floats(32, 127), ones, Activations::f32)[0] == 4064 &&
+           context.kernel(ones, 1).isa == QJ_ISA_SCALAR &&
+           mentions(context.kernel(ones, 1).reason, cause) &&
+           mentions(context.info().fallback, cause) && mentions(log, cause);
+  }));
+}
+
+BOOST_AUTO_TEST_CASE(no_page_is_writable_and_executable) {
+  const Context context;
+  context.kernel(weights_of("q8_0", 1, q8_block(1)), 64);
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) BOOST_TEST(!mentions(line, " rwx"), line);
+}
+
+BOOST_AUTO_TEST_CASE(the_key_is_the_descriptors_content,
+                     *boost::unit_test::precondition(has_avx2)) {
+  const std::string text = Format::find("q4_0").info().descriptor;
+  const Context context({.threads = 1});
+  const auto kernels_after = [&](const std::string& descriptor, Order order) {
+    context.kernel(AnyWeights::random(Format::parse(descriptor), order, {1, 32}, 1), 1);
+    return context.info().kernels;
+  };
+  BOOST_TEST(context.info().kernels == 0);
+  BOOST_TEST(kernels_after(text, Order::panel) == 1);
+  const std::string renamed =
+      replaced(replaced(replaced(text, "q4_0", "mine"), "(q - 8)", "(a-8.0)"), "q.bits", "a.bits");
+  BOOST_TEST(kernels_after(renamed, Order::panel) == 1);
+  BOOST_TEST(kernels_after(text, Order::row_major) == 2);
+  BOOST_TEST(kernels_after(replaced(text, "q - 8", "q - 7"), Order::panel) == 3);
+  BOOST_TEST(context.info().fallback == nullptr);
+}
+
+BOOST_AUTO_TEST_CASE(a_float_format_says_that_the_exact_kernel_serves_i8) {
+  const AnyWeights halves = weights_of("f16", 1, half(kOne));
+  BOOST_TEST(contexts().back().kernel(halves, 1, Activations::i8).activations ==
+             QJ_ACTIVATIONS_F32);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
