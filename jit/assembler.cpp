@@ -184,6 +184,7 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::multiply_float: return vmulps(result, a, last);
       case Op::min_float: return vminps(result, a, last);
       case Op::multiply_add: return vfmadd231ps(result, b, last);
+      case Op::scale_add: return vfmadd213ps(result, b, last);
       default: fail(Fault::internal, "operation {} has no encoding", static_cast<int>(in.op));
     }
   }

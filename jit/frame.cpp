@@ -96,8 +96,8 @@ void Frame::begin_loop(int count) {
   if (count > 0) {
     code_.mov(counter.cvt32(), count);
   } else {
-    code_.mov(counter, argument(count == kEachUnit ? offsetof(KernelArgs, units)
-                                                   : offsetof(KernelArgs, strips)));
+    code_.mov(counter, argument(count == kEachStrip ? offsetof(KernelArgs, strips)
+                                                    : offsetof(KernelArgs, units)));
   }
   code_.align(16);
   code_.L(loops_.emplace_back(Loop{{}, count}).top);
@@ -107,7 +107,8 @@ void Frame::end_loop() {
   const int count = loops_.back().count;
   const std::size_t step =
       count == kEachUnit ? offsetof(Walk, unit_step) : offsetof(Walk, strip_step);
-  for (int pointer = 0; count < 0 && pointer < kArgumentPointers; ++pointer) {
+  const bool walks = count == kEachUnit || count == kEachStrip;
+  for (int pointer = 0; walks && pointer < kArgumentPointers; ++pointer) {
     if (pointers_[pointer]) code_.add(*pointers_[pointer], walk(pointer, step));
   }
   code_.dec(counters_[loops_.size() - 1]);

@@ -112,7 +112,7 @@ Program plan_tile(const Format& format, Isa isa, const DotPlan& plan, const Vari
   Multiplier multiplier(builder, format, plan, source, variant.tile_strips * vectors_in_strip(isa),
                         variant.rows);
   // All groups are alike once expanded, so the caller counts groups as units.
-  builder.loop(kEachUnit);
+  builder.loop(kEachGroup);
   multiplier.multiply_group(0);
   multiplier.advance();
   builder.end_loop();

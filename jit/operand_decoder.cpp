@@ -21,10 +21,13 @@ Value OperandDecoder::decode(Operand operand, int weight) {
   }
 }
 
-// The same operations as the interpreter's, so the same bits.
+// The same roundings as the interpreter's, so the same values.
 Value OperandDecoder::evaluate(int node, int weight) {
   Known& known = latest_[node];
-  if (known.span == 0) known.span = format_.span(nodes_, node);
+  if (known.span == 0) {
+    known.span = format_.span(nodes_, node);
+    known.fusion = find_fusion(format_, nodes_, node);
+  }
   const int first_weight = weight / known.span * known.span;
   if (known.first_weight == first_weight) return known.value;
   known.first_weight = first_weight;
@@ -33,6 +36,15 @@ Value OperandDecoder::evaluate(int node, int weight) {
   if (n.kind == Node::Kind::constant) return known.value = builder_.splat_float(n.constant);
   if (n.kind == Node::Kind::field)
     return known.value = fields_.value(format_.fields[n.left], weight);
+  if (known.fusion) {
+    const auto [fine, factor, addend, addend_is_scaled, negates] = *known.fusion;
+    const Value code = evaluate(fine, weight);
+    const Value scale = evaluate(factor, weight);
+    Value offset = evaluate(addend, weight);
+    if (addend_is_scaled) offset = builder_(Op::multiply_float, offset, scale);
+    if (negates) offset = builder_(Op::bit_xor, offset, builder_.splat_float(-0.0F));
+    return known.value = builder_(Op::scale_add, code, scale, offset);
+  }
   const Value left = evaluate(n.left, weight);
   const Value right = evaluate(n.right, weight);
   const Op op = n.kind == Node::Kind::add        ? Op::add_float

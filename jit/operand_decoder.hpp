@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "jit/field_decoder.hpp"
+#include "jit/fusion.hpp"
 
 namespace qj {
 
@@ -22,6 +23,7 @@ class OperandDecoder {
     int first_weight = -1;
     int span = 0;
     Value value = kNoValue;
+    std::optional<Fusion> fusion;
   };
 
   Value evaluate(int node, int weight);

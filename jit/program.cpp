@@ -49,7 +49,7 @@ std::string Program::text() const {
                       address.strides != 0 ? fmt::format("+{}*stride", address.strides) : "");
     }
     if (immediate > 0) text += fmt::format(" {}", immediate);
-    if (immediate < 0) text += immediate == kEachUnit ? " units" : " strips";
+    if (immediate < 0) text += std::array{" units", " strips", " groups"}[-1 - immediate];
     text += '\n';
   }
   return text;

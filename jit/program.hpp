@@ -78,6 +78,7 @@ enum OpTraits : unsigned {
   X(multiply_float, kFolds | kCommutes)                                                     \
   X(min_float, kFolds)                                                                      \
   X(multiply_add, kFolds | kCommutes | kOverwrites) /* a + b * c, rounded once */           \
+  X(scale_add, kFolds | kOverwrites)                /* a * b + c, rounded once */           \
   X(loop, kControl)                                 /* `immediate` is a count or a Level */ \
   X(end_loop, kControl)                                                                     \
   X(advance, kControl) /* address.base += address.offset */
@@ -95,8 +96,8 @@ constexpr bool has_trait(Op op, unsigned trait) {
   return (kTraits[static_cast<int>(op)] & trait) == trait;
 }
 
-// Loops whose counts and pointer steps come from KernelArgs.
-enum Level { kEachUnit = -1, kEachStrip = -2 };
+// Loops whose counts come from KernelArgs, as do the pointer steps of the first two.
+enum Level { kEachUnit = -1, kEachStrip = -2, kEachGroup = -3 };
 
 // base + offset + strides * KernelArgs::stride
 struct Address {
