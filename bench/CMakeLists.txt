@@ -3,6 +3,7 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
+find_package(zydis REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(jitbench ${sources})
@@ -10,7 +11,7 @@ target_include_directories(jitbench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(jitbench PRIVATE
   quantjit::quantjit
   benchmark::benchmark CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
-  Threads::Threads ${CMAKE_DL_LIBS})
+  Threads::Threads Zydis::Zydis ${CMAKE_DL_LIBS})
 set_target_properties(jitbench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Argument parsing needs no speed, and optimizing CLI11 doubles its compile time.
 file(GLOB cli_sources cli/*.cpp)

@@ -23,6 +23,7 @@ int parse_and_run(int argc, char** argv) {
   add_context(app, overview.context);
   add_matmul_commands(app);
   add_timing_commands(app);
+  add_authoring_commands(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

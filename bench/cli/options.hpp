@@ -59,8 +59,8 @@ inline CLI::Option* repeatable(CLI::Option* option) { return option->allow_extra
 inline CLI::Option* comma_list(CLI::Option* option) { return repeatable(option)->delimiter(','); }
 
 template <class Target>
-CLI::Option* add_format(CLI::App& app, Target& target) {
-  return app.add_option("--format", target, "A format's name, or the path of its descriptor")
+CLI::Option* add_format(CLI::App& app, Target& target, const char* flag = "--format") {
+  return app.add_option(flag, target, "A format's name, or the path of its descriptor")
       ->type_name("NAME_OR_TOML");
 }
 
@@ -136,6 +136,7 @@ void add_command(CLI::App& app, const char* name, const char* description) {
   });
 }
 
+void add_authoring_commands(CLI::App& app);
 void add_matmul_commands(CLI::App& app);
 void add_timing_commands(CLI::App& app);
 

@@ -1,0 +1,156 @@
+#include "authoring/permutation.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <set>
+
+#include "authoring/slice_advice.hpp"
+
+namespace jitbench {
+namespace {
+
+using quantjit::Field;
+using Sources = std::vector<std::size_t>;
+
+// For each of `count` positions, a source of its own that suits it. Empty if some position has
+// none.
+Sources find_sources(std::size_t count,
+                     const std::function<bool(std::size_t position, std::size_t source)>& suits) {
+  Sources sources;
+  std::vector<bool> taken(count);
+  for (std::size_t position = 0; position < count; ++position) {
+    std::size_t source = 0;
+    while (source < count && (taken[source] || !suits(position, source))) ++source;
+    if (source == count) return {};
+    taken[source] = true;
+    sources.push_back(source);
+  }
+  return sources;
+}
+
+std::string list_of(const Sources& sources) {
+  constexpr std::size_t kMostShown = 32;
+  const std::size_t shown = std::min(kMostShown, sources.size());
+  return fmt::format("{}{}", fmt::join(std::span(sources).first(shown), " "),
+                     shown < sources.size() ? " ..." : "");
+}
+
+// Slices of the fields that change from weight to weight cannot move a weight to another scale.
+bool keeps_coarse_entries(const Field& field, const Sources& sources) {
+  if (field.info().entries == sources.size()) return true;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    if (field.locate(i).entry != field.locate(sources[i]).entry) return false;
+  }
+  return true;
+}
+
+bool has_movable_entries(const Format& format, const Field& field) {
+  std::set<std::uint32_t> first_bits;
+  for (std::uint64_t i = 0; i < format.info().block_weights; ++i) {
+    first_bits.insert(field.locate(i).bits[0]);
+  }
+  const qj_field_info info = field.info();
+  return info.scope == QJ_SCOPE_BLOCK && info.entries > 1 && first_bits.size() == info.entries;
+}
+
+// The values before the transform if every entry i held the code of entry sources[i].
+std::vector<float> values_with_codes_from(const AnyWeights& row_major, const Field& field,
+                                          const Sources& sources) {
+  const Format format = row_major.format();
+  const qj_format_info sizes = format.info();
+  std::vector<std::byte> bytes(row_major.bytes().begin(), row_major.bytes().end());
+  const std::size_t row_bytes = bytes.size() / row_major.out();
+  std::vector<std::uint32_t> moved(sources.size());
+  for (std::size_t row = 0; row < bytes.size(); row += row_bytes) {
+    for (std::size_t at = sizes.row_header_bytes; at < row_bytes; at += sizes.block_bytes) {
+      const std::span block(&bytes[row + at], sizes.block_bytes);
+      const std::vector<std::uint32_t> codes = field.unpack(block);
+      std::ranges::transform(sources, moved.begin(), [&](std::size_t from) { return codes[from]; });
+      field.pack(moved, block);
+    }
+  }
+  std::vector<float> values =
+      AnyWeights(format, Order::row_major, {row_major.out(), row_major.in()}, bytes).dequantize();
+  quantjit::undo_transform(format, values);
+  return values;
+}
+
+// Enough of the first weights to tell entries apart, and few enough to decode once for each entry.
+AnyWeights first_weights(const AnyWeights& row_major) {
+  constexpr std::uint64_t kSampleWeights = 1 << 14;
+  const Format format = row_major.format();
+  const std::uint64_t multiple = format.info().in_multiple;
+  const quantjit::Shape shape{
+      .out = std::clamp<std::uint64_t>(kSampleWeights / row_major.in(), 1, row_major.out()),
+      .in = std::min(row_major.in(), kSampleWeights / multiple * multiple)};
+  return {format, Order::row_major, shape,
+          row_major.bytes().first(format.packed_size(Order::row_major, shape))};
+}
+
+// Rotating the codes one entry at a time tries every source in every position.
+Sources find_entry_sources(const AnyWeights& sample, const Field& field,
+                           const Reference& reference) {
+  const std::size_t entries = field.info().entries;
+  const std::size_t span = sample.format().info().block_weights / entries;
+  std::vector<bool> ruled_out(entries * entries);
+  Sources rotation(entries);
+  std::iota(rotation.begin(), rotation.end(), 0);
+  for (std::size_t turn = 0; turn < entries; ++turn) {
+    const std::vector<float> values = values_with_codes_from(sample, field, rotation);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const std::size_t entry = i / span % entries;
+      if (!reference.accepts(i, values[i])) ruled_out[entry * entries + rotation[entry]] = true;
+    }
+    std::ranges::rotate(rotation, rotation.begin() + 1);
+  }
+  return find_sources(entries, [&](std::size_t entry, std::size_t source) {
+    return !ruled_out[entry * entries + source];
+  });
+}
+
+}  // namespace
+
+std::string diagnose_permuted_values(const Format& format, std::span<const float> stored,
+                                     const Reference& reference) {
+  const std::size_t block = format.info().block_weights;
+  const Sources sources = find_sources(block, [&](std::size_t position, std::size_t source) {
+    for (std::size_t first = 0; first < stored.size(); first += block) {
+      if (!reference.accepts(first + position, stored[first + source])) return false;
+    }
+    return true;
+  });
+  if (std::ranges::is_sorted(sources)) return {};
+
+  std::string text =
+      "values permuted within a block. In order, the expected values are the descriptor's "
+      "elements\n" +
+      list_of(sources);
+  const std::vector<Field> fields = Field::all_of(format);
+  if (std::ranges::all_of(
+          fields, [&](const Field& field) { return keeps_coarse_entries(field, sources); })) {
+    for (const Field& field : fields) text += advise_slices(format, field, sources);
+  }
+  return text;
+}
+
+std::string diagnose_permuted_entries(const Reading& reading, const Reference& reference) {
+  const AnyWeights row_major = reading.weights().prepack(Order::row_major);
+  for (const Field& field : Field::all_of(reading.format)) {
+    if (!has_movable_entries(reading.format, field)) continue;
+    const Sources sources = find_entry_sources(first_weights(row_major), field, reference);
+    if (std::ranges::is_sorted(sources) ||
+        !reference.matches(values_with_codes_from(row_major, field, sources))) {
+      continue;
+    }
+    return fmt::format(
+        "entries of {} permuted within a block. In order, the right ones are the "
+        "descriptor's\n{}{}",
+        field.info().name, list_of(sources), advise_slices(reading.format, field, sources));
+  }
+  return {};
+}
+
+}  // namespace jitbench
