@@ -86,9 +86,15 @@ std::optional<std::size_t> Diagnosis::first_wrong_before_transform() const {
 }
 
 std::string Diagnosis::constant_factor() const {
-  const auto largest = std::ranges::max_element(
-      decoded_, {}, [](float value) { return std::isfinite(value) ? std::abs(value) : 0; });
-  const float factor = reference_.values()[largest - decoded_.begin()] / *largest;
+  double cross = 0;
+  double energy = 0;
+  for (std::size_t i = 0; i < decoded_.size(); ++i) {
+    const double value = decoded_[i];
+    if (!std::isfinite(value * reference_.values()[i])) continue;
+    cross += value * reference_.values()[i];
+    energy += value * value;
+  }
+  const auto factor = static_cast<float>(cross / energy);
   if (!std::isnormal(factor) || std::abs(factor - 1) <= kLooseTolerance) return {};
   std::vector<float> scaled = decoded_;
   for (float& value : scaled) value *= factor;

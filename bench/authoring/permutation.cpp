@@ -15,27 +15,35 @@ namespace {
 using quantjit::Field;
 using Sources = std::vector<std::size_t>;
 
-// For each of `count` positions, a source of its own that suits it. Empty if some position has
-// none.
-Sources find_sources(std::size_t count,
-                     const std::function<bool(std::size_t position, std::size_t source)>& suits) {
-  Sources sources;
-  std::vector<bool> taken(count);
-  for (std::size_t position = 0; position < count; ++position) {
-    std::size_t source = 0;
-    while (source < count && (taken[source] || !suits(position, source))) ++source;
-    if (source == count) return {};
-    taken[source] = true;
-    sources.push_back(source);
-  }
-  return sources;
-}
+struct Permutation {
+  Sources sources;  // empty if there is none
+  bool ambiguous = false;
 
-std::string list_of(const Sources& sources) {
-  constexpr std::size_t kMostShown = 32;
-  const std::size_t shown = std::min(kMostShown, sources.size());
-  return fmt::format("{}{}", fmt::join(std::span(sources).first(shown), " "),
-                     shown < sources.size() ? " ..." : "");
+  bool moves_anything() const { return !std::ranges::is_sorted(sources); }
+  std::string text() const {
+    constexpr std::size_t kMostShown = 32;
+    const std::size_t shown = std::min(kMostShown, sources.size());
+    return fmt::format("{}{}{}", fmt::join(std::span(sources).first(shown), " "),
+                       shown < sources.size() ? " ..." : "",
+                       ambiguous ? "\nOther orders fit too; more random blocks would decide" : "");
+  }
+};
+
+// Gives each of `count` positions a source of its own that suits it.
+Permutation find_permutation(
+    std::size_t count, const std::function<bool(std::size_t position, std::size_t source)>& suits) {
+  Permutation found;
+  Sources unused(count);
+  std::iota(unused.begin(), unused.end(), 0);
+  for (std::size_t position = 0; position < count; ++position) {
+    const auto suitable = [&](std::size_t source) { return suits(position, source); };
+    const auto source = std::ranges::find_if(unused, suitable);
+    if (source == unused.end()) return {};
+    found.sources.push_back(*source);
+    found.ambiguous |= std::any_of(source + 1, unused.end(), suitable);
+    unused.erase(source);
+  }
+  return found;
 }
 
 // Slices of the fields that change from weight to weight cannot move a weight to another scale.
@@ -91,8 +99,8 @@ AnyWeights first_weights(const AnyWeights& row_major) {
 }
 
 // Rotating the codes one entry at a time tries every source in every position.
-Sources find_entry_sources(const AnyWeights& sample, const Field& field,
-                           const Reference& reference) {
+Permutation find_entry_permutation(const AnyWeights& sample, const Field& field,
+                                   const Reference& reference) {
   const std::size_t entries = field.info().entries;
   const std::size_t span = sample.format().info().block_weights / entries;
   std::vector<bool> ruled_out(entries * entries);
@@ -104,9 +112,9 @@ Sources find_entry_sources(const AnyWeights& sample, const Field& field,
       const std::size_t entry = i / span % entries;
       if (!reference.accepts(i, values[i])) ruled_out[entry * entries + rotation[entry]] = true;
     }
-    std::ranges::rotate(rotation, rotation.begin() + 1);
+    std::rotate(rotation.begin(), rotation.begin() + 1, rotation.end());
   }
-  return find_sources(entries, [&](std::size_t entry, std::size_t source) {
+  return find_permutation(entries, [&](std::size_t entry, std::size_t source) {
     return !ruled_out[entry * entries + source];
   });
 }
@@ -116,22 +124,22 @@ Sources find_entry_sources(const AnyWeights& sample, const Field& field,
 std::string diagnose_permuted_values(const Format& format, std::span<const float> stored,
                                      const Reference& reference) {
   const std::size_t block = format.info().block_weights;
-  const Sources sources = find_sources(block, [&](std::size_t position, std::size_t source) {
+  const Permutation found = find_permutation(block, [&](std::size_t position, std::size_t source) {
     for (std::size_t first = 0; first < stored.size(); first += block) {
       if (!reference.accepts(first + position, stored[first + source])) return false;
     }
     return true;
   });
-  if (std::ranges::is_sorted(sources)) return {};
+  if (!found.moves_anything()) return {};
 
   std::string text =
       "values permuted within a block. In order, the expected values are the descriptor's "
       "elements\n" +
-      list_of(sources);
+      found.text();
   const std::vector<Field> fields = Field::all_of(format);
   if (std::ranges::all_of(
-          fields, [&](const Field& field) { return keeps_coarse_entries(field, sources); })) {
-    for (const Field& field : fields) text += advise_slices(format, field, sources);
+          fields, [&](const Field& field) { return keeps_coarse_entries(field, found.sources); })) {
+    for (const Field& field : fields) text += advise_slices(format, field, found.sources);
   }
   return text;
 }
@@ -140,15 +148,15 @@ std::string diagnose_permuted_entries(const Reading& reading, const Reference& r
   const AnyWeights row_major = reading.weights().prepack(Order::row_major);
   for (const Field& field : Field::all_of(reading.format)) {
     if (!has_movable_entries(reading.format, field)) continue;
-    const Sources sources = find_entry_sources(first_weights(row_major), field, reference);
-    if (std::ranges::is_sorted(sources) ||
-        !reference.matches(values_with_codes_from(row_major, field, sources))) {
+    const Permutation found = find_entry_permutation(first_weights(row_major), field, reference);
+    if (!found.moves_anything() ||
+        !reference.matches(values_with_codes_from(row_major, field, found.sources))) {
       continue;
     }
     return fmt::format(
         "entries of {} permuted within a block. In order, the right ones are the "
         "descriptor's\n{}{}",
-        field.info().name, list_of(sources), advise_slices(reading.format, field, sources));
+        field.info().name, found.text(), advise_slices(reading.format, field, found.sources));
   }
   return {};
 }

@@ -182,6 +182,13 @@ def test_check_lists_an_irregular_permutation(decode, check):
     report = check(descriptor("q4_0"), values)
     assert " ".join(map(str, order)) in report
     assert "Try:" not in report
+    assert "Other orders" not in report
+
+
+def test_check_admits_that_one_block_is_too_few(decode, check, tmp_path):
+    values = decode(descriptor("q4_0"))
+    os.truncate(tmp_path / "w.blocks", 18)
+    assert "Other orders fit too" in check(descriptor("q4_0"), values[0, :32][::-1])
 
 
 def test_check_finds_the_block_order(decode, check):
