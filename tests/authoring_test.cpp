@@ -4,6 +4,7 @@
 #include <random>
 
 #include "support/helpers.hpp"
+#include "support/random_descriptor.hpp"
 
 using namespace test;
 using quantjit::Field;
@@ -39,6 +40,23 @@ Bytes random_bytes(std::size_t count, std::mt19937& random) {
   return bytes;
 }
 
+// Packs other codes into a block or a row header, then the first ones again.
+void check_round_trip(const Format& format, bool header, std::mt19937& random) {
+  std::vector<Field> fields = Field::all_of(format);
+  std::erase_if(fields,
+                [&](const Field& field) { return (field.info().scope == QJ_SCOPE_ROW) != header; });
+  const qj_format_info info = format.info();
+  const Bytes original = random_bytes(header ? info.row_header_bytes : info.block_bytes, random);
+  const Bytes other = random_bytes(original.size(), random);
+  Bytes bytes = original;
+  for (const Field& field : fields) field.pack(field.unpack(other), bytes);
+  for (const Field& field : fields) {
+    BOOST_TEST(field.unpack(bytes) == field.unpack(other), info.descriptor);
+    field.pack(field.unpack(original), bytes);
+  }
+  BOOST_TEST((bytes == original), info.descriptor);
+}
+
 std::string general_steps(const std::string& name, const std::string& field, Order order) {
   const Format format = Format::find(name);
   return Lowering(format, order, {Isa::avx2, Activations::i8})
@@ -52,16 +70,11 @@ BOOST_AUTO_TEST_SUITE(authoring)
 BOOST_AUTO_TEST_CASE(packing_inverts_unpacking) {
   std::mt19937 random(1);
   for (const std::string& name : Format::names()) {
-    const Format format = Format::find(name);
-    const Bytes original = random_bytes(format.info().block_bytes, random);
-    const Bytes other = random_bytes(original.size(), random);
-    Bytes block = original;
-    for (const Field& field : Field::all_of(format)) field.pack(field.unpack(other), block);
-    for (const Field& field : Field::all_of(format)) {
-      BOOST_TEST(field.unpack(block) == field.unpack(other), name);
-      field.pack(field.unpack(original), block);
-    }
-    BOOST_TEST((block == original), name);
+    check_round_trip(Format::find(name), /*header=*/false, random);
+  }
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    const Format format = Format::parse(random_descriptor(seed));
+    for (const bool header : {false, true}) check_round_trip(format, header, random);
   }
 }
 
@@ -135,6 +148,16 @@ BOOST_AUTO_TEST_CASE(any_isa_is_lowered_on_any_cpu) {
   }
   BOOST_TEST(mentions(error_of([&] { Lowering(format, Order::panel, {Isa::scalar}).info(); }),
                       "vector ISAs only"));
+}
+
+BOOST_AUTO_TEST_CASE(any_descriptor_is_explained) {
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    const Lowering lowering(Format::parse(random_descriptor(seed)), kOrders[seed % kOrders.size()],
+                            {Isa::avx2, Activations::i8});
+    BOOST_TEST(mentions(lowering.info().arithmetic,
+                        lowering.info().activations == QJ_ACTIVATIONS_I8 ? "CODE" : "because"));
+    BOOST_TEST(lowering.functions().at(0).instructions_per_weight > 0);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(the_arithmetic_is_described) {
