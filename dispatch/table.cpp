@@ -1,5 +1,7 @@
 #include "dispatch/table.hpp"
 
+#include <fmt/format.h>
+
 #include <chrono>
 
 #include "dispatch/cross_check.hpp"
@@ -23,11 +25,18 @@ KernelTable::Entry::Entry(const KernelTable& table, FormatPtr format, Order orde
     : format_(std::move(format)),
       order_(order),
       isa_(table.isa_.isa),
-      tunings_{default_tuning(*format_, order, isa_, Activations::f32, host_cpu()),
-               default_tuning(*format_, order, isa_, Activations::i8, host_cpu())} {}
+      tunings_{table.profile_.tuning({*format_, order, isa_, Activations::f32}, host_cpu()),
+               table.profile_.tuning({*format_, order, isa_, Activations::i8}, host_cpu())} {}
 
-KernelTable::KernelTable(IsaChoice isa, Log log, Emitter emitter)
-    : isa_(std::move(isa)), log_(std::move(log)), emitter_(std::move(emitter)) {}
+KernelTable::KernelTable(IsaChoice isa, Log log, Emitter emitter, Profile profile)
+    : isa_(std::move(isa)),
+      log_(std::move(log)),
+      emitter_(std::move(emitter)),
+      profile_(std::move(profile)),
+      profile_problems_(fmt::to_string(fmt::join(profile_.problems, "\n"))) {
+  if (!log_) return;
+  for (const std::string& problem : profile_.problems) log_(problem);
+}
 
 KernelTable::~KernelTable() {
   for (const std::atomic<Entry*>& bucket : buckets_) {

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "dispatch/kernel.hpp"
-#include "dispatch/tuning.hpp"
+#include "dispatch/profile.hpp"
 
 namespace qj {
 
@@ -50,7 +50,7 @@ class KernelTable {
     Entry* next_ = nullptr;
   };
 
-  KernelTable(IsaChoice isa, Log log, Emitter emitter = emit_kernel);
+  KernelTable(IsaChoice isa, Log log, Emitter emitter = emit_kernel, Profile profile = {});
   KernelTable(const KernelTable&) = delete;
   KernelTable& operator=(const KernelTable&) = delete;
   ~KernelTable();
@@ -59,6 +59,9 @@ class KernelTable {
   const Selection& select(Entry& entry, Variant variant);
 
   const IsaChoice& isa() const { return isa_; }
+  const Profile& profile() const { return profile_; }
+  // The profile's problems, one a line.
+  const std::string& profile_problems() const { return profile_problems_; }
   std::uint64_t kernel_count() const { return kernel_count_; }
   // The latest case of the interpreter serving in a kernel's place, or null.
   const Selection* fallback() const { return fallback_; }
@@ -69,6 +72,8 @@ class KernelTable {
   IsaChoice isa_;
   Log log_;
   Emitter emitter_;
+  Profile profile_;
+  std::string profile_problems_;
   std::array<std::atomic<Entry*>, 256> buckets_{};
   std::atomic<std::uint64_t> kernel_count_ = 0;
   std::atomic<const Selection*> fallback_ = nullptr;

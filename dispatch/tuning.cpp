@@ -3,6 +3,38 @@
 #include <algorithm>
 
 namespace qj {
+namespace {
+
+// Name, member, legal range, candidates, batches to time them at, and flags. The tile's width goes
+// with its height, which every order shares.
+// clang-format off
+const Knob kKnobs[] = {
+    {"streams", &Tuning::streams, 1, 1024, {1, 2, 4, 8, 16, 1024}, {1}},
+    {"prefetch_bytes", &Tuning::prefetch_bytes, 0, 1 << 16, {0, 256, 512, 1024, 2048, 4096}, {1}},
+    {"tile_rows", &Tuning::tile_rows, 1, kMaxTileRows, {2, 3, 4, 5, 6, 8, 12, 14}, {32, 240}, Knob::kEveryOrder | Knob::kWithNext},
+    {"tile_strips", &Tuning::tile_strips, 1, kMaxTileStrips, {1, 2, 3, 4}, {32, 240}, Knob::kEveryOrder},
+    {"block_units", &Tuning::block_units, 1, 256, {1, 2, 4, 8, 16, 32, 64}, {32, 240}},
+    {"block_rows", &Tuning::block_rows, 1, 1024, {64, 128, 256, 512}, {512}},
+    {"block_strips", &Tuning::block_strips, 1, 256, {4, 8, 16, 32, 64}, {240}},
+    {"direct_rows", &Tuning::direct_rows, 1, kMaxTileRows, {1, 2, 3, 4, 6, 8}, {2, 3, 4, 6, 8}, Knob::kEveryOrder},
+    {"share_work", &Tuning::share_work, 1, 1 << 30, {1 << 14, 1 << 16, 1 << 18, 1 << 20}, {1}, Knob::kThreading},
+};
+// clang-format on
+
+// What these two leave of 2 MiB holds the staged weights of the largest descriptor.
+constexpr int kMostSumBytes = 1 << 20;
+constexpr int kMostExpandedBytes = 384 << 10;
+// A quad expands to at most four floats, or to its codes and four factors.
+constexpr int kMostExpandedBytesPerWeight = 5;
+
+}  // namespace
+
+std::span<const Knob> knobs() { return kKnobs; }
+
+const Knob* find_knob(std::string_view name) {
+  const Knob* found = std::ranges::find(kKnobs, name, &Knob::name);
+  return found != std::end(kKnobs) ? found : nullptr;
+}
 
 Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mode,
                       const Cpu& cpu) {
@@ -25,6 +57,18 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   tuning.streams = order == Order::panel ? 4 : order == Order::row_major ? 1 : 1024;
   tuning.prefetch_bytes = 1024;
   tuning.share_work = exact ? 1 << 16 : 1 << 18;
+  return tuning;
+}
+
+Tuning within_scratch_limit(Tuning tuning, const Format& format) {
+  const auto lower = [](int& value, int most) { value = std::min(value, std::max(1, most)); };
+  const int expanded_units =
+      kMostExpandedBytes / (kPanelRows * kMostExpandedBytesPerWeight * format.unit_weights);
+  lower(tuning.tile_strips, expanded_units);
+  lower(tuning.block_units, expanded_units / tuning.tile_strips);
+  // Blocks are rounded up to whole tiles.
+  const int strip_sum_bytes = 4 * kPanelRows * (tuning.block_rows + tuning.tile_rows);
+  lower(tuning.block_strips, kMostSumBytes / strip_sum_bytes - tuning.tile_strips);
   return tuning;
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string_view>
 
 #include "dispatch/cpu.hpp"
 #include "formats/matrix.hpp"
@@ -24,9 +27,34 @@ struct Tuning {
   int streams = 0;  // distant strips that a direct kernel reads side by side
   int prefetch_bytes = 0;
 
-  std::int64_t share_work = 0;  // the fewest multiplications worth a thread's while
+  int share_work = 0;  // the fewest multiplications worth a thread's while
+
+  bool operator==(const Tuning&) const = default;
 };
 
+// A member of Tuning as profiles, the API and the search see it.
+struct Knob {
+  // The values are those of qj_knob_flag.
+  enum Flag : unsigned { kEveryOrder = 1, kWithNext = 2, kThreading = 4 };
+
+  const char* name;
+  int Tuning::*member;
+  int least;
+  int most;
+  std::initializer_list<std::int64_t> candidates;
+  std::initializer_list<std::uint64_t> batches;  // that show its effect
+  unsigned flags = 0;
+
+  bool has(Flag flag) const { return (flags & flag) != 0; }
+};
+
+std::span<const Knob> knobs();
+// Null if there is none of that name.
+const Knob* find_knob(std::string_view name);
+
 Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mode, const Cpu& cpu);
+
+// Lowers the block sizes until a thread's scratch memory stays under 2 MiB.
+Tuning within_scratch_limit(Tuning tuning, const Format& format);
 
 }  // namespace qj

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "dispatch/profile_file.hpp"
 #include "formats/arithmetic.hpp"
 
 namespace qj {
@@ -23,6 +24,11 @@ KernelTable::Log log_if_verbose() {
   return [](const std::string& line) { std::fprintf(stderr, "quantjit: %s\n", line.c_str()); };
 }
 
+Profile profile_from_environment() {
+  const char* path = std::getenv("QUANTJIT_PROFILE");
+  return path == nullptr || *path == '\0' ? Profile{} : load_profile(path, host_cpu());
+}
+
 // The signature takes the first aligned line, and the activations follow.
 template <class Byte>
 Byte* open_workspace(const Job& job, std::span<Byte> workspace, std::uint64_t ith,
@@ -38,9 +44,11 @@ Byte* open_workspace(const Job& job, std::span<Byte> workspace, std::uint64_t it
 
 }  // namespace
 
-Context::Context(std::optional<Isa> cap, std::size_t threads, KernelTable::Log log)
+Context::Context(std::optional<Isa> cap, std::size_t threads, KernelTable::Log log,
+                 const Profile* profile)
     : table(choose_isa(host_cpu(), cap, std::getenv("QUANTJIT_ISA")),
-            log ? std::move(log) : log_if_verbose()),
+            log ? std::move(log) : log_if_verbose(), emit_kernel,
+            profile != nullptr ? *profile : profile_from_environment()),
       pool(threads) {}
 
 void Context::multiply(const Job& job) {

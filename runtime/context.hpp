@@ -9,7 +9,9 @@ namespace qj {
 
 class Context {
  public:
-  Context(std::optional<Isa> cap, std::size_t threads, KernelTable::Log log);
+  // Without a profile, it loads the one that QUANTJIT_PROFILE names.
+  Context(std::optional<Isa> cap, std::size_t threads, KernelTable::Log log,
+          const Profile* profile = nullptr);
 
   // On the context's own threads.
   void multiply(const Job& job);

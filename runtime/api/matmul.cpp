@@ -1,5 +1,5 @@
 #include "formats/arithmetic.hpp"
-#include "runtime/api/boundary.hpp"
+#include "runtime/api/dispatch_types.hpp"
 #include "runtime/context.hpp"
 
 using namespace qj;
@@ -11,8 +11,6 @@ struct qj_context : Context {
 namespace {
 
 constexpr std::uint64_t kMaxThreads = 1024;
-
-bool is_isa(int isa) { return isa >= QJ_ISA_SCALAR && isa <= QJ_ISA_AVX512_VNNI; }
 
 enum Needs { kShapeOnly = 0, kInput = 1, kOutput = 2 };
 
@@ -45,11 +43,7 @@ Job make_job(qj_context* context, const qj_matmul* given, int needs) {
   const Weights& weights = required(call.weights, "weights").weights;
   const std::uint64_t in = weights.matrix().stored.in;
   const std::uint64_t out = weights.matrix().rows;
-  const int mode = enum_value(call.activations);
-  if (mode != QJ_ACTIVATIONS_F32 && mode != QJ_ACTIVATIONS_I8) {
-    fail(Fault::argument, "{} is no activation mode; use QJ_ACTIVATIONS_F32 or QJ_ACTIVATIONS_I8",
-         mode);
-  }
+  const Activations mode = to_mode(enum_value(call.activations));
   const Operands operands = {call.m, call.x, call.x_stride != 0 ? call.x_stride : in, call.y,
                              call.y_stride != 0 ? call.y_stride : out};
   std::span<const std::byte> x;
@@ -61,7 +55,7 @@ Job make_job(qj_context* context, const qj_matmul* given, int needs) {
   if (overlap(x, y) && !rows_interleave(operands, in, out)) {
     fail(Fault::argument, "x and y overlap; give y a buffer of its own");
   }
-  return {required(context, "context").table, weights, static_cast<Activations>(mode), operands};
+  return {required(context, "context").table, weights, mode, operands};
 }
 
 }  // namespace
@@ -79,7 +73,8 @@ qj_status qj_context_create(const qj_context_options* options, qj_context** cont
       log = [read](const std::string& line) { read.log(read.log_data, line.c_str()); };
     }
     return qj_context(is_isa(isa) ? std::optional(static_cast<Isa>(isa)) : std::nullopt,
-                      read.threads, log);
+                      read.threads, log,
+                      read.profile != nullptr ? &read.profile->profile : nullptr);
   });
 }
 
@@ -89,6 +84,7 @@ qj_status qj_context_get_info(const qj_context* context, qj_context_info* info) 
   return guarded([&] {
     const KernelTable& table = required(context, "context").table;
     const Selection* fallback = table.fallback();
+    const std::string& problems = table.profile_problems();
     write_struct(info, {.cpu = host_cpu().name.c_str(),
                         .isa = static_cast<qj_isa>(table.isa().isa),
                         .isa_reason = table.isa().reason.c_str(),
@@ -96,7 +92,9 @@ qj_status qj_context_get_info(const qj_context* context, qj_context_info* info) 
                         .l1_bytes = host_cpu().l1_bytes,
                         .l2_bytes = host_cpu().l2_bytes,
                         .kernels = table.kernel_count(),
-                        .fallback = fallback != nullptr ? fallback->reason.c_str() : nullptr});
+                        .fallback = fallback != nullptr ? fallback->reason.c_str() : nullptr,
+                        .tuned_values = table.profile().count_values(table.isa().isa),
+                        .profile_problems = problems.empty() ? nullptr : problems.c_str()});
   });
 }
 

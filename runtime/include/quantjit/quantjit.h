@@ -33,6 +33,7 @@ typedef struct qj_format qj_format;
 typedef struct qj_weights qj_weights;
 typedef struct qj_context qj_context;
 typedef struct qj_gguf qj_gguf;
+typedef struct qj_profile qj_profile; /* see tuning.h */
 
 /* ---- Errors and strings ---- */
 
@@ -148,10 +149,12 @@ typedef struct qj_context_options {
   uint64_t struct_size;
   qj_isa isa;       /* a cap, as is QUANTJIT_ISA; one that the CPU lacks is an error */
   uint64_t threads; /* 0 means the CPUs that affinity and cgroup quota allow */
-  /* Hears of each new kernel and each fallback, from any thread. If NULL, those lines go to stderr
-   * under QUANTJIT_VERBOSE=1. */
+  /* Hears of each new kernel, each fallback and each problem of the profile, from any thread. If
+   * NULL, those lines go to stderr under QUANTJIT_VERBOSE=1. */
   void (*log)(void* log_data, const char* line);
   void* log_data;
+  /* The context keeps a copy. NULL means the file that QUANTJIT_PROFILE names, if any. */
+  const qj_profile* profile;
 } qj_context_options;
 
 typedef struct qj_context_info {
@@ -164,6 +167,10 @@ typedef struct qj_context_info {
   uint64_t l2_bytes;
   uint64_t kernels;     /* emitted, cross-checked and in the table */
   const char* fallback; /* NULL, or why the interpreter last took the place of a kernel */
+  /* Knob values that the profile holds for this CPU and ISA. */
+  uint64_t tuned_values;
+  /* NULL, or what was set aside of the profile and why, one reason a line. */
+  const char* profile_problems;
 } qj_context_info;
 
 /* `options` may be NULL. */

@@ -274,6 +274,7 @@ struct ContextOptions {
   std::uint64_t threads = 0;
   void (*log)(void* log_data, const char* line) = nullptr;
   void* log_data = nullptr;
+  const qj_profile* profile = nullptr;  // see tuning.hpp
 };
 
 class Context {
@@ -284,6 +285,7 @@ class Context {
     c_options.threads = options.threads;
     c_options.log = options.log;
     c_options.log_data = options.log_data;
+    c_options.profile = options.profile;
     handle_ = detail::make(qj_context_destroy, qj_context_create, &c_options);
   }
 

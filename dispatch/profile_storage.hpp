@@ -1,0 +1,33 @@
+// The bytes of a profile file, which readers always see whole and writers change in turn.
+#pragma once
+
+#include <dirent.h>
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+namespace qj {
+
+std::string read_profile_text(const std::filesystem::path& path);
+
+// Keeps other writers waiting while it lives.
+class LockedProfile {
+ public:
+  explicit LockedProfile(const std::filesystem::path& path);
+
+  // Empty if there is no file yet.
+  std::string read() const;
+  // Copies the file to an unused name, which it returns.
+  std::string back_up() const;
+  void replace(const std::string& text) const;
+
+ private:
+  void check(bool succeeded) const;
+
+  std::filesystem::path path_;  // behind its symbolic links
+  // The folder carries the lock, since each write puts a new file in the old one's place.
+  std::unique_ptr<DIR, int (*)(DIR*)> folder_{nullptr, closedir};
+};
+
+}  // namespace qj
