@@ -3,9 +3,9 @@
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <ctime>
+#include <numeric>
 #include <thread>
 
 #include "io/terminal.hpp"
@@ -13,20 +13,18 @@
 namespace jitbench {
 namespace {
 
-// Short enough for the machine's speed to hold through a round, long enough to average out ticks.
-constexpr double kSecondsPerTurn = 0.04;
-
 double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-benchmark::IterationCount calls_per_turn(const std::function<void()>& call) {
+benchmark::IterationCount calls_per_turn(const std::function<void()>& call,
+                                         double seconds_per_turn) {
   for (benchmark::IterationCount calls = 1;; calls *= 2) {
     const double seconds = seconds_taken([&] {
       for (benchmark::IterationCount i = 0; i < calls; ++i) call();
     });
-    if (seconds >= kSecondsPerTurn / 4) return std::ceil(calls * kSecondsPerTurn / seconds);
+    if (seconds >= seconds_per_turn / 4) return std::ceil(calls * seconds_per_turn / seconds);
   }
 }
 
@@ -76,16 +74,24 @@ double Timing::speedup_over(const Timing& other) const {
   return median(ratios);
 }
 
-std::vector<Timing> compare(const std::vector<std::function<void()>>& contenders, int rounds) {
+int Timing::rounds_won(const Timing& other) const {
+  return std::inner_product(seconds_by_round.begin(), seconds_by_round.end(),
+                            other.seconds_by_round.begin(), 0, std::plus{}, std::less{});
+}
+
+std::vector<Timing> compare(const std::vector<std::function<void()>>& contenders, int rounds,
+                            const Pace& pace) {
   const std::size_t count = contenders.size();
   std::vector<benchmark::IterationCount> calls(count);
-  std::transform(contenders.begin(), contenders.end(), calls.begin(), calls_per_turn);
+  for (std::size_t i = 0; i < count; ++i) {
+    calls[i] = calls_per_turn(contenders[i], pace.seconds_per_turn);
+  }
 
   std::vector<Timing> timings(count);
-  for (int round = 0; round < rounds; ++round) {
+  for (int round = 0; round < rounds && Clock::now() < pace.deadline; ++round) {
     for (std::size_t turn = 0; turn < count; ++turn) {
       const std::size_t next = (round + turn) % count;  // nobody is always first
-      if (count > 1) wait_for_idle_threads();
+      if (count > 1 && pace.has_thread_pools) wait_for_idle_threads();
       timings[next].seconds_by_round.push_back(time_turn(contenders[next], calls[next]));
     }
   }
@@ -93,9 +99,9 @@ std::vector<Timing> compare(const std::vector<std::function<void()>>& contenders
 }
 
 double seconds_taken(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 }  // namespace jitbench

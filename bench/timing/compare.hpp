@@ -1,10 +1,20 @@
 // Fair timing on a machine whose speed drifts.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <vector>
 
 namespace jitbench {
+
+using Clock = std::chrono::steady_clock;
+
+struct Pace {
+  // Short enough for the machine's speed to hold through a round, long enough to average out ticks.
+  double seconds_per_turn = 0.04;
+  bool has_thread_pools = true;
+  Clock::time_point deadline = Clock::time_point::max();  // after it, no further round begins
+};
 
 struct Timing {
   std::vector<double> seconds_by_round;  // for one call
@@ -12,10 +22,12 @@ struct Timing {
   double median_seconds() const;
   // The median of the ratios within each round, in which the drift cancels.
   double speedup_over(const Timing& other) const;
+  int rounds_won(const Timing& other) const;
 };
 
 // Warms up each contender, then times them all in turn, `rounds` times over.
-std::vector<Timing> compare(const std::vector<std::function<void()>>& contenders, int rounds);
+std::vector<Timing> compare(const std::vector<std::function<void()>>& contenders, int rounds,
+                            const Pace& pace = {});
 
 double seconds_taken(const std::function<void()>& work);
 

@@ -1,32 +1,23 @@
 #include "timing/contender.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <memory>
-
-#include "io/terminal.hpp"
+#include <cmath>
 
 namespace jitbench {
 
 std::uint64_t Workload::copies(std::uint64_t weight_bytes) const {
   // A model's weights come from memory, not from cache. That decides the speed of small batches.
   constexpr std::uint64_t kComputeBoundBatch = 64;
-  constexpr std::uint64_t kCycledBytes = 200 << 20;
-  constexpr std::uint64_t kMostCopies = 1 << 18;  // each needs a handle, or a peer's graph
-  if (in_cache || m >= kComputeBoundBatch) return 1;
-  const std::uint64_t needed = (kCycledBytes + weight_bytes - 1) / weight_bytes;
-  if (needed <= kMostCopies) return needed;
-  note(fmt::format("weights of {} bytes are too small to fill {} MiB; cycling through {} copies",
-                   weight_bytes, kCycledBytes >> 20, kMostCopies));
-  return kMostCopies;
+  return in_cache || m >= kComputeBoundBatch ? 1 : copies_to_outgrow_caches(weight_bytes);
 }
 
-void prefer_huge_pages(void* data, std::size_t size) {
-  const std::size_t page_size = sysconf(_SC_PAGESIZE);
-  if (std::align(page_size, page_size, data, size) != nullptr) {
-    madvise(data, size - size % page_size, MADV_HUGEPAGE);
+double relative_rms_difference(std::span<const float> actual, std::span<const float> expected) {
+  double difference = 0;
+  double magnitude = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    difference += std::pow(double{actual[i]} - expected[i], 2);
+    magnitude += std::pow(double{expected[i]}, 2);
   }
+  return difference == 0 ? 0 : std::sqrt(difference / magnitude);
 }
 
 }  // namespace jitbench

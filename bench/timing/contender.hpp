@@ -6,6 +6,7 @@
 #include <span>
 
 #include "inputs/settings.hpp"
+#include "timing/memory.hpp"
 #include "timing/result.hpp"
 
 namespace jitbench {
@@ -42,8 +43,6 @@ class Contender {
   std::size_t next_copy_ = 0;
 };
 
-// Call before the memory is first touched. Page size can change read speed by half, and the
-// library's prepack asks for huge pages, so to be fair the weights of every contender do.
-void prefer_huge_pages(void* data, std::size_t size);
+double relative_rms_difference(std::span<const float> actual, std::span<const float> expected);
 
 }  // namespace jitbench

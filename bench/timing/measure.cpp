@@ -1,5 +1,7 @@
 #include "timing/measure.hpp"
 
+#include <quantjit/tuning.hpp>
+
 #include <algorithm>
 #include <cmath>
 
@@ -15,30 +17,38 @@ namespace {
 // by about 100%.
 constexpr double kAgreementTolerance = 0.05;
 
-double relative_rms_difference(std::span<const float> actual, std::span<const float> expected) {
-  double difference = 0;
-  double magnitude = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    difference += std::pow(double{actual[i]} - expected[i], 2);
-    magnitude += std::pow(double{expected[i]}, 2);
-  }
-  return difference == 0 ? 0 : std::sqrt(difference / magnitude);
-}
-
-// The first timing is quantjit's.
-std::optional<double> speedup_over_best_peer(const Timing& timing, std::span<const Timing> all) {
+std::optional<double> speedup_over_best_peer(const Timing& timing, std::span<const Timing> peers) {
   std::optional<double> least;
-  for (const Timing& peer : all.subspan(1)) {
+  for (const Timing& peer : peers) {
     least = std::min(least.value_or(HUGE_VAL), timing.speedup_over(peer));
   }
   return least;
 }
 
+Context without_profile(quantjit::ContextOptions options) {
+  const quantjit::Profile defaults;
+  options.profile = defaults.handle();
+  return Context(options);
+}
+
 }  // namespace
+
+void Measurements::require_agreement() const {
+  if (disagreements == 0) return;
+  fail(
+      "{} peer results were left out because they disagree with quantjit; run `jitbench verify`, "
+      "and check that the peer means the same format by that GGUF id",
+      disagreements);
+}
+
+void note_profile_problems(const qj_context_info& info) {
+  if (info.profile_problems != nullptr) note(info.profile_problems);
+}
 
 void Harness::measure(const AnyWeights& weights, const Case& timed,
                       Measurements& measurements) const {
   const Context context(timed.context);
+  note_profile_problems(context.info());
   const std::vector<float> x = random_activations(timed.m, weights.in());
   const Workload workload{weights, timed.m, x, context.info().threads, in_cache};
 
@@ -46,6 +56,10 @@ void Harness::measure(const AnyWeights& weights, const Case& timed,
   note_if_interpreted(ours->kernel(), timed.context.isa);
   std::vector<std::unique_ptr<Contender>> contenders;
   contenders.push_back(std::move(ours));
+  if (against_defaults && context.info().tuned_values > 0) {
+    contenders.push_back(std::make_unique<QuantjitContender>(
+        workload, without_profile(timed.context), timed.order, timed.mode, kDefaultsEngine));
+  }
   for (const Peer& peer : peers) peer.add_contenders(workload, contenders);
 
   std::vector<Result> results;
@@ -75,9 +89,12 @@ void Harness::measure(const AnyWeights& weights, const Case& timed,
   }
 
   const std::vector<Timing> timings = compare(calls, rounds);
+  const bool has_defaults = results.size() > 1 && results[1].is_defaults();
+  if (has_defaults) results[0].vs_defaults = timings[0].speedup_over(timings[1]);
+  const auto peer_timings = std::span(timings).subspan(has_defaults ? 2 : 1);
   for (std::size_t i = 0; i < results.size(); ++i) {
     results[i].seconds = timings[i].median_seconds();
-    results[i].vs_best_peer = speedup_over_best_peer(timings[i], timings);
+    results[i].vs_best_peer = speedup_over_best_peer(timings[i], peer_timings);
     measurements.results.push_back(results[i]);
   }
 }

@@ -20,14 +20,21 @@ struct Case {
 struct Measurements {
   std::vector<Result> results;      // in each case quantjit's comes first
   std::uint64_t disagreements = 0;  // peers left out because their output was not quantjit's
+
+  // Ends the command with an error if any peer was left out.
+  void require_agreement() const;
 };
 
 struct Harness {
   int rounds;
   bool in_cache = false;
   std::vector<Peer> peers = {};
+  bool against_defaults = false;  // also time quantjit without its profile, if it has one
 
   void measure(const AnyWeights& weights, const Case& timed, Measurements& measurements) const;
 };
+
+// Says on stderr what a context set aside of its profile.
+void note_profile_problems(const qj_context_info& info);
 
 }  // namespace jitbench

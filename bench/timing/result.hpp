@@ -7,6 +7,10 @@
 
 namespace jitbench {
 
+inline constexpr const char* kEngine = "quantjit";
+// The same without its tuning profile.
+inline constexpr const char* kDefaultsEngine = "quantjit-defaults";
+
 // How one contender computes its product.
 struct Method {
   std::string engine;
@@ -29,8 +33,11 @@ struct Result {
   std::uint64_t threads = 0;
   double seconds = 0;                  // a call; the median of the rounds
   std::optional<double> vs_best_peer;  // above 1 is faster
-  std::optional<double> difference;    // of a peer's output from quantjit's, as relative RMS
+  std::optional<double> vs_defaults;
+  std::optional<double> difference;  // of a peer's output from quantjit's, as relative RMS
 
+  bool is_ours() const { return method.engine == kEngine; }
+  bool is_defaults() const { return method.engine == kDefaultsEngine; }
   double gflops() const { return 2e-9 * n * k * m / seconds; }
   double weight_gb_per_second() const { return 1e-9 * method.weight_bytes / seconds; }
 };

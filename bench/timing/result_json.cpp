@@ -30,6 +30,7 @@ void print_result_json(const std::vector<Result>& results) {
     entry["cycled_bytes"] = method.weight_bytes * method.copies;
     if (method.first_use_ms) entry["first_use_ms"] = *method.first_use_ms;
     if (result.vs_best_peer) entry["vs_best_peer"] = *result.vs_best_peer;
+    if (result.vs_defaults) entry["vs_defaults"] = *result.vs_defaults;
     if (result.difference) entry["difference"] = *result.difference;
   }
   constexpr bool kAsciiOnly = true;

@@ -19,7 +19,8 @@ void print_result_table(const std::vector<Result>& results) {
                     std::to_string(result.k), std::to_string(result.m), method.order, method.isa,
                     method.activations, std::to_string(result.threads), decimal(result.gflops(), 1),
                     decimal(result.weight_gb_per_second(), 2), decimal(1e6 * result.seconds, 1),
-                    decimal(method.first_use_ms, 1), decimal(result.vs_best_peer, 2)});
+                    decimal(method.first_use_ms, 1), decimal(result.vs_defaults, 2),
+                    decimal(result.vs_best_peer, 2)});
   }
   print_table({{"engine"},
                {"format"},
@@ -34,6 +35,7 @@ void print_result_table(const std::vector<Result>& results) {
                {"GB/s", true},
                {"us/call", true},
                {"first use ms", true},
+               {"vs defaults", true},
                {"vs best peer", true}},
               rows);
 }
