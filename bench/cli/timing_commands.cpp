@@ -1,14 +1,33 @@
 #include "cli/options.hpp"
-#include "commands/commands.hpp"
+#include "commands/timing_options.hpp"
 
 namespace jitbench {
+namespace {
 
-void add_options(CLI::App& app, BenchOptions& options) {
+constexpr std::uint64_t kLongestBudget = 24 * 60 * 60;
+
+void add_orders(CLI::App& app, std::vector<Order>& orders) {
+  comma_list(add_choice(app, "--order", orders, kAllOrders, "Block order (default panel)"));
+}
+
+void add_peers(CLI::App& app, std::vector<std::filesystem::path>& peers) {
+  repeatable(app.add_option("--peer", peers, "Also time a ggml or ik_llama.cpp build"))
+      ->type_name("DIR");
+}
+
+void add_report(CLI::App& app, std::filesystem::path& report) {
+  app.add_option("--report", report, "Write a page with a roofline and bars")
+      ->type_name("FILE.html");
+}
+
+}  // namespace
+
+void add_options(CLI::App& app, ReportedBenchOptions& options) {
   comma_list(add_format(app, options.formats))->required();
   comma_list(add_n(app, options.n))->required();
   comma_list(add_k(app, options.k))->required();
   comma_list(add_number(app, "--m", options.m, 1, kLargestSize, "Rows of x"))->required();
-  comma_list(add_choice(app, "--order", options.orders, kAllOrders, "Block order (default panel)"));
+  add_orders(app, options.orders);
   comma_list(add_mode(app, options.modes));
   comma_list(add_number(app, "--threads", options.threads, 0, kMostThreads,
                         "Threads (default 1); 0 means all that are allowed"));
@@ -17,14 +36,33 @@ void add_options(CLI::App& app, BenchOptions& options) {
       ->capture_default_str();
   app.add_flag("--in-cache", options.in_cache,
                "Reuse one copy of the weights; otherwise small batches read them from memory");
-  repeatable(app.add_option("--peer", options.peers, "Also time a ggml or ik_llama.cpp build"))
-      ->type_name("DIR");
+  add_peers(app, options.peers);
+  add_report(app, options.report);
   app.add_flag("--json", options.json, "Print a JSON list of results");
   app.footer("--format, --n, --k, --m, --order, --act and --threads take comma lists.");
 }
 
+void add_options(CLI::App& app, TuneOptions& options) {
+  add_model(app, options.model);
+  add_number(app, "--budget", options.budget_seconds, 0, kLongestBudget, "Time for the search")
+      ->type_name("SECONDS")
+      ->capture_default_str();
+  app.add_option("--profile", options.profile,
+                 "The file to improve (default quantjit-profile.toml)")
+      ->envname("QUANTJIT_PROFILE")
+      ->type_name("FILE");
+  comma_list(add_format(app, options.formats));
+  add_orders(app, options.orders);
+  comma_list(add_choice(app, "--act", options.modes, kAllModes, "Activations (default both)"));
+  add_context(app, options.context);
+  add_peers(app, options.peers);
+  add_report(app, options.report);
+  app.footer("--format, --order and --act take comma lists.");
+}
+
 void add_timing_commands(CLI::App& app) {
-  add_command<BenchOptions>(app, "bench", "Time products on random weights");
+  add_command<ReportedBenchOptions>(app, "bench", "Time products on random weights");
+  add_command<TuneOptions>(app, "tune", "Search for this CPU's best settings, and save them");
 }
 
 }  // namespace jitbench

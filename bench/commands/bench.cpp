@@ -1,6 +1,6 @@
-#include "commands/commands.hpp"
+#include "commands/timing_options.hpp"
 #include "io/progress.hpp"
-#include "io/terminal.hpp"
+#include "report/report.hpp"
 #include "timing/measure.hpp"
 
 namespace jitbench {
@@ -41,10 +41,14 @@ std::vector<Case> list_cases(const BenchOptions& options) {
 
 }  // namespace
 
-void run(const BenchOptions& options) {
+void run(const ReportedBenchOptions& options) {
   const std::vector<Matrix> matrices = list_matrices(options);
   const std::vector<Case> cases = list_cases(options);
-  const Harness harness{options.rounds, options.in_cache, Peer::load_all(options.peers)};
+  const Report report(options.report, {options.formats.begin(), options.formats.end()});
+  const Harness harness{.rounds = options.rounds,
+                        .in_cache = options.in_cache,
+                        .peers = Peer::load_all(options.peers),
+                        .against_defaults = !options.report.empty()};
 
   Measurements measurements;
   Progress progress("timing cases", matrices.size() * cases.size());
@@ -56,12 +60,8 @@ void run(const BenchOptions& options) {
     }
   }
   (options.json ? print_result_json : print_result_table)(measurements.results);
-  if (measurements.disagreements > 0) {
-    fail(
-        "{} peer results were left out because they disagree with quantjit; run `jitbench verify`, "
-        "and check that the peer means the same format by that GGUF id",
-        measurements.disagreements);
-  }
+  report.write(measurements.results, options.isa);
+  measurements.require_agreement();
 }
 
 }  // namespace jitbench

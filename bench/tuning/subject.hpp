@@ -1,0 +1,25 @@
+// What there is to tune for: formats, each with the shapes in which it is used.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "inputs/model.hpp"
+
+namespace jitbench {
+
+struct Subject {
+  Format format;
+  std::vector<quantjit::Shape> shapes;  // the one with most weights first
+
+  AnyWeights random_weights(const quantjit::Shape& shape, Order order) const {
+    return AnyWeights::random(format, order, shape, /*seed=*/1);
+  }
+};
+
+// The model's formats, or those of them that are named. Without a model, the named or some common
+// formats, in common shapes.
+std::vector<Subject> list_subjects(const ModelSource& model,
+                                   const std::vector<std::string>& formats);
+
+}  // namespace jitbench

@@ -1,0 +1,85 @@
+#include "tuning/trial.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "io/terminal.hpp"
+#include "timing/contender.hpp"
+
+namespace jitbench {
+namespace {
+
+// Exact sums are added in another order when the tiles change.
+constexpr double kRoundingTolerance = 1e-5;
+constexpr double kMargin = 1.03;
+constexpr double kSecondsPerTurn = 0.008;
+
+struct Stage {
+  int rounds;
+  int least_wins;
+};
+constexpr Stage kScreening = {2, 2};
+// Of two equals, one wins this often in 0.6% of such stages.
+constexpr Stage kConfirmation = {11, 10};
+
+// A candidate's record against one rival. A knob may matter to one probe alone, so a clear win
+// there is enough if no other probe suffers.
+class Score {
+ public:
+  void add(const Timing& candidate, const Timing& rival, const Stage& stage) {
+    const double speedup = candidate.speedup_over(rival);
+    has_win_ |= speedup >= kMargin && candidate.rounds_won(rival) >= stage.least_wins;
+    has_loss_ |= speedup <= 1 / kMargin;
+    log_sum_ += std::log(speedup);
+    ++probes_;
+  }
+  bool has_loss() const { return has_loss_; }
+  bool wins() const { return has_win_ && !has_loss_ && speedup() > 1; }
+  double speedup() const { return std::exp(log_sum_ / probes_); }
+
+ private:
+  bool has_win_ = false;
+  bool has_loss_ = false;
+  double log_sum_ = 0;
+  int probes_ = 0;
+};
+
+std::optional<double> race(const Trial& trial, std::span<const Context> rivals, const Stage& stage,
+                           const Pace& pace) {
+  std::vector<Score> scores(rivals.size());
+  for (Probe& probe : trial.probes) {
+    std::vector<std::function<void()>> calls = {[&] { probe.run(trial.candidate); }};
+    for (const Context& rival : rivals) calls.emplace_back([&] { probe.run(rival); });
+    const std::vector<Timing> timings = compare(calls, stage.rounds, pace);
+    if (Clock::now() >= pace.deadline) return {};
+    for (std::size_t rival = 0; rival < scores.size(); ++rival) {
+      scores[rival].add(timings.front(), timings[rival + 1], stage);
+    }
+    if (std::ranges::any_of(scores, &Score::has_loss)) return {};
+  }
+  if (!std::ranges::all_of(scores, &Score::wins)) return {};
+  return scores.front().speedup();
+}
+
+}  // namespace
+
+std::string Trial::cross_check(const Context& defaults, bool same_bits) const {
+  for (Probe& probe : probes) {
+    const double difference =
+        relative_rms_difference(probe.outputs(candidate), probe.outputs(defaults));
+    if (const char* fallback = candidate.info().fallback) return fallback;
+    if (!(difference <= (same_bits ? 0 : kRoundingTolerance))) {
+      return fmt::format("its output differs from the defaults' by {:.1e}", difference);
+    }
+  }
+  return {};
+}
+
+std::optional<double> Trial::confirmed_speedup(const std::vector<Context>& rivals,
+                                               Clock::time_point deadline) const {
+  const Pace pace{kSecondsPerTurn, candidate.info().threads > 1, deadline};
+  if (!race(*this, std::span(rivals).first(1), kScreening, pace)) return {};
+  return race(*this, rivals, kConfirmation, pace);
+}
+
+}  // namespace jitbench
