@@ -1,10 +1,10 @@
 // Knob values that were found to beat the defaults on one CPU.
 #pragma once
 
-#include <compare>
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "dispatch/tuning.hpp"
@@ -17,7 +17,11 @@ struct ProfileKey {
   Activations mode;            // the one that really runs
   std::optional<Order> order;  // none for the knobs that hold for every order
 
-  auto operator<=>(const ProfileKey&) const = default;
+  bool operator==(const ProfileKey&) const = default;
+  bool operator<(const ProfileKey& other) const {
+    return std::tie(content_hash, isa, mode, order) <
+           std::tie(other.content_hash, other.isa, other.mode, other.order);
+  }
 };
 
 // The kernels of one format that one Tuning governs.
