@@ -1,4 +1,5 @@
 #include "formats/interpreter.hpp"
+#include "formats/quantize/quantizer.hpp"
 #include "formats/sample.hpp"
 #include "runtime/api/boundary.hpp"
 
@@ -19,6 +20,28 @@ Layout read_layout(const qj_format* format, const qj_layout* given) {
       shared,
       Geometry(*shared, to_order(enum_value(layout.order)), layout.out, layout.in, layout.stride),
       std::max<std::uint64_t>(layout.experts, 1)};
+}
+
+Weights quantize(const Layout& layout, std::span<const float> values,
+                 std::span<std::uint8_t> buffer) {
+  const Geometry& geometry = layout.geometry;
+  const Quantizer quantizer(geometry);
+  const std::uint64_t written = std::min(buffer.size(), packed_size(geometry, layout.experts));
+  const std::uint64_t per_expert = geometry.rows * geometry.in;
+  const std::uint64_t needed = layout.experts * per_expert;
+  if (values.size() < needed) {
+    fail(Fault::argument, "these weights have {} values, but only {} were given", needed,
+         values.size());
+  }
+  values = values.first(needed);
+  if (overlap(std::as_bytes(buffer.first(written)), std::as_bytes(values))) {
+    fail(Fault::argument, "quantizing cannot work in place; pass a buffer apart from the values");
+  }
+  quantizer.check(values);
+  return Weights::create(layout.format, geometry, layout.experts, buffer,
+                         [&](std::uint64_t expert, std::uint8_t* data) {
+                           quantizer.quantize(values.data() + expert * per_expert, data);
+                         });
 }
 
 const Weights& unwrap(const qj_weights* weights) { return required(weights, "weights").weights; }
@@ -49,6 +72,14 @@ qj_status qj_weights_random(const qj_format* format, const qj_layout* layout, ui
                            [&](std::uint64_t expert, std::uint8_t* data) {
                              fill_with_samples(read.geometry, seed + expert, data);
                            });
+  });
+}
+
+qj_status qj_weights_quantize(const qj_format* format, const qj_layout* layout, const float* values,
+                              uint64_t length, void* buffer, uint64_t size, qj_weights** weights) {
+  return create(weights, [&] {
+    return quantize(read_layout(format, layout), required_span(values, length, "values"),
+                    required_span(static_cast<std::uint8_t*>(buffer), size, "buffer"));
   });
 }
 

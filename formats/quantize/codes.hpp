@@ -1,0 +1,23 @@
+// A *code* is what one entry of a field stores: its cell's bits, or one base-3 digit. The codes of
+// fields that are chosen together are joined, low bits first.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "formats/format.hpp"
+
+namespace qj {
+
+// Refuses a format in which some entry cannot be set without changing another.
+void require_scalar_codes(const Format& format);
+
+int code_bits(const Field& field);
+// NaN for a code that must never be written.
+float code_value(const Field& field, std::uint32_t code);
+
+// Writes one joined code for each entry of `fields` along a row-major row.
+void write_codes(const Format& format, std::span<const int> fields,
+                 std::span<const std::uint32_t> codes, std::uint8_t* row);
+
+}  // namespace qj

@@ -1,0 +1,165 @@
+#include "formats/quantize/fitter.hpp"
+
+#include <cmath>
+#include <cstring>
+
+#include "formats/arithmetic.hpp"
+
+namespace qj {
+namespace {
+
+// The first trial leaves this many gaps unused beyond the largest value. Each later one clips more.
+constexpr float kFirstOvershoot = -0.5F;
+constexpr float kOvershootStep = 0.25F;
+constexpr int kLeastTrials = 7;
+constexpr int kMostTrials = 32;
+
+// Compilers do not vectorize a sum of floats by themselves.
+constexpr std::size_t kLanes = 4;
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
+
+Lanes load(const float* values) {
+  Lanes lanes;
+  std::memcpy(&lanes, values, sizeof lanes);
+  return lanes;
+}
+
+double total(Lanes lanes) { return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]); }
+
+// Sums over levels and their misses. Unlike sums over the values, these cannot underflow or cancel.
+struct Sums {
+  double level;
+  double miss;
+  double level_level;
+  double level_miss;
+  double miss_miss;
+};
+
+inline Sums sum_up(const std::vector<float>& positions, const std::vector<float>& rounded) {
+  Lanes levels{}, misses{}, level_level{}, level_miss{}, miss_miss{};
+  for (std::size_t i = 0; i < positions.size(); i += kLanes) {
+    const Lanes level = load(&rounded[i]);
+    const Lanes miss = load(&positions[i]) - level;
+    levels += level;
+    misses += miss;
+    level_level += level * level;
+    level_miss += level * miss;
+    miss_miss += miss * miss;
+  }
+  return {total(levels), total(misses), total(level_level), total(level_miss), total(miss_miss)};
+}
+
+double square(double value) { return value * value; }
+
+float relative_gap(const Levels& levels) {
+  const float inside = std::nextafter(levels.extreme(), -levels.extreme());
+  const std::array<Level, 2> outermost = levels.around(inside);
+  const float half_range = levels.highest() / 2 - levels.lowest() / 2;
+  return std::min(std::abs(outermost[0].value - outermost[1].value) / half_range, 1.0F);
+}
+
+}  // namespace
+
+Fitter::Fitter(const Levels& levels, std::size_t length)
+    : levels_(levels),
+      length_(length),
+      relative_gap_(relative_gap(levels)),
+      positions_(round_up(length, kLanes)),
+      rounded_(positions_.size()) {}
+
+Fit Fitter::fit(const float* values, Interval scales, Interval offsets) {
+  const Fit covering = cover(values, scales, offsets);
+  Trial best{covering, INFINITY};
+  const auto improves = [&](Line line) {
+    if (line.scale == 0) return false;
+    const Trial trial = refine(values, line, scales, offsets);
+    const bool better = trial.squared_error < best.squared_error;
+    if (better) best = trial;
+    return better;
+  };
+  for (int trial = 0; trial < kMostTrials; ++trial) {
+    const float overshoot = kFirstOvershoot + kOvershootStep * static_cast<float>(trial);
+    const float scale = covering.line.scale / (1 + overshoot * relative_gap_);
+    const auto offset = static_cast<float>(offsets.clamp(covering.offset_for(scale)));
+    if (!improves({scale, offset}) && trial + 1 >= kLeastTrials) break;
+  }
+  improves(best.fit.line);
+  return best.fit;
+}
+
+double Fitter::squared_error(const float* values, Line line) {
+  if (line.scale == 0) {
+    double sum = 0;
+    for (const float value : std::span(values, length_)) sum += square(value - line.offset);
+    return sum;
+  }
+  levels_.round(locate(values, line), rounded_.data());
+  return square(line.scale) * sum_up(positions_, rounded_).miss_miss;
+}
+
+void Fitter::encode(const float* values, Line line, std::uint32_t* codes) {
+  // Under a scale of zero any code would do; take the one nearest to zero.
+  if (line.scale == 0) line.scale = INFINITY;
+  levels_.encode(locate(values, line), codes);
+}
+
+Fit Fitter::cover(const float* values, Interval scales, Interval offsets) const {
+  float least = values[0];
+  float most = values[0];
+  for (const float value : std::span(values, length_)) {
+    least = std::min(least, value);
+    most = std::max(most, value);
+  }
+  const double lowest = levels_.lowest();
+  const double highest = levels_.highest();
+  const double middle_level = (lowest + highest) / 2;
+  const double middle_value = (double{least} + most) / 2;
+  // Where the sign is free, it turns the longer side of the levels to the larger values.
+  const bool negative =
+      scales.high <= 0 || (scales.low < 0 && (middle_value - offsets.low) * middle_level < 0);
+  const double sign = negative ? -1 : 1;
+
+  const double spanning = scales.clamp(sign * (double{most} - least) / (highest - lowest));
+  const double offset = offsets.clamp(middle_value - spanning * middle_level);
+  const double above = negative ? offset - least : most - offset;
+  const double below = negative ? offset - most : least - offset;
+  const double needed =
+      std::max({highest > 0 ? above / highest : 0, lowest < 0 ? below / lowest : 0, 0.0});
+  return {{static_cast<float>(scales.clamp(sign * needed)), static_cast<float>(offset)},
+          static_cast<float>(middle_level)};
+}
+
+// Rounds by `line`, then moves it to the least squares for those levels.
+Fitter::Trial Fitter::refine(const float* values, Line line, Interval scales, Interval offsets) {
+  levels_.round(locate(values, line), rounded_.data());
+  const Sums sums = sum_up(positions_, rounded_);
+  const auto count = static_cast<double>(length_);
+  const double inverse_scale = 1.0 / line.scale;
+
+  // miss = stretch * level + shift
+  double offset = line.offset;
+  const double spread = count * sums.level_level - square(sums.level);
+  if (!offsets.is_point() && spread > 0) {
+    const double moment = sums.level_level * sums.miss - sums.level * sums.level_miss;
+    offset = offsets.clamp(offset + line.scale * moment / spread);
+  }
+  const double shift = (offset - line.offset) * inverse_scale;
+  const double unexplained = sums.level_miss - shift * sums.level;
+  const double free_stretch = sums.level_level > 0 ? unexplained / sums.level_level : 0;
+  const double scale = scales.clamp(line.scale * (1 + free_stretch));
+  const double stretch = scale * inverse_scale - 1;
+
+  const double remaining = sums.miss_miss + shift * (shift * count - 2 * sums.miss) +
+                           stretch * (stretch * sums.level_level - 2 * unexplained);
+  const Line moved{static_cast<float>(scale), static_cast<float>(offset)};
+  return {{moved, static_cast<float>(sums.level / count)}, square(line.scale) * remaining};
+}
+
+std::span<const float> Fitter::locate(const float* values, Line line) {
+  // The inverse of a subnormal scale would overflow.
+  float* __restrict positions = positions_.data();
+  for (std::size_t i = 0; i < length_; ++i) positions[i] = (values[i] - line.offset) / line.scale;
+  return {positions, length_};
+}
+
+}  // namespace qj

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "formats/quantize/recipe.hpp"
+
+namespace qj {
+
+// value = scale * level + offset
+struct Line {
+  float scale = 0;
+  float offset = 0;
+};
+
+struct Fit {
+  Line line;
+  float mean_level = 0;
+
+  // The offset that keeps the values at the same levels on average, under another scale.
+  double offset_for(double scale) const { return line.offset + (line.scale - scale) * mean_level; }
+};
+
+// Rounds runs of `length` values to levels, and seeks the line that loses least.
+class Fitter {
+ public:
+  Fitter(const Levels& levels, std::size_t length);
+
+  // The line of least scale that clips no value.
+  Fit cover(const float* values, Interval scales, Interval offsets) const;
+  Fit fit(const float* values, Interval scales, Interval offsets);
+  double squared_error(const float* values, Line line);
+  void encode(const float* values, Line line, std::uint32_t* codes);
+
+ private:
+  struct Trial {
+    Fit fit;
+    double squared_error;
+  };
+
+  Trial refine(const float* values, Line line, Interval scales, Interval offsets);
+  std::span<const float> locate(const float* values, Line line);
+
+  const Levels& levels_;
+  std::size_t length_;
+  float relative_gap_;  // between the two outermost levels
+  // In units of levels, and padded with zeros to whole vectors.
+  std::vector<float> positions_;
+  std::vector<float> rounded_;
+};
+
+}  // namespace qj

@@ -1,0 +1,129 @@
+#include "formats/quantize/levels.hpp"
+
+#include <cmath>
+
+#include "formats/arithmetic.hpp"
+#include "formats/quantize/codes.hpp"
+#include "formats/quantize/refusal.hpp"
+
+namespace qj {
+namespace {
+
+constexpr int kMaxListedBits = 12;
+
+int field_mentions(const Expression& nodes, int node) {
+  const Node& n = nodes[node];
+  if (n.is_leaf()) return n.kind == Node::Kind::field ? 1 : 0;
+  return field_mentions(nodes, n.left) + field_mentions(nodes, n.right);
+}
+
+class LadderBuilder {
+ public:
+  LadderBuilder(const Format& format, const Expression& nodes, int node)
+      : format_(format), nodes_(nodes), node_(node), fields_(nodes.fields(node)) {}
+
+  Ladder build() const {
+    // With only +, - and *, a node is a linear function of a field that it mentions once.
+    if (field_mentions(nodes_, node_) == 1) {
+      const Field& field = format_.fields[fields_[0]];
+      if (field.is_integer()) return even(field);
+      if (field.is_float() && field.width > 8) return wide_float(field);
+    }
+    return list();
+  }
+
+ private:
+  float evaluate(std::uint32_t joined) const {
+    std::vector<float> field_values(format_.fields.size());
+    std::uint64_t rest = joined;
+    for (const int index : fields_) {
+      const Field& field = format_.fields[index];
+      field_values[index] = code_value(field, rest & low_mask(code_bits(field)));
+      rest >>= code_bits(field);
+    }
+    return nodes_.evaluate(node_, field_values);
+  }
+
+  void require(bool holds, std::string_view problem) const {
+    if (holds) return;
+    refuse_to_quantize(format_,
+                       fmt::format("`{}` {}", nodes_.text(node_, format_.field_names()), problem));
+  }
+
+  void require_varies(float from, float to) const {
+    require(std::isnormal(to - from), "has no range of finite values");
+  }
+
+  EvenLadder even(const Field& field) const {
+    const auto steps = static_cast<int>(low_mask(field.width));
+    const std::uint32_t least = field.type == FieldType::sint ? 1U << (field.width - 1) : 0;
+    const float from = evaluate(least);
+    const float to = evaluate(least + steps);
+    require_varies(from, to);
+    return {{from, least}, to, steps};
+  }
+
+  FloatLadder wide_float(const Field& field) const {
+    const float at_zero = evaluate(0);
+    const float at_one = evaluate(encode_float(field, 1));
+    require_varies(at_zero, at_one);
+    return {field, at_one - at_zero, at_zero};
+  }
+
+  ListLadder list() const {
+    int bits = 0;
+    for (const int index : fields_) bits += code_bits(format_.fields[index]);
+    require(bits <= kMaxListedBits,
+            fmt::format("depends on {} bits, but at most {} can be searched together", bits,
+                        kMaxListedBits));
+    std::vector<Level> levels;
+    for (std::uint32_t code = 0; code < 1U << bits; ++code) {
+      const float value = evaluate(code);
+      if (std::isfinite(value)) levels.push_back({value, code});
+    }
+    require(!levels.empty(), "is never finite");
+    return ListLadder(std::move(levels));
+  }
+
+  const Format& format_;
+  const Expression& nodes_;
+  int node_;
+  std::vector<int> fields_;
+};
+
+template <auto part, class Result>
+void take_nearest(const Ladder& any, std::span<const float> values, Result* results) {
+  const auto take = [values](const auto& ladder, Result* __restrict result) {
+    for (const float value : values) *result++ = ladder.at(ladder.rank(value)).*part;
+  };
+  std::visit([&](const auto& ladder) { take(ladder, results); }, any);
+}
+
+}  // namespace
+
+Levels::Levels(const Format& format, const Expression& nodes, int node)
+    : fields_(nodes.fields(node)),
+      ladder_(LadderBuilder(format, nodes, node).build()),
+      lowest_(around(-INFINITY)[0].value),
+      highest_(around(INFINITY)[0].value) {}
+
+std::array<Level, 2> Levels::around(float value) const {
+  return std::visit(
+      [value](const auto& ladder) {
+        const int rank = ladder.rank(value);
+        const Level nearest = ladder.at(rank);
+        const int other = rank + (value > nearest.value) - (value < nearest.value);
+        return std::array{nearest, ladder.at(std::clamp(other, ladder.first(), ladder.last()))};
+      },
+      ladder_);
+}
+
+void Levels::round(std::span<const float> values, float* rounded) const {
+  take_nearest<&Level::value>(ladder_, values, rounded);
+}
+
+void Levels::encode(std::span<const float> values, std::uint32_t* codes) const {
+  take_nearest<&Level::code>(ladder_, values, codes);
+}
+
+}  // namespace qj

@@ -1,0 +1,30 @@
+// Floats to blocks, derived from the descriptor alone. docs/quantizing.md describes the method.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "formats/matrix.hpp"
+#include "formats/quantize/recipe.hpp"
+
+namespace qj {
+
+class Quantizer {
+ public:
+  // Throws Fault::unsupported, with the reason, for a format that it cannot write.
+  explicit Quantizer(const Geometry& geometry);
+
+  // Throws, naming the element, unless the format can hold all these whole matrices.
+  void check(std::span<const float> values) const;
+  // One matrix of checked values, row by row.
+  void quantize(const float* values, std::uint8_t* data) const;
+
+ private:
+  [[noreturn]] void reject(std::span<const float> values, std::size_t index) const;
+
+  Geometry geometry_;
+  Recipe recipe_;
+  Interval range_;  // of the values before the transform
+};
+
+}  // namespace qj

@@ -1,0 +1,165 @@
+#include "formats/quantize/row_quantizer.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "formats/quantize/codes.hpp"
+
+namespace qj {
+namespace {
+
+// What `chosen` must be multiplied by to give `wanted`.
+float missing_factor(double wanted, double chosen) {
+  return chosen == 0 ? 0 : static_cast<float>(wanted / chosen);
+}
+
+// The one or two levels of an inner factor that are worth a trial. An absent factor is 1.
+class Candidates {
+ public:
+  Candidates(const std::optional<Factor>& factor, double wanted, float chosen) {
+    if (factor) levels_ = factor->levels.around(missing_factor(wanted, chosen));
+  }
+
+  const Level* begin() const { return levels_.data(); }
+  const Level* end() const { return begin() + (levels_[0].value == levels_[1].value ? 1 : 2); }
+
+ private:
+  std::array<Level, 2> levels_{Level{1}, Level{1}};
+};
+
+}  // namespace
+
+RowQuantizer::RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in)
+    : format_(format),
+      recipe_(recipe),
+      stored_(in),
+      segment_length_(weights_in(recipe.segment())),
+      fitter_(recipe.levels, segment_length_),
+      segments_(in / segment_length_),
+      codes_(in) {}
+
+void RowQuantizer::quantize(std::span<const float> values, std::uint8_t* bytes) {
+  std::ranges::copy(values, stored_.begin());
+  format_.transform.encode(stored_);
+  for (Segment& segment : segments_) {
+    segment.chosen = {recipe_.scale.constant, recipe_.offset.constant};
+  }
+  if (recipe_.has_factors()) choose_factors(bytes);
+  for (std::size_t i = 0; i < segments_.size(); ++i) {
+    fitter_.encode(&stored_[i * segment_length_], segments_[i].chosen,
+                   &codes_[i * segment_length_]);
+  }
+  write_codes(format_, recipe_.levels.fields(), codes_, bytes);
+}
+
+void RowQuantizer::choose_factors(std::uint8_t* bytes) {
+  // A coarse offset comes first, so that the scales can be fitted to it. Any other comes last,
+  // since it may lie under a scale.
+  if (recipe_.has_coarse_offset()) {
+    fit_coarse_offsets();
+    choose_outer(recipe_.offset, &Line::offset, bytes);
+  }
+  fit_segments();
+  choose_outer(recipe_.scale, &Line::scale, bytes);
+  if (!recipe_.has_coarse_offset()) choose_outer(recipe_.offset, &Line::offset, bytes);
+  choose_inner(bytes);
+}
+
+void RowQuantizer::fit_coarse_offsets() {
+  const std::size_t length = weights_in(recipe_.offset.span);
+  Fitter fitter(recipe_.levels, length);
+  for (std::size_t first = 0; first < stored_.size(); first += length) {
+    const Fit fit = fitter.cover(&stored_[first], recipe_.scale.bounds, recipe_.offset.bounds);
+    for (std::size_t weight = first; weight < first + length; weight += segment_length_) {
+      segments_[weight / segment_length_].wanted = fit;
+    }
+  }
+}
+
+void RowQuantizer::fit_segments() {
+  for (std::size_t i = 0; i < segments_.size(); ++i) {
+    const float chosen = segments_[i].chosen.offset;
+    const Interval offsets =
+        recipe_.has_coarse_offset() ? Interval{chosen, chosen} : recipe_.offset.bounds;
+    segments_[i].wanted = fitter_.fit(&stored_[i * segment_length_], recipe_.scale.bounds, offsets);
+  }
+}
+
+void RowQuantizer::choose_outer(const Term& term, Part part, std::uint8_t* bytes) {
+  for (const Factor& factor : term.outer) {
+    const std::size_t run_length = weights_in(factor.span) / segment_length_;
+    const std::span codes(codes_.data(), segments_.size() / run_length);
+    for (std::size_t i = 0; i < codes.size(); ++i) {
+      const std::span run(&segments_[i * run_length], run_length);
+      const Level level = cover(factor, part, run);
+      codes[i] = level.code;
+      for (Segment& segment : run) {
+        segment.chosen.*part *= level.value;
+        if (factor.shared) segment.chosen.offset *= level.value;
+      }
+    }
+    write_codes(format_, factor.levels.fields(), codes, bytes);
+  }
+}
+
+// The least level of an outer factor with which the factors inside it can reach every segment.
+Level RowQuantizer::cover(const Factor& factor, Part part,
+                          std::span<const Segment> segments) const {
+  const auto needed_for = [&](Part of, double reach) {
+    float largest = 0;
+    for (const Segment& segment : segments) {
+      const float needed = missing_factor(segment.wanted.line.*of, segment.chosen.*of * reach);
+      if (std::abs(needed) > std::abs(largest)) largest = needed;
+    }
+    return largest;
+  };
+  float needed = needed_for(part, factor.inner_reach);
+  if (factor.shared) {
+    needed = std::max(std::abs(needed), std::abs(needed_for(&Line::offset, recipe_.offset.reach)));
+  }
+  if (factor.shared || !factor.levels.has_both_signs()) {
+    needed = std::copysign(needed, factor.levels.extreme());
+  }
+  const std::array<Level, 2> levels = factor.levels.around(needed);
+  return levels[std::abs(levels[0].value) >= std::abs(needed) ? 0 : 1];
+}
+
+void RowQuantizer::choose_inner(std::uint8_t* bytes) {
+  std::vector<std::uint32_t> scale_codes(segments_.size());
+  std::vector<std::uint32_t> offset_codes(segments_.size());
+  for (std::size_t i = 0; i < segments_.size(); ++i) {
+    const auto [scale, offset] = best_inner(segments_[i], &stored_[i * segment_length_]);
+    segments_[i].chosen.scale *= scale.value;
+    segments_[i].chosen.offset *= offset.value;
+    scale_codes[i] = scale.code;
+    offset_codes[i] = offset.code;
+  }
+  if (const auto& factor = recipe_.scale.inner) {
+    write_codes(format_, factor->levels.fields(), scale_codes, bytes);
+  }
+  if (const auto& factor = recipe_.offset.inner) {
+    write_codes(format_, factor->levels.fields(), offset_codes, bytes);
+  }
+}
+
+// The levels of the inner scale and offset, of those next to the wanted line, that lose least.
+std::array<Level, 2> RowQuantizer::best_inner(const Segment& segment, const float* values) {
+  const Fit& wanted = segment.wanted;
+  const Line outer = segment.chosen;
+  std::optional<double> least_error;
+  std::array<Level, 2> best;
+  for (const Level scale : Candidates(recipe_.scale.inner, wanted.line.scale, outer.scale)) {
+    const float whole_scale = outer.scale * scale.value;
+    for (const Level offset :
+         Candidates(recipe_.offset.inner, wanted.offset_for(whole_scale), outer.offset)) {
+      const double error =
+          fitter_.squared_error(values, {whole_scale, outer.offset * offset.value});
+      if (least_error && !(error < *least_error)) continue;
+      least_error = error;
+      best = {scale, offset};
+    }
+  }
+  return best;
+}
+
+}  // namespace qj

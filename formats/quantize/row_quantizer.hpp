@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "formats/quantize/fitter.hpp"
+#include "formats/quantize/recipe.hpp"
+
+namespace qj {
+
+// Fits a line to each segment of a row, chooses the factors from the outside in to come near those
+// lines, and rounds the weights under what was chosen.
+class RowQuantizer {
+ public:
+  RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in);
+
+  // `bytes` is as for a RowProducer.
+  void quantize(std::span<const float> values, std::uint8_t* bytes);
+
+ private:
+  struct Segment {
+    Fit wanted;
+    Line chosen;  // the products of the factors so far
+  };
+  using Part = float Line::*;
+
+  void choose_factors(std::uint8_t* bytes);
+  void fit_coarse_offsets();
+  void fit_segments();
+  void choose_outer(const Term& term, Part part, std::uint8_t* bytes);
+  Level cover(const Factor& factor, Part part, std::span<const Segment> segments) const;
+  void choose_inner(std::uint8_t* bytes);
+  std::array<Level, 2> best_inner(const Segment& segment, const float* values);
+
+  std::size_t weights_in(std::uint64_t span) const { return std::min(span, stored_.size()); }
+
+  const Format& format_;
+  const Recipe& recipe_;
+  std::vector<float> stored_;  // the row, after the inverse of the transform
+  std::size_t segment_length_;
+  Fitter fitter_;
+  std::vector<Segment> segments_;
+  std::vector<std::uint32_t> codes_;
+};
+
+}  // namespace qj
