@@ -14,6 +14,19 @@ namespace {
 constexpr std::array<std::uint32_t, 5> kDigitWeights = {81, 27, 9, 3, 1};
 constexpr std::uint32_t kBase3Numbers = 243;
 
+// For a cell that is still zero. Going by bytes avoids the stalls of write_cell, whose eight-byte
+// loads each overlap the store before.
+void fill_cell(std::uint8_t* bytes, const Cell& cell, std::uint64_t code) {
+  for (const BitRun run : cell) {
+    const unsigned first = run.first;
+    std::uint64_t bits = (code & low_mask(run.width)) << first % 8;
+    for (unsigned byte = first / 8; 8 * byte < first + run.width; ++byte, bits >>= 8) {
+      bytes[byte] |= bits;
+    }
+    code >>= run.width;
+  }
+}
+
 // Takes one field's share of the joined codes to its cells.
 class FieldWriter {
  public:
@@ -23,7 +36,7 @@ class FieldWriter {
   void write(const std::uint32_t* codes, std::uint8_t* block) {
     if (field_.type == FieldType::base3) return write_digits(codes, block);
     for (const Entry& entry : field_.entries) {
-      write_cell(block, field_.cells[entry.cell], own(*codes++));
+      fill_cell(block, field_.cells[entry.cell], own(*codes++));
     }
   }
 
@@ -37,7 +50,7 @@ class FieldWriter {
     }
     // Decoding truncates, so the fraction is rounded up.
     for (std::size_t cell = 0; cell < numbers_.size(); ++cell) {
-      write_cell(block, field_.cells[cell], ceil_div(numbers_[cell] * 256, kBase3Numbers));
+      fill_cell(block, field_.cells[cell], ceil_div(numbers_[cell] * 256, kBase3Numbers));
     }
   }
 

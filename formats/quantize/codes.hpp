@@ -16,7 +16,7 @@ int code_bits(const Field& field);
 // NaN for a code that must never be written.
 float code_value(const Field& field, std::uint32_t code);
 
-// Writes one joined code for each entry of `fields` along a row-major row.
+// Writes one joined code for each entry of `fields` along a row-major row, where they are zero.
 void write_codes(const Format& format, std::span<const int> fields,
                  std::span<const std::uint32_t> codes, std::uint8_t* row);
 

@@ -8,11 +8,12 @@
 namespace qj {
 namespace {
 
-// The first trial leaves this many gaps unused beyond the largest value. Each later one clips more.
-constexpr float kFirstOvershoot = -0.5F;
-constexpr float kOvershootStep = 0.25F;
-constexpr int kLeastTrials = 7;
-constexpr int kMostTrials = 32;
+// A trial puts the outermost value this many gaps beyond the outermost level.
+constexpr float kFirstOvershoot = -0.4F;
+constexpr float kOvershootStep = 0.35F;
+// Another round of trials follows only if the last of a round was the best.
+constexpr int kTrialsPerRound = 5;
+constexpr int kMostRounds = 6;
 
 // Compilers do not vectorize a sum of floats by themselves.
 constexpr std::size_t kLanes = 4;
@@ -70,21 +71,23 @@ Fitter::Fitter(const Levels& levels, std::size_t length)
 Fit Fitter::fit(const float* values, Interval scales, Interval offsets) {
   const Fit covering = cover(values, scales, offsets);
   Trial best{covering, INFINITY};
-  const auto improves = [&](Line line) {
-    if (line.scale == 0) return false;
-    const Trial trial = refine(values, line, scales, offsets);
-    const bool better = trial.squared_error < best.squared_error;
-    if (better) best = trial;
-    return better;
-  };
-  for (int trial = 0; trial < kMostTrials; ++trial) {
-    const float overshoot = kFirstOvershoot + kOvershootStep * static_cast<float>(trial);
-    const float scale = covering.line.scale / (1 + overshoot * relative_gap_);
-    const auto offset = static_cast<float>(offsets.clamp(covering.offset_for(scale)));
-    if (!improves({scale, offset}) && trial + 1 >= kLeastTrials) break;
+  float overshoot = kFirstOvershoot;
+  for (int round = 0; round < kMostRounds; ++round) {
+    // Comparing only afterwards lets the processor overlap the trials.
+    std::array<Trial, kTrialsPerRound> trials;
+    for (Trial& trial : trials) {
+      const float scale = covering.line.scale / (1 + overshoot * relative_gap_);
+      const auto offset = static_cast<float>(offsets.clamp(covering.offset_for(scale)));
+      trial = refine(values, {scale, offset}, scales, offsets);
+      overshoot += kOvershootStep;
+    }
+    const Trial& winner = *std::ranges::min_element(trials, {}, &Trial::squared_error);
+    if (!(winner.squared_error < best.squared_error)) break;
+    best = winner;
+    if (&winner != &trials.back()) break;
   }
-  improves(best.fit.line);
-  return best.fit;
+  const Trial again = refine(values, best.fit.line, scales, offsets);
+  return again.squared_error < best.squared_error ? again.fit : best.fit;
 }
 
 double Fitter::squared_error(const float* values, Line line) {
@@ -131,6 +134,7 @@ Fit Fitter::cover(const float* values, Interval scales, Interval offsets) const 
 
 // Rounds by `line`, then moves it to the least squares for those levels.
 Fitter::Trial Fitter::refine(const float* values, Line line, Interval scales, Interval offsets) {
+  if (line.scale == 0) return {{line}, INFINITY};
   levels_.round(locate(values, line), rounded_.data());
   const Sums sums = sum_up(positions_, rounded_);
   const auto count = static_cast<double>(length_);

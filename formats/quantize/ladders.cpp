@@ -31,9 +31,12 @@ ListLadder::ListLadder(std::vector<Level> levels)
     const float lower = levels_[upper - 1].value;
     const float middle = std::midpoint(lower, levels_[upper].value);
     borders_.push_back(levels_[upper].code % 2 == 0 ? std::nextafter(middle, lower) : middle);
-    ++rank_by_bucket_[bucket(borders_.back()) + 1];
+    ++rank_by_bucket_[buckets_.rank(borders_.back()) + 1];
   }
   std::partial_sum(rank_by_bucket_.begin(), rank_by_bucket_.end(), rank_by_bucket_.begin());
+  for (int bucket = 0; bucket < kBuckets; ++bucket) {
+    value_by_bucket_.push_back(value(rank(buckets_.value(bucket))));
+  }
 }
 
 FloatLadder::FloatLadder(const Field& field, float multiply, float add)
@@ -44,15 +47,19 @@ FloatLadder::FloatLadder(const Field& field, float multiply, float add)
       flip_(multiply < 0 ? sign_bit_ : 0),
       last_(static_cast<int>(encode_float(field, FLT_MAX))) {}
 
-int FloatLadder::rank(float value) const {
-  const std::uint32_t code = encode_float(*field_, (value - add_) / magnitude_);
-  return static_cast<int>(code & (sign_bit_ - 1)) ^ -static_cast<int>(code >= sign_bit_);
+// Weights have random signs, so these do not branch on them.
+int FloatLadder::rank(float x) const {
+  const std::uint32_t bits = encode_float(*field_, (x - add_) / magnitude_);
+  return static_cast<int>(bits & (sign_bit_ - 1)) ^ -static_cast<int>(bits >= sign_bit_);
 }
 
-Level FloatLadder::at(int rank) const {
+float FloatLadder::value(int rank) const {
+  return magnitude_ * field_->decode(code(rank) ^ flip_, 0) + add_;
+}
+
+std::uint32_t FloatLadder::code(int rank) const {
   const auto negative = static_cast<std::uint32_t>(rank >> 31);
-  const std::uint32_t code = (rank ^ negative) | (sign_bit_ & negative);
-  return {magnitude_ * field_->decode(code, 0) + add_, code ^ flip_};
+  return ((rank ^ negative) | (sign_bit_ & negative)) ^ flip_;
 }
 
 }  // namespace qj

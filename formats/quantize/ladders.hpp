@@ -1,5 +1,6 @@
 // Three ways to number a set of values in ascending order. Each has the ranks `first()` to
-// `last()`; `rank` finds the nearest value, and `at` gives it with its code.
+// `last()`; `rank` finds the nearest value, which `value` and `code` then give. `round` is
+// value(rank(x)) for searching: quick, and possibly the other neighbour of an x near halfway.
 #pragma once
 
 #include <algorithm>
@@ -22,13 +23,13 @@ class EvenLadder {
 
   static int first() { return 0; }
   int last() const { return static_cast<int>(steps_); }
-  int rank(float value) const {
-    const float position = (value - lowest_.value) * inverse_step_ + 0.5F;
+  int rank(float x) const {
+    const float position = (x - lowest_.value) * inverse_step_ + 0.5F;
     return static_cast<int>(std::min(std::max(position, floor_), steps_));
   }
-  Level at(int rank) const {
-    return {lowest_.value + step_ * static_cast<float>(rank), lowest_.code + direction_ * rank};
-  }
+  float value(int rank) const { return lowest_.value + step_ * static_cast<float>(rank); }
+  std::uint32_t code(int rank) const { return lowest_.code + direction_ * rank; }
+  float round(float x) const { return value(rank(x)); }
 
  private:
   Level lowest_;
@@ -47,24 +48,24 @@ class ListLadder {
 
   static int first() { return 0; }
   int last() const { return static_cast<int>(borders_.size()); }
-  int rank(float value) const {
-    const std::uint16_t* ranks = &rank_by_bucket_[bucket(value)];
-    if (ranks[0] == ranks[1]) return ranks[0];
+  int rank(float x) const {
+    const std::uint16_t* ranks = &rank_by_bucket_[buckets_.rank(x)];
     const float* borders = borders_.data();
-    return std::lower_bound(borders + ranks[0], borders + ranks[1], value) - borders;
+    return std::lower_bound(borders + ranks[0], borders + ranks[1], x) - borders;
   }
-  Level at(int rank) const { return levels_[rank]; }
+  float value(int rank) const { return levels_[rank].value; }
+  std::uint32_t code(int rank) const { return levels_[rank].code; }
+  float round(float x) const { return value_by_bucket_[buckets_.rank(x)]; }
 
  private:
   // So many that few hold a border, and most values need no search.
   static constexpr int kBuckets = 4096;
 
-  int bucket(float value) const { return buckets_.rank(value); }
-
   std::vector<Level> levels_;
   EvenLadder buckets_;
   std::vector<float> borders_;  // the largest value that rounds to each level but the last
   std::vector<std::uint16_t> rank_by_bucket_;
+  std::vector<float> value_by_bucket_;
 };
 
 // multiply * field + add, for a float of 16 or 32 bits. Rank -1 is the field's negative zero.
@@ -74,8 +75,10 @@ class FloatLadder {
 
   int first() const { return ~last_; }
   int last() const { return last_; }
-  int rank(float value) const;
-  Level at(int rank) const;
+  int rank(float x) const;
+  float value(int rank) const;
+  std::uint32_t code(int rank) const;
+  float round(float x) const { return value(rank(x)); }
 
  private:
   const Field* field_;

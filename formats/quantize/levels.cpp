@@ -91,12 +91,13 @@ class LadderBuilder {
   std::vector<int> fields_;
 };
 
-template <auto part, class Result>
-void take_nearest(const Ladder& any, std::span<const float> values, Result* results) {
-  const auto take = [values](const auto& ladder, Result* __restrict result) {
-    for (const float value : values) *result++ = ladder.at(ladder.rank(value)).*part;
+// Picks the kind of ladder once, so that the loop can be vectorized.
+template <class Result, class Function>
+void map(const Ladder& any, std::span<const float> values, Result* results, Function function) {
+  const auto loop = [=](const auto& ladder, Result* __restrict result) {
+    for (const float value : values) *result++ = function(ladder, value);
   };
-  std::visit([&](const auto& ladder) { take(ladder, results); }, any);
+  std::visit([&](const auto& ladder) { loop(ladder, results); }, any);
 }
 
 }  // namespace
@@ -110,20 +111,22 @@ Levels::Levels(const Format& format, const Expression& nodes, int node)
 std::array<Level, 2> Levels::around(float value) const {
   return std::visit(
       [value](const auto& ladder) {
+        const auto at = [&](int rank) { return Level{ladder.value(rank), ladder.code(rank)}; };
         const int rank = ladder.rank(value);
-        const Level nearest = ladder.at(rank);
+        const Level nearest = at(rank);
         const int other = rank + (value > nearest.value) - (value < nearest.value);
-        return std::array{nearest, ladder.at(std::clamp(other, ladder.first(), ladder.last()))};
+        return std::array{nearest, at(std::clamp(other, ladder.first(), ladder.last()))};
       },
       ladder_);
 }
 
 void Levels::round(std::span<const float> values, float* rounded) const {
-  take_nearest<&Level::value>(ladder_, values, rounded);
+  map(ladder_, values, rounded, [](const auto& ladder, float x) { return ladder.round(x); });
 }
 
 void Levels::encode(std::span<const float> values, std::uint32_t* codes) const {
-  take_nearest<&Level::code>(ladder_, values, codes);
+  map(ladder_, values, codes,
+      [](const auto& ladder, float x) { return ladder.code(ladder.rank(x)); });
 }
 
 }  // namespace qj
