@@ -9,11 +9,11 @@ namespace qj {
 namespace {
 
 // A trial puts the outermost value this many gaps beyond the outermost level.
-constexpr float kFirstOvershoot = -0.4F;
-constexpr float kOvershootStep = 0.35F;
+constexpr float kFirstOvershoot = -0.35F;
+constexpr float kOvershootStep = 0.4F;
 // Another round of trials follows only if the last of a round was the best.
-constexpr int kTrialsPerRound = 5;
-constexpr int kMostRounds = 6;
+constexpr int kTrialsPerRound = 4;
+constexpr int kMostRounds = 8;
 
 // Compilers do not vectorize a sum of floats by themselves.
 constexpr std::size_t kLanes = 4;

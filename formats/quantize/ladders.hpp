@@ -25,7 +25,7 @@ class EvenLadder {
   int last() const { return static_cast<int>(steps_); }
   int rank(float x) const {
     const float position = (x - lowest_.value) * inverse_step_ + 0.5F;
-    return static_cast<int>(std::min(std::max(position, floor_), steps_));
+    return static_cast<int>(std::min(std::max(floor_, position), steps_));
   }
   float value(int rank) const { return lowest_.value + step_ * static_cast<float>(rank); }
   std::uint32_t code(int rank) const { return lowest_.code + direction_ * rank; }

@@ -18,13 +18,27 @@ std::uint64_t span_of(const Field& field) {
   return field.scope == Scope::row ? kWholeRow : field.span;
 }
 
-// Orders the factors, and sets all that follows from them but the bounds.
-void arrange(Term& term, std::uint64_t segment) {
-  std::ranges::stable_sort(term.outer, std::greater(), &Factor::span);
+// Of factors with one span, that with the widest range sets the magnitude for the others.
+void sort_outermost_first(std::vector<Factor>& factors) {
+  std::ranges::stable_sort(factors, std::greater(), [](const Factor& factor) {
+    return std::pair(factor.span, std::abs(factor.levels.extreme()));
+  });
+}
+
+// Returns the reach of the whole term.
+double set_reaches(Term& term, double offset_reach) {
+  double reach = 1;
   for (auto factor = term.outer.rbegin(); factor != term.outer.rend(); ++factor) {
-    factor->inner_reach = term.reach;
-    term.reach *= std::clamp(factor->levels.extreme(), -kMaxReach, kMaxReach);
+    factor->inner_reach = reach;
+    factor->offset_reach = offset_reach;
+    const float own = std::clamp(factor->levels.extreme(), -kMaxReach, kMaxReach);
+    reach *= own;
+    if (factor->shared) offset_reach *= own;
   }
+  return reach;
+}
+
+void set_inner_apart(Term& term, std::uint64_t segment) {
   if (term.outer.empty() || term.outer.back().span != segment || term.outer.back().shared) return;
   term.inner = std::move(term.outer.back());
   term.outer.pop_back();
@@ -47,7 +61,6 @@ bool can_change_sign(const Term& term, std::uint64_t within) {
 Interval from_zero_to(double end) { return {std::min(end, 0.0), std::max(end, 0.0)}; }
 Interval up_to_magnitude(double end) { return {-std::abs(end), std::abs(end)}; }
 
-// Needs all factors still in `outer`.
 void set_bounds(Recipe& recipe) {
   Term& scale = recipe.scale;
   Term& offset = recipe.offset;
@@ -76,6 +89,14 @@ void set_bounds(Recipe& recipe) {
   }
 }
 
+// Completes a recipe whose factors are all still in `outer`.
+void arrange(Recipe& recipe) {
+  for (Term* term : {&recipe.scale, &recipe.offset}) sort_outermost_first(term->outer);
+  set_bounds(recipe);
+  set_reaches(recipe.scale, set_reaches(recipe.offset, 1));
+  for (Term* term : {&recipe.scale, &recipe.offset}) set_inner_apart(*term, recipe.segment());
+}
+
 class RecipeFinder {
  public:
   explicit RecipeFinder(const Format& format)
@@ -93,9 +114,7 @@ class RecipeFinder {
       multiply(recipe.offset, node, false);
     }
     check(recipe);
-    set_bounds(recipe);
-    arrange(recipe.scale, recipe.segment());
-    arrange(recipe.offset, recipe.segment());
+    arrange(recipe);
     return recipe;
   }
 

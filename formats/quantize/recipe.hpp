@@ -29,8 +29,10 @@ struct Interval {
 struct Factor {
   Levels levels;
   std::uint64_t span = kWholeRow;
-  bool shared = false;     // a factor of the scale that multiplies the offset too
-  double inner_reach = 1;  // the extreme product of its term's later factors
+  bool shared = false;  // a factor of the scale that multiplies the offset too
+  // The extreme product of its term's later factors and, if it is shared, of the offset's.
+  double inner_reach = 1;
+  double offset_reach = 1;
 };
 
 struct Term {
@@ -38,8 +40,7 @@ struct Term {
   std::vector<Factor> outer;    // longest span first
   std::optional<Factor> inner;  // holds for one segment, so it can be chosen by trial
   std::uint64_t span = kWholeRow;
-  double reach = 1;  // the extreme product of its own factors
-  Interval bounds;   // what the search may ask of it
+  Interval bounds;  // what the search may ask of it
 
   bool has_factors() const { return inner || !outer.empty(); }
 };

@@ -20,8 +20,12 @@ class Candidates {
     if (factor) levels_ = factor->levels.around(missing_factor(wanted, chosen));
   }
 
+  // The neighbours of a precise float are too alike for a trial to gain anything.
+  bool has_choice() const {
+    return std::abs(levels_[0].value - levels_[1].value) > 0x1p-10F * std::abs(levels_[0].value);
+  }
   const Level* begin() const { return levels_.data(); }
-  const Level* end() const { return begin() + (levels_[0].value == levels_[1].value ? 1 : 2); }
+  const Level* end() const { return begin() + (has_choice() ? 2 : 1); }
 
  private:
   std::array<Level, 2> levels_{Level{1}, Level{1}};
@@ -115,7 +119,7 @@ Level RowQuantizer::cover(const Factor& factor, Part part,
   };
   float needed = needed_for(part, factor.inner_reach);
   if (factor.shared) {
-    needed = std::max(std::abs(needed), std::abs(needed_for(&Line::offset, recipe_.offset.reach)));
+    needed = std::max(std::abs(needed), std::abs(needed_for(&Line::offset, factor.offset_reach)));
   }
   if (factor.shared || !factor.levels.has_both_signs()) {
     needed = std::copysign(needed, factor.levels.extreme());
@@ -148,10 +152,12 @@ std::array<Level, 2> RowQuantizer::best_inner(const Segment& segment, const floa
   const Line outer = segment.chosen;
   std::optional<double> least_error;
   std::array<Level, 2> best;
-  for (const Level scale : Candidates(recipe_.scale.inner, wanted.line.scale, outer.scale)) {
+  const Candidates scales(recipe_.scale.inner, wanted.line.scale, outer.scale);
+  for (const Level scale : scales) {
     const float whole_scale = outer.scale * scale.value;
-    for (const Level offset :
-         Candidates(recipe_.offset.inner, wanted.offset_for(whole_scale), outer.offset)) {
+    const Candidates offsets(recipe_.offset.inner, wanted.offset_for(whole_scale), outer.offset);
+    for (const Level offset : offsets) {
+      if (!scales.has_choice() && !offsets.has_choice()) return {scale, offset};
       const double error =
           fitter_.squared_error(values, {whole_scale, outer.offset * offset.value});
       if (least_error && !(error < *least_error)) continue;
