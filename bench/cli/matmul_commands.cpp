@@ -9,6 +9,14 @@ void add_options(CLI::App& app, VerifyOptions& options) {
   add_context(app, options.context);
 }
 
+void add_options(CLI::App& app, QuantizeOptions& options) {
+  add_npy(app, "weights", options.values, "W as floats, of shape (N, K)");
+  add_format(app, options.format)->required();
+  add_choice(app, "--order", options.order, kAllOrders,
+             "The block order to write; row-major, as in GGUF, by default");
+  app.add_option("--out", options.out, "Receives the raw blocks")->required()->type_name("FILE");
+}
+
 void add_options(CLI::App& app, DequantOptions& options) {
   add_weights(app, options.weights);
   add_npy(app, "--out", options.out, "Receives W as float32, of shape (N, K)");
@@ -25,6 +33,7 @@ void add_options(CLI::App& app, MatmulOptions& options) {
 
 void add_matmul_commands(CLI::App& app) {
   add_command<VerifyOptions>(app, "verify", "Compare every kernel with the interpreter");
+  add_command<QuantizeOptions>(app, "quantize", "Encode floats as blocks");
   add_command<DequantOptions>(app, "dequant", "Decode weights to floats");
   add_command<MatmulOptions>(app, "matmul", "Compute y = x * W^T");
 }

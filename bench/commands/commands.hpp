@@ -26,6 +26,14 @@ struct VerifyOptions {
 };
 void run(const VerifyOptions& options);
 
+struct QuantizeOptions {
+  std::filesystem::path values;
+  std::string format;
+  Order order = Order::row_major;
+  std::filesystem::path out;
+};
+void run(const QuantizeOptions& options);
+
 struct DequantOptions {
   WeightSource weights;
   std::filesystem::path out;
