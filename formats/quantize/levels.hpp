@@ -29,6 +29,7 @@ class Levels {
 
   // The nearest level, then the one on the other side of `value`; or the nearest twice.
   std::array<Level, 2> around(float value) const;
+  // For searching: see ladders.hpp.
   void round(std::span<const float> values, float* rounded) const;
   void encode(std::span<const float> values, std::uint32_t* codes) const;
 

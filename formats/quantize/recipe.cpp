@@ -28,13 +28,13 @@ void sort_outermost_first(std::vector<Factor>& factors) {
 // Returns the reach of the whole term.
 double set_reaches(Term& term, double offset_reach) {
   double reach = 1;
-  for (auto factor = term.outer.rbegin(); factor != term.outer.rend(); ++factor) {
-    factor->inner_reach = reach;
-    factor->offset_reach = offset_reach;
-    const float own = std::clamp(factor->levels.extreme(), -kMaxReach, kMaxReach);
+  std::for_each(term.outer.rbegin(), term.outer.rend(), [&](Factor& factor) {
+    factor.inner_reach = reach;
+    factor.offset_reach = offset_reach;
+    const float own = std::clamp(factor.levels.extreme(), -kMaxReach, kMaxReach);
     reach *= own;
-    if (factor->shared) offset_reach *= own;
-  }
+    if (factor.shared) offset_reach *= own;
+  });
   return reach;
 }
 
