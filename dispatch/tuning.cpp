@@ -29,6 +29,11 @@ constexpr int kMostExpandedBytesPerWeight = 5;
 
 }  // namespace
 
+Variant Tuning::variant_for(Activations mode, std::uint64_t m) const {
+  if (m <= direct_rows) return {mode, std::max(1, static_cast<int>(m))};
+  return {mode, static_cast<int>(std::min<std::uint64_t>(m, tile_rows)), tile_strips};
+}
+
 std::span<const Knob> knobs() { return kKnobs; }
 
 const Knob* find_knob(std::string_view name) {

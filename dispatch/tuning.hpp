@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "dispatch/cpu.hpp"
-#include "formats/matrix.hpp"
+#include "jit/kernel_plan.hpp"
 
 namespace qj {
 
@@ -29,6 +29,8 @@ struct Tuning {
 
   int share_work = 0;  // the fewest multiplications worth a thread's while
 
+  // The kernel for the whole tiles of a batch of `m` rows.
+  Variant variant_for(Activations mode, std::uint64_t m) const;
   bool operator==(const Tuning&) const = default;
 };
 

@@ -80,7 +80,7 @@ class DescriptorReader {
  private:
   void read_identity() {
     format_.name = root_.at("name").text();
-    check_name(root_.at("name"), format_.name, "_-.");
+    check_name(root_.at("name"), format_.name, "_-");
     format_.gguf_type = root_.integer_or("gguf_type", -1, 0, UINT32_MAX);
     if (const auto ids = root_.find("gguf_fork_types")) {
       for (const TomlValue& id : ids->items(16)) {
@@ -107,7 +107,9 @@ class DescriptorReader {
     }
     const auto shared = std::ranges::find(embedded_tables(), name, &EmbeddedFile::name);
     if (shared == embedded_tables().end()) {
-      reference.reject("there is no table '{}'; add it under [table]", name);
+      std::string names;
+      for (const EmbeddedFile& file : embedded_tables()) names += fmt::format(", {}", file.name);
+      reference.reject("there is no table '{}'; add it under [table], or use one of{}", name, names.substr(1));
     }
     const toml::table file = parse_toml(shared->text, name);
     return read_table(TomlValue(file, "").at("values"));
@@ -155,6 +157,8 @@ class DescriptorReader {
     for (const std::string& name : fields.keys()) {
       const TomlValue source = fields.at(name);
       check_name(source, name, "_");
+      if (std::isdigit(name[0]) != 0) source.reject("a field's name must not start with a digit");
+      if (!source.is_table()) source.reject("a field is a table with `bits`; any other key goes above [field]");
       source.allow_keys({"bits", "type", "table", "bias", "scope"});
       Field& field = format_.fields.emplace_back();
       field.name = name;

@@ -63,7 +63,9 @@ class PanelDealer {
       if (seen.insert(bits[0]).second) cells.push_back(std::move(bits));
     }
     std::size_t next = 0;
-    for (; field.width <= 8 && next + kQuad <= cells.size(); next += kQuad) {
+    // A cell whose columns serve neighbouring weights is decoded alone.
+    const bool read_alone = field.entries.size() > 1 && field.entries[1].column != 0;
+    for (; field.width <= 8 && !read_alone && next + kQuad <= cells.size(); next += kQuad) {
       quads_.push_back(
           {{cells[next], cells[next + 1], cells[next + 2], cells[next + 3]}, field.span});
     }

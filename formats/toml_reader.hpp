@@ -29,6 +29,7 @@ class TomlValue {
   // The index of the text among `options`.
   std::size_t choice(std::initializer_list<std::string_view> options) const;
   bool is_text() const { return node_->is_string(); }
+  bool is_table() const { return node_->is_table(); }
   bool is_list() const { return node_->is_array(); }
   std::vector<TomlValue> items(std::size_t most) const;
 

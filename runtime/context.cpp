@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "dispatch/profile_file.hpp"
+#include "dispatch/switches.hpp"
 #include "formats/arithmetic.hpp"
 
 namespace qj {
@@ -19,8 +20,7 @@ constexpr std::uint64_t kSharesPerThread = 4;
 constexpr double kPreparationCost = 16;
 
 KernelTable::Log log_if_verbose() {
-  const char* verbose = std::getenv("QUANTJIT_VERBOSE");
-  if (verbose == nullptr || *verbose == '\0' || std::strcmp(verbose, "0") == 0) return nullptr;
+  if (!switched_on("QUANTJIT_VERBOSE")) return nullptr;
   return [](const std::string& line) { std::fprintf(stderr, "quantjit: %s\n", line.c_str()); };
 }
 

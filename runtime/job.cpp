@@ -42,14 +42,11 @@ Job::Job(KernelTable& table, const Weights& weights, Activations mode, const Ope
     : matrix_(weights.matrix()), strips_(matrix_), mode_(mode), operands_(operands) {
   KernelTable::Entry& entry = table.entry(weights.format(), matrix_.stored.order);
   tuning_ = entry.tuning(mode);
-  const std::uint64_t m = std::max<std::uint64_t>(operands.m, 1);
-  const bool direct = m <= tuning_.direct_rows;
-  tile_rows_ = std::min<std::uint64_t>(m, direct ? m : tuning_.tile_rows);
-  const auto select = [&](std::int64_t rows) {
-    return &table.select(entry, {mode, static_cast<int>(rows), direct ? 0 : tuning_.tile_strips});
-  };
-  selection_ = select(tile_rows_);
-  const Selection* last = direct || m % tile_rows_ == 0 ? selection_ : select(m % tile_rows_);
+  Variant variant = tuning_.variant_for(mode, operands.m);
+  tile_rows_ = variant.rows;
+  selection_ = &table.select(entry, variant);
+  variant.rows = variant.batched() ? static_cast<int>(operands.m % tile_rows_) : 0;
+  const Selection* last = variant.rows == 0 ? selection_ : &table.select(entry, variant);
   if (!last->kernel) selection_ = last;
   if (selection_->kernel) {
     full_ = selection_->kernel.get();

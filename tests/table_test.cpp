@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <fstream>
@@ -110,6 +111,26 @@ BOOST_AUTO_TEST_CASE(the_key_is_the_descriptors_content,
   BOOST_TEST(kernels_after(text, Order::row_major) == 2);
   BOOST_TEST(kernels_after(replaced(text, "q - 8", "q - 7"), Order::panel) == 3);
   BOOST_TEST(context.info().fallback == nullptr);
+}
+
+BOOST_AUTO_TEST_CASE(the_perf_map_is_written_only_on_request,
+                     *boost::unit_test::precondition(has_avx2)) {
+  const std::string path = "/tmp/perf-" + std::to_string(getpid()) + ".map";
+  const AnyWeights ones = weights_of("q8_0", 1, q8_block(1));
+  std::filesystem::remove(path);
+  Context().kernel(ones, 1);
+  BOOST_TEST(!std::filesystem::exists(path));
+
+  const ScopedVariable request("QUANTJIT_PERF_MAP", "1");
+  const Context context;
+  const std::string name = context.kernel(ones, 1).name;
+  std::uintptr_t address = 0;
+  std::size_t size = 0;
+  std::string symbol;
+  std::ifstream(path) >> std::hex >> address >> size >> symbol;
+  BOOST_TEST((address != 0 && size != 0));
+  BOOST_TEST(symbol == "quantjit." + name);
+  std::filesystem::remove(path);
 }
 
 BOOST_AUTO_TEST_CASE(a_float_format_says_that_the_exact_kernel_serves_i8) {

@@ -7,6 +7,7 @@ namespace jitbench {
 std::vector<Context> create_contexts(const quantjit::ContextOptions& options, bool with_scalar) {
   const Context best(options);
   const qj_context_info info = best.info();
+  note_profile_problems(info);
   if (info.isa == QJ_ISA_SCALAR && options.isa != Isa::scalar) {
     note(fmt::format("only the scalar interpreter can be verified: {}", info.isa_reason));
   }

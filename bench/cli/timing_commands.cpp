@@ -1,5 +1,5 @@
 #include "cli/options.hpp"
-#include "commands/timing_options.hpp"
+#include "commands/commands.hpp"
 
 namespace jitbench {
 namespace {
@@ -15,6 +15,11 @@ void add_peers(CLI::App& app, std::vector<std::filesystem::path>& peers) {
       ->type_name("DIR");
 }
 
+void add_rounds(CLI::App& app, int& rounds) {
+  add_number(app, "--rounds", rounds, 1, kMostRounds, "Rounds to take the median of")
+      ->capture_default_str();
+}
+
 void add_report(CLI::App& app, std::filesystem::path& report) {
   app.add_option("--report", report, "Write a page with a roofline and bars")
       ->type_name("FILE.html");
@@ -22,7 +27,7 @@ void add_report(CLI::App& app, std::filesystem::path& report) {
 
 }  // namespace
 
-void add_options(CLI::App& app, ReportedBenchOptions& options) {
+void add_options(CLI::App& app, BenchOptions& options) {
   comma_list(add_format(app, options.formats))->required();
   comma_list(add_n(app, options.n))->required();
   comma_list(add_k(app, options.k))->required();
@@ -32,8 +37,7 @@ void add_options(CLI::App& app, ReportedBenchOptions& options) {
   comma_list(add_number(app, "--threads", options.threads, 0, kMostThreads,
                         "Threads (default 1); 0 means all that are allowed"));
   add_isa(app, options.isa);
-  add_number(app, "--rounds", options.rounds, 1, kMostRounds, "Rounds to take the median of")
-      ->capture_default_str();
+  add_rounds(app, options.rounds);
   app.add_flag("--in-cache", options.in_cache,
                "Reuse one copy of the weights; otherwise small batches read them from memory");
   add_peers(app, options.peers);
@@ -60,8 +64,22 @@ void add_options(CLI::App& app, TuneOptions& options) {
   app.footer("--format, --order and --act take comma lists.");
 }
 
+void add_options(CLI::App& app, TargetsOptions& options) {
+  comma_list(add_format(app, options.formats));
+  comma_list(add_n(app, options.n))->capture_default_str();
+  comma_list(add_k(app, options.k))->capture_default_str();
+  comma_list(add_number(app, "--threads", options.threads, 1, kMostThreads, "Threads"))
+      ->capture_default_str();
+  add_rounds(app, options.rounds);
+  add_peers(app, options.peers);
+  app.add_option("--chart", options.chart, "Draw the core formats against the peers")
+      ->type_name("FILE.svg");
+  app.footer("--format, --n, --k and --threads take comma lists; --n and --k pair up into shapes.");
+}
+
 void add_timing_commands(CLI::App& app) {
-  add_command<ReportedBenchOptions>(app, "bench", "Time products on random weights");
+  add_command<TargetsOptions>(app, "targets", "Measure the project's speed targets, as Markdown");
+  add_command<BenchOptions>(app, "bench", "Time products on random weights");
   add_command<TuneOptions>(app, "tune", "Search for this CPU's best settings, and save them");
 }
 

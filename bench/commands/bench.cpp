@@ -1,4 +1,4 @@
-#include "commands/timing_options.hpp"
+#include "commands/commands.hpp"
 #include "io/progress.hpp"
 #include "report/report.hpp"
 #include "timing/measure.hpp"
@@ -41,7 +41,7 @@ std::vector<Case> list_cases(const BenchOptions& options) {
 
 }  // namespace
 
-void run(const ReportedBenchOptions& options) {
+void run(const BenchOptions& options) {
   const std::vector<Matrix> matrices = list_matrices(options);
   const std::vector<Case> cases = list_cases(options);
   const Report report(options.report, {options.formats.begin(), options.formats.end()});

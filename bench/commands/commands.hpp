@@ -63,7 +63,32 @@ struct BenchOptions {
   bool in_cache = false;
   bool json = false;
   std::vector<std::filesystem::path> peers;
+  std::filesystem::path report;  // empty for none
 };
 void run(const BenchOptions& options);
+
+struct TuneOptions {
+  ModelSource model;
+  std::vector<std::string> formats;  // none means the model's, or some common ones
+  std::vector<Order> orders{Order::panel};
+  std::vector<Activations> modes{Activations::i8, Activations::f32};
+  quantjit::ContextOptions context;
+  int budget_seconds = 120;
+  std::filesystem::path profile = "quantjit-profile.toml";
+  std::vector<std::filesystem::path> peers;
+  std::filesystem::path report;  // empty for none
+};
+void run(const TuneOptions& options);
+
+struct TargetsOptions {
+  std::vector<std::string> formats;  // none means all
+  std::vector<std::uint64_t> n{4096, 14336, 4096};
+  std::vector<std::uint64_t> k{4096, 4096, 14336};
+  std::vector<std::uint64_t> threads{1, 2};
+  int rounds = 5;
+  std::vector<std::filesystem::path> peers;
+  std::filesystem::path chart;  // empty for none
+};
+void run(const TargetsOptions& options);
 
 }  // namespace jitbench

@@ -8,6 +8,7 @@ namespace jitbench {
 
 void run(const MatmulOptions& options) {
   const Context context(options.context);
+  note_profile_problems(context.info());
   const OpenWeights source = open_weights(options.weights);
   AnyWeights weights = source.weights;
   if (weights.experts() > 1) {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "commands/timing_options.hpp"
+#include "commands/commands.hpp"
 #include "io/progress.hpp"
 #include "io/table.hpp"
 #include "io/terminal.hpp"

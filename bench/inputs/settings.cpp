@@ -34,6 +34,10 @@ std::vector<Format> find_formats(const std::vector<std::string>& names_or_paths)
   return formats;
 }
 
+void note_profile_problems(const qj_context_info& info) {
+  if (info.profile_problems != nullptr) note(info.profile_problems);
+}
+
 void note_if_interpreted(const qj_kernel_info& kernel, Isa requested) {
   if (kernel.isa == QJ_ISA_SCALAR && requested != Isa::scalar) {
     note(fmt::format("the scalar interpreter serves, which is slow: {}", kernel.reason));

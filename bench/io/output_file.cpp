@@ -34,7 +34,7 @@ OutputFile::OutputFile(fs::path path, const std::vector<fs::path>& inputs)
   std::error_code ignored;
   for (const fs::path& input : inputs) {
     if (fs::equivalent(path_, input, ignored)) {
-      fail("the output {} is also the input {}; choose another --out", path_.string(),
+      fail("the output {} is also the input {}; choose another path", path_.string(),
            input.string());
     }
   }

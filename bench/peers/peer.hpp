@@ -21,6 +21,7 @@ class Peer {
   // cannot do either. The contenders must not outlive the peer.
   void add_contenders(const Workload& workload,
                       std::vector<std::unique_ptr<Contender>>& contenders) const;
+  std::string title() const { return name_ + " " + version_; }
 
  private:
   explicit Peer(const std::filesystem::path& folder);

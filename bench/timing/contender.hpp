@@ -43,6 +43,10 @@ class Contender {
   std::size_t next_copy_ = 0;
 };
 
+// Engines round activations in different groups, which costs each about 1%. Misread weights differ
+// by about 100%.
+inline constexpr double kAgreementTolerance = 0.05;
+
 double relative_rms_difference(std::span<const float> actual, std::span<const float> expected);
 
 }  // namespace jitbench

@@ -47,23 +47,33 @@ const PeakLoops kPeakLoops[] = {
     {Isa::avx512_vnni, 64, FMA_LOOP("zmm"), VNNI_LOOP("", "zmm")},
 };
 
-// The best attempt counts, since other work can only slow one down.
-double least_seconds(std::uint64_t threads, const std::function<void(std::uint64_t ith)>& work) {
-  const auto run_all = [&] {
+std::function<void()> on_threads(std::uint64_t threads,
+                                 const std::function<void(std::uint64_t ith)>& work) {
+  return [threads, work] {
     std::vector<std::jthread> others;
     for (std::uint64_t ith = 1; ith < threads; ++ith) others.emplace_back(work, ith);
     work(0);
   };
-  double least = seconds_taken(run_all);
-  for (int attempt = 1; attempt < kAttempts; ++attempt) {
-    least = std::min(least, seconds_taken(run_all));
-  }
-  return least;
 }
 
-double peak(void (*loop)(), int products_per_step, std::uint64_t threads) {
-  return 2e-9 * products_per_step * kChains * kPeakIterations * threads /
-         least_seconds(threads, [loop](std::uint64_t /*ith*/) { loop(); });
+// The best attempt counts, since other work can only slow one down.
+double billions_a_second(const LimitLoop& loop) {
+  double least = seconds_taken(loop.run);
+  for (int attempt = 1; attempt < kAttempts; ++attempt)
+    least = std::min(least, seconds_taken(loop.run));
+  return 1e-9 * (loop.operations + loop.bytes) / least;
+}
+
+const PeakLoops& peak_loops(Isa isa) {
+  if (qj_isa_available(static_cast<qj_isa>(isa)) == 0) {
+    fail("this CPU cannot run the ISA whose limits were asked for; leave out --isa");
+  }
+  return *std::ranges::find(kPeakLoops, isa, &PeakLoops::isa);
+}
+
+LimitLoop peak_loop(void (*loop)(), int products_per_step, std::uint64_t threads) {
+  return {.run = on_threads(threads, [loop](std::uint64_t /*ith*/) { loop(); }),
+          .operations = 2.0 * products_per_step * kChains * kPeakIterations * threads};
 }
 
 // One load brings in a whole line.
@@ -78,35 +88,37 @@ void read_lines(std::span<const std::byte> bytes, std::size_t streams) {
   }
 }
 
-double read_bandwidth(std::uint64_t threads) {
-  const HugePages memory = allocate_huge_pages(kCycledBytes);
-  std::memset(memory.get(), 1, kCycledBytes);
-  const std::size_t part = kCycledBytes / threads;
-  double best = 0;
-  for (const std::size_t streams : {1, 4, 8}) {
-    // Each thread reads as much as all of the memory, which dwarfs the cost of starting it.
-    const double seconds = least_seconds(threads, [&](std::uint64_t ith) {
-      for (std::uint64_t pass = 0; pass < threads; ++pass) {
-        read_lines({memory.get() + ith * part, part}, streams);
-      }
-    });
-    best = std::max(best, 1e-9 * part * threads * threads / seconds);
-  }
-  return best;
-}
-
 }  // namespace
 
+std::vector<LimitLoop> read_loops(std::uint64_t threads) {
+  const std::shared_ptr<std::byte> memory = allocate_huge_pages(kCycledBytes);
+  std::memset(memory.get(), 1, kCycledBytes);
+  const std::size_t part = kCycledBytes / threads;
+  std::vector<LimitLoop> loops;
+  for (const std::size_t streams : {1, 4, 8}) {
+    // Each thread reads as much as all of the memory, which dwarfs the cost of starting it.
+    const auto read = [=](std::uint64_t ith) {
+      for (std::uint64_t pass = 0; pass < threads; ++pass)
+        read_lines({memory.get() + ith * part, part}, streams);
+    };
+    loops.push_back({.run = on_threads(threads, read), .bytes = 1.0 * part * threads * threads});
+  }
+  return loops;
+}
+
+LimitLoop fma_loop(Isa isa, std::uint64_t threads) {
+  return peak_loop(peak_loops(isa).fma, peak_loops(isa).vector_bytes / 4, threads);
+}
+
 Limits measure_limits(Isa isa, std::uint64_t threads) {
-  if (qj_isa_available(static_cast<qj_isa>(isa)) == 0) {
-    fail("this CPU cannot run the ISA whose limits were asked for; leave out --isa");
+  Limits limits;
+  for (const LimitLoop& loop : read_loops(threads)) {
+    limits.read_gb_per_second = std::max(limits.read_gb_per_second, billions_a_second(loop));
   }
-  Limits limits{read_bandwidth(threads)};
-  for (const PeakLoops& loops : kPeakLoops) {
-    if (loops.isa != isa) continue;
-    limits.fma_gflops = peak(loops.fma, loops.vector_bytes / 4, threads);
-    limits.integer_dot_gops = peak(loops.integer_dot, loops.vector_bytes, threads);
-  }
+  if (isa == Isa::scalar) return limits;
+  limits.fma_gflops = billions_a_second(fma_loop(isa, threads));
+  limits.integer_dot_gops = billions_a_second(
+      peak_loop(peak_loops(isa).integer_dot, peak_loops(isa).vector_bytes, threads));
   return limits;
 }
 

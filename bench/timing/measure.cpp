@@ -13,10 +13,6 @@
 namespace jitbench {
 namespace {
 
-// Engines round activations in different groups, which costs each about 1%. Misread weights differ
-// by about 100%.
-constexpr double kAgreementTolerance = 0.05;
-
 std::optional<double> speedup_over_best_peer(const Timing& timing, std::span<const Timing> peers) {
   std::optional<double> least;
   for (const Timing& peer : peers) {
@@ -39,10 +35,6 @@ void Measurements::require_agreement() const {
       "{} peer results were left out because they disagree with quantjit; run `jitbench verify`, "
       "and check that the peer means the same format by that GGUF id",
       disagreements);
-}
-
-void note_profile_problems(const qj_context_info& info) {
-  if (info.profile_problems != nullptr) note(info.profile_problems);
 }
 
 void Harness::measure(const AnyWeights& weights, const Case& timed,

@@ -34,7 +34,4 @@ struct Harness {
   void measure(const AnyWeights& weights, const Case& timed, Measurements& measurements) const;
 };
 
-// Says on stderr what a context set aside of its profile.
-void note_profile_problems(const qj_context_info& info);
-
 }  // namespace jitbench

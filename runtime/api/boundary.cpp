@@ -63,6 +63,14 @@ Order to_order(int order) {
   return static_cast<Order>(order);
 }
 
+Activations to_activations(int mode) {
+  if (mode != QJ_ACTIVATIONS_F32 && mode != QJ_ACTIVATIONS_I8) {
+    fail(Fault::argument, "{} is no activation mode; use QJ_ACTIVATIONS_F32 or QJ_ACTIVATIONS_I8",
+         mode);
+  }
+  return static_cast<Activations>(mode);
+}
+
 }  // namespace qj
 
 const char* qj_last_error() { return qj::last_error.data(); }

@@ -52,7 +52,7 @@ std::span<T> required_span(T* pointer, std::uint64_t count, const char* name) {
 
 // Sets *handle to the result of `make`, or to NULL on failure.
 template <class Handle, class Make>
-qj_status create(Handle** handle, Make make) noexcept {
+qj_status create(Handle** handle, Make make) {
   return guarded([&] {
     required(handle, "the result") = nullptr;
     *handle = new Handle(make());
@@ -95,5 +95,6 @@ int enum_value(const Enum& given) {
 }
 
 Order to_order(int order);
+Activations to_activations(int mode);
 
 }  // namespace qj

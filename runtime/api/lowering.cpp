@@ -32,19 +32,6 @@ Isa emitted_isa(int isa) {
   return static_cast<Isa>(isa);
 }
 
-Activations wanted_mode(int mode) {
-  if (mode != QJ_ACTIVATIONS_F32 && mode != QJ_ACTIVATIONS_I8) {
-    fail(Fault::argument, "{} is no activation mode; use QJ_ACTIVATIONS_F32 or QJ_ACTIVATIONS_I8",
-         mode);
-  }
-  return static_cast<Activations>(mode);
-}
-
-Variant variant_for(const Tuning& tuning, Activations mode, std::uint64_t m) {
-  if (m <= tuning.direct_rows) return {mode, std::max(1, static_cast<int>(m))};
-  return {mode, static_cast<int>(std::min<std::uint64_t>(m, tuning.tile_rows)), tuning.tile_strips};
-}
-
 std::vector<LoweredFunction> lower(const Format& format, Order order, Isa isa,
                                    const Variant& variant) {
   const KernelPlan plan = plan_kernel(format, order, isa, variant);
@@ -79,10 +66,10 @@ qj_status qj_lowering_create(const qj_format* format, const qj_lowering_options*
     const qj_lowering_options given = read_struct(options, "options");
     const Order order = to_order(enum_value(given.order));
     const Isa isa = emitted_isa(enum_value(given.isa));
-    const Activations mode = wanted_mode(enum_value(given.activations));
+    const Activations mode = to_activations(enum_value(given.activations));
     const Tuning tuning = default_tuning(from, order, isa, mode, host_cpu());
     qj_lowering result = {isa, from.effective(mode), describe_arithmetic(from, isa, mode),
-                          lower(from, order, isa, variant_for(tuning, mode, given.m))};
+                          lower(from, order, isa, tuning.variant_for(mode, given.m))};
     for (int field = 0; field < std::ssize(from.fields); ++field) {
       result.general_steps.push_back(describe_general_steps(from, field, order, isa, mode));
     }

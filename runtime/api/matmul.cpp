@@ -43,7 +43,7 @@ Job make_job(qj_context* context, const qj_matmul* given, int needs) {
   const Weights& weights = required(call.weights, "weights").weights;
   const std::uint64_t in = weights.matrix().stored.in;
   const std::uint64_t out = weights.matrix().rows;
-  const Activations mode = to_mode(enum_value(call.activations));
+  const Activations mode = to_activations(enum_value(call.activations));
   const Operands operands = {call.m, call.x, call.x_stride != 0 ? call.x_stride : in, call.y,
                              call.y_stride != 0 ? call.y_stride : out};
   std::span<const std::byte> x;

@@ -16,7 +16,7 @@ TuningTarget read_target(const qj_tuning_target* given) {
          isa);
   }
   return {*required(target.format, "format").format, to_order(enum_value(target.order)),
-          static_cast<Isa>(isa), to_mode(enum_value(target.activations))};
+          static_cast<Isa>(isa), to_activations(enum_value(target.activations))};
 }
 
 const Knob& knob_called(const char* name) {

@@ -1,0 +1,85 @@
+#include "targets/race.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "inputs/activations.hpp"
+#include "io/terminal.hpp"
+#include "timing/quantjit_contender.hpp"
+
+namespace jitbench {
+
+Race::Lane Race::enter(Entrant entrant, const Workload& workload) {
+  entrant.call = [&contender = *entrant.contender] { contender.run(); };
+  entrant.call();
+  entrant.operations = 2.0 * workload.m * workload.weights.out() * workload.weights.in();
+  entrant.bytes = entrant.contender->method().weight_bytes;
+  entrants_.push_back(std::move(entrant));
+  return entrants_.size() - 1;
+}
+
+Race::Lane Race::add(const AnyWeights& weights, std::uint64_t m, Order order, Activations mode,
+                     Isa isa) {
+  Entrant entrant{.x = random_activations(m, weights.in())};
+  const Workload workload{weights, m, entrant.x, threads_, in_cache_};
+  entrant.workload = workload;
+  auto contender = std::make_unique<QuantjitContender>(
+      workload, Context({.isa = isa, .threads = threads_}), order, mode);
+  note_if_interpreted(contender->kernel(), isa);
+  entrant.contender = std::move(contender);
+  return enter(std::move(entrant), workload);
+}
+
+Race::Lanes Race::add_peers(const std::vector<Peer>& peers, Lane ours) {
+  const Workload workload = *entrants_[ours].workload;
+  std::vector<std::unique_ptr<Contender>> contenders;
+  for (const Peer& peer : peers) peer.add_contenders(workload, contenders);
+  Lanes lanes;
+  for (std::unique_ptr<Contender>& contender : contenders) {
+    lanes.push_back(enter({.contender = std::move(contender)}, workload));
+    const Contender& peer = *entrants_.back().contender;
+    const double difference =
+        relative_rms_difference(peer.output(), entrants_[ours].contender->output());
+    if (!(difference <= kAgreementTolerance)) {
+      note(fmt::format("leaving out {}: it disagrees with quantjit by {:.1f}% on {} at M = {}",
+                       peer.method().engine, 100 * difference, workload.weights.format().name(),
+                       workload.m));
+      lanes.pop_back();
+      entrants_.pop_back();
+    }
+  }
+  return lanes;
+}
+
+Race::Lane Race::add(LimitLoop loop) {
+  entrants_.push_back(
+      {.call = std::move(loop.run), .operations = loop.operations, .bytes = loop.bytes});
+  return entrants_.size() - 1;
+}
+
+Race::Lanes Race::select(const Lanes& peers,
+                         const std::function<bool(const Method&)>& wanted) const {
+  Lanes selected = peers;
+  std::erase_if(selected, [&](Lane lane) { return !wanted(entrants_[lane].contender->method()); });
+  return selected;
+}
+
+void Race::run(int rounds) {
+  std::vector<std::function<void()>> calls;
+  calls.reserve(entrants_.size());
+  for (const Entrant& entrant : entrants_) calls.push_back(entrant.call);
+  timings_ = compare(calls, rounds);
+}
+
+std::optional<double> Race::ratio(Lane lane, const Lanes& rivals) const {
+  std::optional<double> least;
+  for (const Lane rival : rivals) {
+    const auto amount = entrants_[rival].operations != 0 ? &Entrant::operations : &Entrant::bytes;
+    const double ratio = timings_[lane].speedup_over(timings_[rival]) * entrants_[lane].*amount /
+                         entrants_[rival].*amount;
+    least = std::min(least.value_or(HUGE_VAL), ratio);
+  }
+  return least;
+}
+
+}  // namespace jitbench

@@ -1,0 +1,18 @@
+// The project's speed targets, and samples set against them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "targets/sample.hpp"
+
+namespace jitbench {
+
+// Both as Markdown tables.
+void print_targets(const std::vector<Sample>& samples);
+void print_formats(const std::vector<Sample>& samples);
+
+// The speed of each core format over the best peer's, as SVG.
+std::string headline_chart(const std::vector<Sample>& samples, const std::string& caption);
+
+}  // namespace jitbench
