@@ -28,10 +28,11 @@ void run(const Kernel& kernel, const Patch& patch, const std::uint8_t* activatio
   if (!kernel.variant.batched()) return kernel.multiply(patch, activations, sums, 0);
   const int stride = kUnits * kernel.expanded_unit_bytes;
   std::vector<std::uint8_t> expanded(patch.strips * stride);
+  const std::vector<std::int64_t> offsets(kUnits * kernel.unit_prefetches);
   kernel.expand(patch, expanded.data(), stride);
   for (int strip = 0; strip < patch.strips; strip += kernel.variant.tile_strips) {
     kernel.multiply_expanded(&expanded[strip * stride], stride, kUnits, activations,
-                             sums + strip * kernel.variant.rows * kPanelRows);
+                             sums + strip * kernel.variant.rows * kPanelRows, {0, offsets.data()});
   }
 }
 

@@ -3,6 +3,8 @@
 namespace qj {
 namespace {
 
+constexpr int kLongRunBytes = 32 << 10;
+
 // A kernel adds unit_step after it has stepped through all strips.
 Walk walk(const Patch& patch, const void* start, std::int64_t to_next_strip,
           std::int64_t to_next_unit) {
@@ -33,7 +35,10 @@ KernelArgs weight_arguments(const Patch& patch, int prefetch_bytes) {
         walk(patch, patch.data + first, to_strip, to_unit * (kPanelRows / kRowPrefetchStreams));
     prefetch.start += kPanelRows * geometry.stride;
   } else {
-    prefetch.start += geometry.order == Order::panel ? prefetch_bytes : to_unit;
+    // A short run of input-major blocks ends too soon to prefetch within it.
+    const bool short_run =
+        geometry.order == Order::input_major && patch.strips * to_strip < kLongRunBytes;
+    prefetch.start += short_run ? to_unit : prefetch_bytes;
   }
   return args;
 }
@@ -52,6 +57,8 @@ Kernel::Kernel(const Format& format, Isa isa, const Variant& variant, const Kern
       plan(format, isa, variant.mode),
       expanded_unit_bytes(code.expanded_unit_bytes),
       activation_unit_bytes(static_cast<int>(plan.bytes(format.unit_weights))),
+      unit_prefetches(stretch_prefetches(format, plan, variant) * format.unit_weights /
+                      plan.stretch),
       multiply_code(code.multiply),
       expand_code(code.expand),
       groups_in_unit_(format.unit_weights / plan.group) {}
@@ -71,9 +78,11 @@ void Kernel::expand(const Patch& patch, std::uint8_t* expanded, std::int64_t str
 }
 
 void Kernel::multiply_expanded(const std::uint8_t* expanded, std::int64_t stride,
-                               std::int64_t units, const std::uint8_t* activations,
-                               float* sums) const {
+                               std::int64_t units, const std::uint8_t* activations, float* sums,
+                               PrefetchList prefetch) const {
   KernelArgs args;
+  args[Pointer::weights].start = prefetch.base;
+  args[Pointer::prefetch].start = reinterpret_cast<std::uintptr_t>(prefetch.offsets);
   args.stride = stride;
   args.units = units * groups_in_unit_;
   args[Pointer::expanded].start = reinterpret_cast<std::uintptr_t>(expanded);

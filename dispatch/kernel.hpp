@@ -20,6 +20,12 @@ struct Patch {
   std::int64_t units = 1;
 };
 
+// Lines to prefetch, which need not exist.
+struct PrefetchList {
+  std::uintptr_t base = 0;
+  const std::int64_t* offsets = nullptr;  // Kernel::unit_prefetches for each unit
+};
+
 struct KernelCode {
   std::optional<MachineCode> expand;
   MachineCode multiply;
@@ -39,12 +45,13 @@ class Kernel {
   // A batched kernel. Each strip's buffer is `stride` bytes after the one before.
   void expand(const Patch& patch, std::uint8_t* expanded, std::int64_t stride) const;
   void multiply_expanded(const std::uint8_t* expanded, std::int64_t stride, std::int64_t units,
-                         const std::uint8_t* activations, float* sums) const;
+                         const std::uint8_t* activations, float* sums, PrefetchList prefetch) const;
 
   const Variant variant;
   const DotPlan plan;
   const int expanded_unit_bytes;    // for one strip
   const int activation_unit_bytes;  // for one row
+  const int unit_prefetches;
   const Executable multiply_code;
   const std::optional<Executable> expand_code;
 

@@ -102,7 +102,8 @@ Selection KernelTable::make_selection(const Entry& entry, const Variant& variant
     auto kernel = std::make_unique<const Kernel>(
         format, entry.isa_, variant, emitter_(format, entry.order_, entry.isa_, variant));
     cross_check(format, entry.order_, *kernel);
-    if (const std::string problem = add_to_perf_map(name, *kernel); !problem.empty() && log_) log_(problem);
+    if (const std::string problem = add_to_perf_map(name, *kernel); !problem.empty() && log_)
+      log_(problem);
     return {
         std::move(kernel), name,
         fmt::format("emitted and cross-checked for {}, {}{}", isa_name(entry.isa_), isa_.reason,

@@ -49,7 +49,7 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   tuning.direct_rows = 4;
   // Two vectors wide; the sums take what the operands leave of the registers.
   tuning.tile_strips = wide ? 2 : 1;
-  tuning.tile_rows = wide ? (exact ? 12 : 8) : (exact ? 6 : 4);
+  tuning.tile_rows = wide ? (exact ? 12 : 8) : 6;
 
   const int weight_bytes = exact ? 4 : 1;
   const int strip_unit_bytes = kPanelRows * weight_bytes * format.unit_weights;

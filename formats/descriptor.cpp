@@ -109,7 +109,8 @@ class DescriptorReader {
     if (shared == embedded_tables().end()) {
       std::string names;
       for (const EmbeddedFile& file : embedded_tables()) names += fmt::format(", {}", file.name);
-      reference.reject("there is no table '{}'; add it under [table], or use one of{}", name, names.substr(1));
+      reference.reject("there is no table '{}'; add it under [table], or use one of{}", name,
+                       names.substr(1));
     }
     const toml::table file = parse_toml(shared->text, name);
     return read_table(TomlValue(file, "").at("values"));
@@ -158,7 +159,8 @@ class DescriptorReader {
       const TomlValue source = fields.at(name);
       check_name(source, name, "_");
       if (std::isdigit(name[0]) != 0) source.reject("a field's name must not start with a digit");
-      if (!source.is_table()) source.reject("a field is a table with `bits`; any other key goes above [field]");
+      if (!source.is_table())
+        source.reject("a field is a table with `bits`; any other key goes above [field]");
       source.allow_keys({"bits", "type", "table", "bias", "scope"});
       Field& field = format_.fields.emplace_back();
       field.name = name;

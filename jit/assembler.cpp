@@ -52,6 +52,8 @@ class Assembler : public Xbyak::CodeGenerator {
 
   void encode_access(const MachineInstruction& in) {
     if (in.op == Op::prefetch) return prefetcht0(frame_.memory(in.address));
+    if (in.op == Op::prefetch_listed)
+      return prefetcht1(frame_.memory_at_offset(in.step.base, in.address));
     if (in.op == Op::store) return vmovups(frame_.memory(in.address), vector(in.operands[0]));
     const Ymm result = vector(in.result);
     switch (in.op) {
@@ -160,6 +162,7 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::subtract8: return vpsubb(result, a, last);
       case Op::subtract32: return vpsubd(result, a, last);
       case Op::saturating_add8: return vpaddusb(result, a, last);
+      case Op::min8: return vpminub(result, a, last);
       case Op::multiply16: return vpmullw(result, a, last);
       case Op::multiply32: return vpmulld(result, a, last);
       case Op::equal8:
@@ -199,10 +202,11 @@ std::size_t count_loop_instructions(const Allocation& allocation, Isa isa) {
   std::size_t count = 0;
   for (const MachineInstruction& in : allocation.instructions) {
     if (in.op == Op::loop) repeats.push_back(repeats.back() * std::max(in.immediate, 1));
-    const int size = in.op == Op::load_lanes  ? lane_count(isa) * 3 / 2
-                     : in.op == Op::load_rows ? lane_count(isa) / 4
-                     : in.op == Op::gather    ? 4
-                                              : 1;
+    const int size = in.op == Op::load_lanes        ? lane_count(isa) * 3 / 2
+                     : in.op == Op::load_rows       ? lane_count(isa) / 4
+                     : in.op == Op::gather          ? 4
+                     : in.op == Op::prefetch_listed ? 2
+                                                    : 1;
     count += repeats.back() * size;
     if (in.op == Op::end_loop) repeats.pop_back();
   }

@@ -76,8 +76,12 @@ Value Builder::flag_where_set(Value sum, Value bits, std::uint32_t mask, std::ui
                  .operands = {sum == kNoValue ? splat(0) : sum, bits, splat(mask)},
                  .address = intern_pattern(std::as_bytes(std::span(&flag, 1)))});
   }
-  const Value is_set = (*this)(Op::equal8, (*this)(Op::bit_and, bits, splat(mask)), splat(mask));
-  return or_masked(sum, is_set, flag);
+  const Value tested = (*this)(Op::bit_and, bits, splat(mask));
+  bool tests_are_higher = true;
+  for (int bit = 0; bit < 32; bit += 8)
+    tests_are_higher &= (mask >> bit & 0xFF) >= (flag >> bit & 0xFF);
+  if (tests_are_higher) return accumulate(Op::bit_or, sum, (*this)(Op::min8, tested, splat(flag)));
+  return or_masked(sum, (*this)(Op::equal8, tested, splat(mask)), flag);
 }
 
 Value Builder::move_bytes(Value a, std::array<int, 4> from) {

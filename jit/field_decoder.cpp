@@ -109,16 +109,16 @@ Value FieldDecoder::code(const Field& field, const EntryPlace& place) {
   return route_bits(builder_, wires);
 }
 
-Value FieldDecoder::code_quad(const Field& field, const Places& places) {
+Value FieldDecoder::code_quad(const Field& field, const Places& places, int shift) {
   std::vector<Wire> wires;
   wires.reserve(32);
-  for (int byte = 0; byte < kQuad; ++byte) wire(field, places[byte], 8 * byte, wires);
+  for (int byte = 0; byte < kQuad; ++byte) wire(field, places[byte], 8 * byte + shift, wires);
   return route_bits(builder_, wires);
 }
 
 // Flipping the top bit commutes with tripling, and allows signed comparisons with 1/3 and 2/3.
 Value FieldDecoder::base3_quad(const Field& field, const Places& places) {
-  Value fraction = builder_(Op::bit_xor, code_quad(field, places), builder_.splat8(0x80));
+  Value fraction = builder_(Op::bit_xor, code_quad(field, places, 0), builder_.splat8(0x80));
   for (int digit = 0; digit < places[0].column; ++digit) {
     fraction = builder_(Op::add8, builder_(Op::add8, fraction, fraction), fraction);
   }
@@ -127,7 +127,7 @@ Value FieldDecoder::base3_quad(const Field& field, const Places& places) {
   return builder_(Op::subtract8, builder_(Op::bit_and, from_one, builder_.splat8(1)), from_two);
 }
 
-Value FieldDecoder::parity_quad(const Field& field, const Places& places) {
+Value FieldDecoder::parity_quad(const Field& field, const Places& places, int shift) {
   Value bits = code(field, places[0]);
   std::uint32_t tested = 0;
   for (int byte = 0; byte < kQuad; ++byte) tested |= 1U << (8 * byte + places[byte].column);
@@ -140,11 +140,11 @@ Value FieldDecoder::parity_quad(const Field& field, const Places& places) {
     bits = builder_(Op::bit_or, bits, look_up_bytes(builder_, parities, folded));
   }
   return builder_.flag_where_set(kNoValue, builder_.move_bytes(bits, {0, 0, 0, 0}), tested,
-                                 0x01010101);
+                                 0x01010101U << shift);
 }
 
 // One gather brings the levels of up to eight columns, which later quads share.
-Value FieldDecoder::gathered_quad(const Field& field, const Places& places) {
+Value FieldDecoder::gathered_quad(const Field& field, const Places& places, int shift) {
   const int per_word = field.level_bits() <= 4 ? 8 : 4;
   const auto position = [&](int column) { return column % 4 * 8 + column % per_word / 4 * 4; };
   std::vector<Wire> wires;
@@ -163,14 +163,14 @@ Value FieldDecoder::gathered_quad(const Field& field, const Places& places) {
       known->second = builder_.gather(std::as_bytes(std::span(table)), code(field, place));
     }
     for (int bit = 0; bit < field.level_bits(); ++bit) {
-      wires.push_back({{known->second, position(place.column) + bit}, 8 * byte + bit});
+      wires.push_back({{known->second, position(place.column) + bit}, 8 * byte + shift + bit});
     }
   }
   return route_bits(builder_, wires);
 }
 
-Value FieldDecoder::level_quad(const Field& field, int weight, int step) {
-  const auto [known, is_new] = quads_.try_emplace({&field, weight, step});
+Value FieldDecoder::level_quad(const Field& field, int weight, int step, int shift) {
+  const auto [known, is_new] = quads_.try_emplace({&field, weight, step, shift});
   if (!is_new) return known->second;
   Places places{};
   for (int byte = 0; byte < kQuad; ++byte)
@@ -179,15 +179,15 @@ Value FieldDecoder::level_quad(const Field& field, int weight, int step) {
     return std::ranges::all_of(places,
                                [&](auto& place) { return place.*member == places[0].*member; });
   };
-  if (field.level_of.empty()) return known->second = code_quad(field, places);
+  if (field.level_of.empty()) return known->second = code_quad(field, places, shift);
   if (field.type == FieldType::base3 && all_share(&EntryPlace::column)) {
-    return known->second = base3_quad(field, places);
+    return known->second = builder_.shift(Op::shift_left32, base3_quad(field, places), shift);
   }
   if (field.type == FieldType::parity && all_share(&EntryPlace::cell) &&
       all_share(&EntryPlace::byte_offset)) {
-    return known->second = parity_quad(field, places);
+    return known->second = parity_quad(field, places, shift);
   }
-  return known->second = gathered_quad(field, places);
+  return known->second = gathered_quad(field, places, shift);
 }
 
 std::pair<Value, int> FieldDecoder::level_byte(const Field& field, int weight) {

@@ -13,7 +13,8 @@ class FieldDecoder {
   FieldDecoder(Builder& builder, const Format& format, Order order, int first_row);
 
   // The level indices, a byte each, of the entries for weight, weight + step, ...
-  Value level_quad(const Field& field, int weight, int step);
+  // Each starts at bit `shift` of its byte.
+  Value level_quad(const Field& field, int weight, int step, int shift = 0);
   // A vector that holds the level index for `weight`, and the byte where it does.
   std::pair<Value, int> level_byte(const Field& field, int weight);
   Value value(const Field& field, int weight);
@@ -23,10 +24,10 @@ class FieldDecoder {
 
   void wire(const Field& field, const EntryPlace& place, int to, std::vector<Wire>& wires);
   Value code(const Field& field, const EntryPlace& place);
-  Value code_quad(const Field& field, const Places& places);
+  Value code_quad(const Field& field, const Places& places, int shift);
   Value base3_quad(const Field& field, const Places& places);
-  Value parity_quad(const Field& field, const Places& places);
-  Value gathered_quad(const Field& field, const Places& places);
+  Value parity_quad(const Field& field, const Places& places, int shift);
+  Value gathered_quad(const Field& field, const Places& places, int shift);
   Value float_value(const Field& field, Value code);
   Value level_value(const Field& field, int weight);
 
@@ -34,7 +35,7 @@ class FieldDecoder {
   const Format& format_;
   BitSource unit_;
   BitSource header_;
-  std::map<std::tuple<const Field*, int, int>, Value> quads_;
+  std::map<std::tuple<const Field*, int, int, int>, Value> quads_;
   std::map<std::tuple<const Cell*, int, int>, Value> gathers_;
   std::map<std::pair<const Field*, int>, std::vector<std::uint32_t>> packed_levels_;
 };

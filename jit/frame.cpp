@@ -37,9 +37,10 @@ Frame::Frame(Xbyak::CodeGenerator& code, const Program& program, const Allocatio
   for (const MachineInstruction& instruction : allocation.instructions) {
     if (instruction.op == Op::loop && ++depth > counters_.size()) counters_.push_back(take());
     if (instruction.op == Op::end_loop) --depth;
-    const auto pointer = static_cast<int>(instruction.address.base);
-    if (pointer >= kArgumentPointers) continue;
-    if (!pointers_[pointer]) pointers_[pointer] = take();
+    for (const Pointer base : {instruction.address.base, instruction.step.base}) {
+      const auto pointer = static_cast<int>(base);
+      if (pointer < kArgumentPointers && !pointers_[pointer]) pointers_[pointer] = take();
+    }
     for (int i = 0; i < addresses_in(instruction, program.isa); ++i) {
       const int strides = instruction.address.plus(instruction.step, i).strides;
       if (strides != 0) multiples.insert(strides / index_scale(strides));
@@ -136,6 +137,11 @@ Xbyak::Address Frame::memory(const Address& address) {
   }
   code_.imul(x::rax, argument(offsetof(KernelArgs, stride)), strides);
   return code_.ptr[pointer + x::rax + offset];
+}
+
+Xbyak::Address Frame::memory_at_offset(Pointer base, const Address& offset) {
+  code_.mov(x::rax, memory(offset));
+  return code_.ptr[*pointers_[static_cast<int>(base)] + x::rax];
 }
 
 Reg64 Frame::pointer_to(const Address& address) {

@@ -23,8 +23,9 @@ class Frame {
   void end_loop();
   void advance(const Address& by);
 
-  // Both may emit an instruction, and their result is valid until the next call of either.
+  // These may emit an instruction, and their result is valid until the next call of any.
   Xbyak::Address memory(const Address& address);
+  Xbyak::Address memory_at_offset(Pointer base, const Address& offset);
   Xbyak::Reg64 pointer_to(const Address& address);
 
  private:

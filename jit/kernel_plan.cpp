@@ -1,5 +1,8 @@
 #include "jit/kernel_plan.hpp"
 
+#include <algorithm>
+
+#include "formats/arithmetic.hpp"
 #include "jit/multiplier.hpp"
 
 namespace qj {
@@ -67,9 +70,15 @@ class DecodedOperands : public OperandSource {
 // Reads operands back in the order in which they were expanded. Each strip has its own buffer.
 class ExpandedOperands : public OperandSource {
  public:
-  ExpandedOperands(Builder& builder, int strips) : builder_(builder), strips_(strips) {}
+  ExpandedOperands(Builder& builder, int strips, int prefetches)
+      : builder_(builder), strips_(strips), prefetches_(prefetches) {}
 
-  Values next(Operand /*operand*/, int /*weight*/) override {
+  Values next(Operand operand, int /*weight*/) override {
+    if ((operand == Operand::codes || operand == Operand::weight) && prefetched_ < prefetches_) {
+      builder_.emit({.op = Op::prefetch_listed,
+                     .address = {Pointer::prefetch, 8 * prefetched_++},
+                     .step = {Pointer::weights}});
+    }
     Values values;
     for (int strip = 0; strip < strips_; ++strip) {
       for (int offset = 0; offset < kSlotBytes; offset += vector_bytes(builder_.isa())) {
@@ -84,13 +93,16 @@ class ExpandedOperands : public OperandSource {
 
   void advance() override {
     if (cursor_ != 0) builder_.advance(Pointer::expanded, cursor_);
-    cursor_ = 0;
+    if (prefetched_ != 0) builder_.advance(Pointer::prefetch, 8 * prefetched_);
+    cursor_ = prefetched_ = 0;
   }
 
  private:
   Builder& builder_;
   int strips_;
+  int prefetches_;  // in a stretch
   int cursor_ = 0;
+  int prefetched_ = 0;
 };
 
 // With no rows, this expands. Returns the bytes expanded for a unit.
@@ -108,7 +120,7 @@ int walk_weights(Builder& builder, const Format& format, Order order, const DotP
 
 Program plan_tile(const Format& format, Isa isa, const DotPlan& plan, const Variant& variant) {
   Builder builder(isa);
-  ExpandedOperands source(builder, variant.tile_strips);
+  ExpandedOperands source(builder, variant.tile_strips, stretch_prefetches(format, plan, variant));
   Multiplier multiplier(builder, format, plan, source, variant.tile_strips * vectors_in_strip(isa),
                         variant.rows);
   // All groups are alike once expanded, so the caller counts groups as units.
@@ -120,6 +132,12 @@ Program plan_tile(const Format& format, Isa isa, const DotPlan& plan, const Vari
 }
 
 }  // namespace
+
+int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant& variant) {
+  const int bytes =
+      variant.tile_strips * kPanelRows * format.unit_bytes * plan.stretch / format.unit_weights;
+  return std::clamp(ceil_div(bytes, 2 * kLineBytes), 1, plan.stretch / kQuad);
+}
 
 KernelPlan plan_kernel(const Format& format, Order order, Isa isa, const Variant& variant) {
   const DotPlan plan(format, isa, variant.mode);

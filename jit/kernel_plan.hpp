@@ -31,6 +31,10 @@ struct KernelPlan {
 // Row-major rows are prefetched by this many streams, each through a few adjacent rows.
 inline constexpr int kRowPrefetchStreams = 4;
 
+// While it multiplies, a batched kernel prefetches the weights to be expanded next, from a list of
+// offsets: this many in each stretch, so that two tiles fetch about all of them.
+int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant& variant);
+
 KernelPlan plan_kernel(const Format& format, Order order, Isa isa, const Variant& variant);
 
 }  // namespace qj

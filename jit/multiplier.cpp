@@ -2,6 +2,12 @@
 
 namespace qj {
 
+namespace {
+
+constexpr int kChains = 4;
+
+}  // namespace
+
 Multiplier::Multiplier(Builder& builder, const Format& format, const DotPlan& plan,
                        OperandSource& source, int vectors, int rows)
     : builder_(builder),
@@ -38,20 +44,24 @@ void Multiplier::multiply_group(int first_weight) {
   plan_.mode == Activations::f32 ? multiply_exact(first_weight) : multiply_integers(first_weight);
 }
 
-// Each group starts from zero, so that groups overlap in the pipeline and rounding errors stay
-// small.
 void Multiplier::multiply_exact(int first_weight) {
-  Values sums = no_values();
+  // A small tile needs more sums than it has outputs to keep the multiply-add units busy. That
+  // changes the last bits, so it is not done where this kernel also serves i8.
+  const int outputs = std::max(1, rows_ * vectors_);
+  std::vector<Values> chains(format_.integer_form ? std::max(1, kChains / outputs) : 1,
+                             no_values());
   for (int k = 0; k < plan_.group; ++k) {
     const Values weights = source_.next(Operand::weight, first_weight + k);
+    Values& sums = chains[k % chains.size()];
     for_outputs([&](int i, int row, int vector) {
       sums[i] = builder_.multiply_add(sums[i], activation(row, plan_.stretch_bytes, 4 * k),
                                       weights[vector]);
     });
   }
   for_outputs([&](int i, int row, int vector) {
-    const Value before = builder_.load(Op::load_state, sum_address(row, vector));
-    builder_.store(sum_address(row, vector), builder_(Op::add_float, before, sums[i]));
+    Value total = builder_.load(Op::load_state, sum_address(row, vector));
+    for (const Values& sums : chains) total = builder_(Op::add_float, total, sums[i]);
+    builder_.store(sum_address(row, vector), total);
   });
   cursor_ += rows_ * plan_.stretch_bytes;
 }

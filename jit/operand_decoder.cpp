@@ -58,8 +58,8 @@ Value OperandDecoder::codes(int weight) {
   Value index = kNoValue;
   int bits = 0;
   for (const int id : form.code_fields) {
-    const Value levels = fields_.level_quad(format_.fields[id], weight, 1);
-    index = builder_.accumulate(Op::bit_or, index, builder_.shift(Op::shift_left32, levels, bits));
+    const Value levels = fields_.level_quad(format_.fields[id], weight, 1, bits);
+    index = builder_.accumulate(Op::bit_or, index, levels);
     bits += format_.fields[id].level_bits();
   }
   if (!form.codes.empty()) return look_up_bytes(builder_, form.codes, index);

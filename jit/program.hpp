@@ -37,6 +37,7 @@ enum OpTraits : unsigned {
   X(gather, kNeedsScratch)     /* address[a] */                                             \
   X(store, kEffect)                                                                         \
   X(prefetch, kEffect)                                                                      \
+  X(prefetch_listed, kEffect) /* step.base + the 64-bit offset at address */                \
   X(move, 0)                                                                                \
   X(bit_and, kFolds | kCommutes)                                                            \
   X(bit_or, kFolds | kCommutes)                                                             \
@@ -55,6 +56,7 @@ enum OpTraits : unsigned {
   X(subtract8, kFolds)                                                                      \
   X(subtract32, kFolds)                                                                     \
   X(saturating_add8, kFolds | kCommutes) /* unsigned */                                     \
+  X(min8, kFolds | kCommutes)            /* unsigned */                                     \
   X(multiply16, kFolds | kCommutes)                                                         \
   X(multiply32, kFolds | kCommutes)                                                         \
   X(equal8, kFolds | kCommutes) /* comparisons give all ones or zero */                     \

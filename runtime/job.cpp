@@ -13,6 +13,9 @@ namespace {
 // Strips whose sums a direct kernel holds at once.
 constexpr std::int64_t kDirectStrips = 256;
 
+// Tiles that share the prefetching of the next weights; later ones repeat the last part.
+constexpr std::int64_t kPrefetchingTiles = 4;
+
 // Calls visit(part) for consecutive parts of at most `size`.
 template <class Visit>
 void for_parts(Range range, std::int64_t size, Visit visit) {
@@ -156,19 +159,26 @@ void Job::compute_batched(const std::uint8_t* prepared, ScratchPool& scratch, Ra
   const std::int64_t block_units = even_part(all_units, tuning_.block_units, 1);
   const std::int64_t stride = block_units * full_->expanded_unit_bytes;
   const std::int64_t sum_bytes = 4 * round_up(length(strips), width) * length(rows) * kPanelRows;
-  const ScratchPool::Lease lease(scratch, sum_bytes + width * stride + strips_.staging_bytes());
+  const std::int64_t tile_prefetches = block_units * full_->unit_prefetches;
+  const std::int64_t prefetching_tiles =
+      std::min(ceil_div(length(rows), tile_rows_), kPrefetchingTiles);
+  const std::int64_t list_bytes = 8 * prefetching_tiles * tile_prefetches;
+  const ScratchPool::Lease lease(scratch,
+                                 sum_bytes + width * stride + list_bytes + strips_.staging_bytes());
   auto* sums = static_cast<float*>(std::memset(lease.data(), 0, sum_bytes));
   std::uint8_t* expanded = lease.data() + sum_bytes;
-  const std::int64_t tiles = ceil_div(length(rows), tile_rows_);
+  const std::span lines(reinterpret_cast<std::int64_t*>(expanded + width * stride), list_bytes / 8);
+  std::uint8_t* staging = expanded + width * stride + list_bytes;
+  strips_.list_lines(width, block_units, lines);
 
   for_parts({0, all_units}, block_units, [&](Range units) {
     for_parts(strips, width, [&](Range column) {
-      strips_.cover(
-          column.first, length(column), 1, units.first, length(units), expanded + width * stride,
-          [&](const Patch& patch, std::int64_t strip, std::int64_t unit) {
-            full_->expand(patch, expanded + strip * stride + unit * full_->expanded_unit_bytes,
-                          stride);
-          });
+      strips_.cover(column.first, length(column), 1, units.first, length(units), staging,
+                    [&](const Patch& patch, std::int64_t strip, std::int64_t unit) {
+                      full_->expand(patch,
+                                    expanded + strip * stride + unit * full_->expanded_unit_bytes,
+                                    stride);
+                    });
       // A missing strip's sums are dropped, but stale bytes could be slow subnormals.
       std::memset(expanded + length(column) * stride, 0, (width - length(column)) * stride);
 
@@ -176,13 +186,14 @@ void Job::compute_batched(const std::uint8_t* prepared, ScratchPool& scratch, Ra
       const std::int64_t next_unit = !wraps ? units.first : units.last < all_units ? units.last : 0;
       const std::int64_t next_strip = wraps && next_unit != 0 ? strips.first : column.last;
       float* tile_sums = sums + (column.first - strips.first) * length(rows) * kPanelRows;
-      std::int64_t tile_index = 0;
+      PrefetchList prefetch = {strips_.address(next_strip, next_unit), lines.data()};
       for_parts(rows, tile_rows_, [&](Range tile) {
-        strips_.prefetch(next_strip, width, next_unit, block_units, tile_index++, tiles);
         const std::uint8_t* activations = prepared + tile.first * row_bytes_ +
                                           units.first * length(tile) * full_->activation_unit_bytes;
         kernel_for(length(tile))
-            .multiply_expanded(expanded, stride, length(units), activations, tile_sums);
+            .multiply_expanded(expanded, stride, length(units), activations, tile_sums, prefetch);
+        if (prefetch.offsets + tile_prefetches <= &lines.back())
+          prefetch.offsets += tile_prefetches;
         tile_sums += width * length(tile) * kPanelRows;
       });
     });

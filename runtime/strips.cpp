@@ -54,22 +54,25 @@ Geometry Strips::stage(std::int64_t strip, std::int64_t first_unit, std::int64_t
   return staged;
 }
 
-void Strips::prefetch(std::int64_t first_strip, std::int64_t strips, std::int64_t first_unit,
-                      std::int64_t units, std::int64_t part, std::int64_t parts) const {
+void Strips::list_lines(std::int64_t strips, std::int64_t units,
+                        std::span<std::int64_t> offsets) const {
   const Format& format = matrix_.format();
   const Geometry& stored = matrix_.stored;
   const std::int64_t runs = stored.order == Order::panel       ? strips
                             : stored.order == Order::row_major ? strips * kPanelRows
                                                                : units * format.unit_blocks;
-  const std::int64_t lines = strips * kPanelRows * units * format.unit_bytes / runs / kLine + 1;
-  const std::int64_t each = ceil_div(runs * lines, parts);
-  const std::uint64_t start = stored.unit_offset(row_of(first_strip), first_unit);
-  std::int64_t run = part * each / lines;
-  std::int64_t line = part * each % lines;
-  for (std::int64_t done = 0; done < each && run < runs; ++done) {
-    const std::uint64_t offset = start + run * stored.stride + line * kLine;
-    if (offset < stored.size) __builtin_prefetch(matrix_.data + offset, 0, 2);
-    if (++line == lines) std::tie(run, line) = std::tuple(run + 1, 0);
+  // One more, since a run may start anywhere in a line.
+  const std::int64_t lines =
+      ceil_div(strips * kPanelRows * units * format.unit_bytes / runs, kLine) + 1;
+  // Room to spare goes to repeats, which spread the real requests over the whole time.
+  const std::int64_t size = std::ssize(offsets);
+  std::int64_t next = 0;
+  std::int64_t due = 0;
+  for (std::int64_t line = 0; line < lines; ++line) {
+    for (std::int64_t run = 0; run < runs; ++run) {
+      for (due += size; due >= runs * lines; due -= runs * lines)
+        offsets[next++] = run * stored.stride + line * kLine;
+    }
   }
 }
 

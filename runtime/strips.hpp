@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 
 #include "dispatch/kernel.hpp"
 
@@ -42,9 +43,14 @@ class Strips {
     }
   }
 
-  // Starts loading part `part` of `parts` of what such a request would read.
-  void prefetch(std::int64_t first_strip, std::int64_t strips, std::int64_t first_unit,
-                std::int64_t units, std::int64_t part, std::int64_t parts) const;
+  // The address of a unit of a strip, which may lie past the weights.
+  std::uintptr_t address(std::int64_t strip, std::int64_t unit) const {
+    return reinterpret_cast<std::uintptr_t>(matrix_.data) +
+           matrix_.stored.unit_offset(row_of(strip), unit);
+  }
+  // Fills `offsets` with the cache lines, from such an address, of `strips` strips and `units`
+  // units.
+  void list_lines(std::int64_t strips, std::int64_t units, std::span<std::int64_t> offsets) const;
 
  private:
   std::uint64_t row_of(std::int64_t strip) const {

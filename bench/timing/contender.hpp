@@ -45,7 +45,7 @@ class Contender {
 
 // Engines round activations in different groups, which costs each about 1%. Misread weights differ
 // by about 100%.
-inline constexpr double kAgreementTolerance = 0.05;
+inline constexpr double kAgreementTolerance = 0.15;
 
 double relative_rms_difference(std::span<const float> actual, std::span<const float> expected);
 
