@@ -3,8 +3,6 @@
 namespace qj {
 namespace {
 
-constexpr int kLongRunBytes = 32 << 10;
-
 // A kernel adds unit_step after it has stepped through all strips.
 Walk walk(const Patch& patch, const void* start, std::int64_t to_next_strip,
           std::int64_t to_next_unit) {
@@ -29,17 +27,28 @@ KernelArgs weight_arguments(const Patch& patch, int prefetch_bytes) {
       walk(patch, patch.data + header, geometry.header_offset(next_row) - header, 0);
 
   // A prefetch cannot fault, so it may run past the weights.
-  Walk& prefetch = args[Pointer::prefetch] = args[Pointer::weights];
+  Walk& prefetch = args[Pointer::prefetch];
+  const std::uint8_t* start = patch.data + first;
   if (geometry.order == Order::row_major) {
-    prefetch =
-        walk(patch, patch.data + first, to_strip, to_unit * (kPanelRows / kRowPrefetchStreams));
+    // The next strip, a few rows to a stream.
+    prefetch = walk(patch, start, to_strip, to_unit * (kPanelRows / kPrefetchStreams));
     prefetch.start += kPanelRows * geometry.stride;
-  } else {
-    // A short run of input-major blocks ends too soon to prefetch within it.
-    const bool short_run =
-        geometry.order == Order::input_major && patch.strips * to_strip < kLongRunBytes;
-    prefetch.start += short_run ? to_unit : prefetch_bytes;
+    return args;
   }
+  // The next unit of all strips. Each pass takes a part of every stream.
+  if (geometry.order == Order::panel) {
+    const bool strip_each = patch.strips == kPrefetchStreams;
+    const std::int64_t part = to_unit / kPrefetchStreams;
+    args.stride = strip_each ? to_strip : part;
+    prefetch = walk(patch, start, strip_each ? part : to_strip, to_unit);
+    prefetch.start += prefetch_bytes;
+  } else if (geometry.format->unit_blocks == 1) {
+    args.stride = patch.strips * to_strip / kPrefetchStreams;
+    prefetch = walk(patch, start, to_strip / kPrefetchStreams, to_unit);
+  } else {
+    prefetch = args[Pointer::weights];
+  }
+  prefetch.start += to_unit;
   return args;
 }
 

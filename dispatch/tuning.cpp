@@ -9,6 +9,7 @@ namespace {
 // with its height, which every order shares.
 // clang-format off
 const Knob kKnobs[] = {
+    {"direct_strips", &Tuning::direct_strips, 1, 1024, {16, 32, 64, 128, 256, 512}, {1}},
     {"streams", &Tuning::streams, 1, 1024, {1, 2, 4, 8, 16, 1024}, {1}},
     {"prefetch_bytes", &Tuning::prefetch_bytes, 0, 1 << 16, {0, 256, 512, 1024, 2048, 4096}, {1}},
     {"tile_rows", &Tuning::tile_rows, 1, kMaxTileRows, {2, 3, 4, 5, 6, 8, 12, 14}, {32, 240}, Knob::kEveryOrder | Knob::kWithNext},
@@ -46,7 +47,8 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   const bool exact = format.effective(mode) == Activations::f32;
   const bool wide = is_avx512(isa);
   Tuning tuning;
-  tuning.direct_rows = 4;
+  // A long unit is unrolled for every row, and soon outgrows the cache of decoded instructions.
+  tuning.direct_rows = format.unit_weights <= 64 ? 6 : 4;
   // Two vectors wide; the sums take what the operands leave of the registers.
   tuning.tile_strips = wide ? 2 : 1;
   tuning.tile_rows = wide ? (exact ? 12 : 8) : 6;
@@ -59,8 +61,11 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   tuning.block_rows = std::clamp(static_cast<int>(cpu.l2_bytes / 2) / row_bytes, 64, 256);
   tuning.block_strips = 16;
 
-  tuning.streams = order == Order::panel ? 4 : order == Order::row_major ? 1 : 1024;
-  tuning.prefetch_bytes = 1024;
+  // Input-major weights are prefetched a block of all those strips ahead, which must stay in L2.
+  const int fitting = static_cast<int>(cpu.l2_bytes / 4) / (kPanelRows * format.unit_bytes);
+  tuning.direct_strips = order == Order::input_major ? std::clamp(fitting, 4, 256) : 256;
+  tuning.streams = order == Order::panel ? kPrefetchStreams : order == Order::row_major ? 1 : 1024;
+  tuning.prefetch_bytes = 256;
   tuning.share_work = exact ? 1 << 16 : 1 << 18;
   return tuning;
 }

@@ -24,7 +24,8 @@ struct Tuning {
   int block_rows = 0;    // of activations, multiplied by each expansion; they stay in L2
   int block_strips = 0;  // that share a block of activations; their sums stay in L2
 
-  int streams = 0;  // distant strips that a direct kernel reads side by side
+  int direct_strips = 0;  // whose sums a direct kernel holds at once
+  int streams = 0;        // distant strips that a direct kernel reads side by side
   int prefetch_bytes = 0;
 
   int share_work = 0;  // the fewest multiplications worth a thread's while

@@ -15,10 +15,9 @@ int vectors_in_strip(Isa isa) { return kPanelRows / lane_count(isa); }
 
 // The lines that one pass over a strip's unit should ask for.
 std::vector<Address> prefetch_lines(const Format& format, Order order) {
-  // Each stream of input-major weights is one of the unit's blocks.
-  const int streams = order == Order::row_major     ? kRowPrefetchStreams
-                      : order == Order::input_major ? format.unit_blocks
-                                                    : 1;
+  // Each block of an input-major unit is a stream already.
+  const bool by_block = order == Order::input_major && format.unit_blocks > 1;
+  const int streams = by_block ? format.unit_blocks : kPrefetchStreams;
   const int strides = order == Order::row_major ? kPanelRows / streams : 1;
   std::vector<Address> lines;
   for (int offset = 0; offset < kPanelRows * format.unit_bytes / streams; offset += kLineBytes) {

@@ -28,8 +28,10 @@ struct KernelPlan {
   int expanded_unit_bytes = 0;  // for one strip
 };
 
-// Row-major rows are prefetched by this many streams, each through a few adjacent rows.
-inline constexpr int kRowPrefetchStreams = 4;
+// Memory is fastest when read in several distant streams. While a direct kernel works on a unit of
+// a strip, it prefetches as many bytes from Pointer::prefetch, in turn from this many streams. They
+// lie KernelArgs::stride apart, or in row-major order as many rows apart as share a stream.
+inline constexpr int kPrefetchStreams = 4;
 
 // While it multiplies, a batched kernel prefetches the weights to be expanded next, from a list of
 // offsets: this many in each stretch, so that two tiles fetch about all of them.

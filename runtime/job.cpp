@@ -10,9 +10,6 @@
 namespace qj {
 namespace {
 
-// Strips whose sums a direct kernel holds at once.
-constexpr std::int64_t kDirectStrips = 256;
-
 // Tiles that share the prefetching of the next weights; later ones repeat the last part.
 constexpr std::int64_t kPrefetchingTiles = 4;
 
@@ -105,7 +102,7 @@ void Job::compute(const std::uint8_t* prepared, ScratchPool& scratch, std::uint6
     return interpret(prepared, share_of(matrix_.rows, ith, nth));
   }
   if (!full_->variant.batched()) {
-    return for_parts(share_of(strips_.count(), ith, nth), kDirectStrips,
+    return for_parts(share_of(strips_.count(), ith, nth), tuning_.direct_strips,
                      [&](Range strips) { compute_direct(prepared, scratch, strips); });
   }
   // Shares are cut from all pairs of a block of activation rows and a tile's strips.

@@ -23,11 +23,12 @@ std::string describe_case(const Result& result) {
                      result.method.activations, result.method.order);
 }
 
-std::string svg(double height, std::string_view title, std::string_view content) {
-  return fmt::format(R"(<svg xmlns="http://www.w3.org/2000/svg" )"
-                     R"(viewBox="0 0 {} {}" role="img" aria-label="{}" font-family="sans-serif" )"
-                     "font-size=\"13\" fill=\"#222\">\n{}</svg>\n",
-                     kChartWidth, height, escaped(title), content);
+std::string svg(double height, std::string_view title, std::string_view content,
+                std::string_view attributes) {
+  return fmt::format(
+      R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{}" font-family="sans-serif" )"
+      "font-size=\"13\" fill=\"#222\" {}>\n{}</svg>\n",
+      kChartWidth, height, escaped(title), attributes, content);
 }
 
 std::string svg_text(double x, double y, std::string_view text, std::string_view attributes) {

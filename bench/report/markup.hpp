@@ -18,7 +18,8 @@ std::string escaped(std::string_view text);
 const char* colour_of(const Result& result);
 std::string describe_case(const Result& result);
 
-std::string svg(double height, std::string_view title, std::string_view content);
+std::string svg(double height, std::string_view title, std::string_view content,
+                std::string_view attributes = "");
 // Escapes `text`.
 std::string svg_text(double x, double y, std::string_view text, std::string_view attributes = "");
 

@@ -172,7 +172,9 @@ std::string headline_chart(const std::vector<Sample>& samples, const std::string
         R"(<path d="M{:.1f} {}V{}" stroke="{}" stroke-width="2" stroke-dasharray="4 3"/>)",
         left + scale, kTop - 4, kBottom, kPeerColour);
   }
-  return svg(kBottom + 30, caption, content + svg_text(8, kBottom + 20, caption));
+  return svg(kBottom + 30, caption,
+             content + svg_text(8, kBottom + 20, caption, R"(font-size="11")"),
+             R"(xmlns="http://www.w3.org/2000/svg")");
 }
 
 }  // namespace jitbench

@@ -1,5 +1,8 @@
 import json
+import re
 import struct
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -123,3 +126,13 @@ def test_bench_prints_json_and_cycles_through_memory(jitbench):
     assert [result["m"] for result in results] == [1, 64]
     assert all(result["gflops"] > 0 for result in results)
     assert results[0]["cycled_bytes"] >= 200 << 20
+
+
+def test_targets_marks_what_it_could_not_measure(jitbench, tmp_path):
+    if "avx2" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this CPU runs no emitted code")
+    shape = ("--n", 256, "--k", 256, "--threads", 1, "--rounds", 1)
+    table = jitbench("targets", "--format", "turbo3", *shape, "--chart", "chart.svg").stdout
+    assert re.search(r"\| turbo3 of q3_k \| 512 \| turbo3 \| 0.80x \| \d+\.\d\dx \|", table)
+    assert "| i8 over the peers | 1 | core mean | 1.60x | not measured |" in table
+    assert ElementTree.parse(tmp_path / "chart.svg").getroot().tag.endswith("}svg")
