@@ -136,7 +136,7 @@ void merge_entry(toml::array& entries, const Cpu& cpu, const Format& format, con
       matches = read_key(entry, cpu) == key;
       if (matches && values.empty()) return;
       if (matches) values.merge(read_values(entry, key));
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // Loading gives the reason.
     }
     if (matches) {

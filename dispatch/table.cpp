@@ -12,9 +12,8 @@ namespace qj {
 namespace {
 
 std::string kernel_name(const Format& format, Order order, Isa isa, const Variant& variant) {
-  const std::string key =
-      fmt::format("{}.{}.{}.{}", format.name, order_name(order), isa_name(isa),
-                  format.effective(variant.mode) == Activations::i8 ? "i8" : "f32");
+  std::string key = fmt::format("{}.{}.{}.{}", format.name, order_name(order), isa_name(isa),
+                                format.effective(variant.mode) == Activations::i8 ? "i8" : "f32");
   if (isa == Isa::scalar) return key;
   return fmt::format("{}.{}{}x{}", key, variant.batched() ? "batched" : "direct", variant.rows,
                      kPanelRows * std::max(1, variant.tile_strips));

@@ -48,7 +48,7 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   const bool wide = is_avx512(isa);
   Tuning tuning;
   // A long unit is unrolled for every row, and soon outgrows the cache of decoded instructions.
-  tuning.direct_rows = format.unit_weights <= 64 ? 6 : 4;
+  tuning.direct_rows = format.unit_weights <= 64 ? 8 : 4;
   // Two vectors wide; the sums take what the operands leave of the registers.
   tuning.tile_strips = wide ? 2 : 1;
   tuning.tile_rows = wide ? (exact ? 12 : 8) : 6;
@@ -65,7 +65,7 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   const int fitting = static_cast<int>(cpu.l2_bytes / 4) / (kPanelRows * format.unit_bytes);
   tuning.direct_strips = order == Order::input_major ? std::clamp(fitting, 4, 256) : 256;
   tuning.streams = order == Order::panel ? kPrefetchStreams : order == Order::row_major ? 1 : 1024;
-  tuning.prefetch_bytes = 256;
+  tuning.prefetch_bytes = std::max(256, 1024 - kPanelRows * format.unit_bytes);
   tuning.share_work = exact ? 1 << 16 : 1 << 18;
   return tuning;
 }

@@ -83,6 +83,9 @@ class Parser {
   }
 
   [[noreturn]] void reject(std::string_view problem) const {
+    if (position_ < text_.size() && at(position_) > 127) {
+      problem = "it is not ASCII; retype pasted spaces, dashes and multiplication signs";
+    }
     fail(Fault::descriptor, "at character {}: {}", position_ + 1, problem);
   }
 

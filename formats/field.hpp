@@ -74,8 +74,8 @@ void tabulate(Field& field);
 // The code of a float field whose value is nearest to `value` and finite.
 std::uint32_t encode_float(const Field& field, float value);
 
-// Bytes that a buffer needs after its end for read_cell and write_cell.
-inline constexpr int kCellSlack = 8;
+// Bytes that a buffer needs after its end, since cells are read and written in wide windows.
+inline constexpr int kCellSlack = 16;
 std::uint32_t read_cell(const std::uint8_t* bytes, const Cell& cell);
 void write_cell(std::uint8_t* bytes, const Cell& cell, std::uint32_t code);
 // The address of each bit, lowest first.

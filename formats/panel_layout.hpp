@@ -33,18 +33,18 @@ class PanelLayout {
   const std::vector<Column>& columns() const { return columns_; }
   Place place(int bit) const { return places_[bit]; }
 
-  // Both need kCellSlack bytes after each row.
-  void interleave(const std::uint8_t* rows, std::size_t row_stride, std::uint8_t* panel) const;
+  // Both need kCellSlack bytes after each row. `scratch` is resized as needed.
+  void interleave(const std::uint8_t* rows, std::size_t row_stride, std::uint8_t* panel,
+                  std::vector<std::uint32_t>& scratch) const;
   void extract(const std::uint8_t* panel, int lane, std::uint8_t* row) const;
 
  private:
   friend class PanelDealer;
 
-  // column |= (word << left >> right) & mask
+  // column |= (the row's word << shift) & mask; a negative shift is to the right.
   struct Move {
     int word;
-    int left;
-    int right;
+    int shift;
     std::uint32_t mask;
   };
 
@@ -52,7 +52,7 @@ class PanelLayout {
 
   std::vector<Column> columns_;
   std::vector<Place> places_;
-  std::vector<int> word_offsets_;
+
   std::vector<std::vector<Move>> moves_;  // by column
 };
 

@@ -1,25 +1,49 @@
 // Moves bytes into and out of panels, a 32-bit word at a time.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
+#include "formats/arithmetic.hpp"
 #include "formats/panel_layout.hpp"
 
 namespace qj {
 namespace {
 
-template <class T>
-using Lanes [[gnu::vector_size(kPanelRows * sizeof(T))]] = T;
+// The vector that every x86-64 has.
+using Four [[gnu::vector_size(16)]] = std::uint32_t;
+constexpr int kFours = kPanelRows / 4;
 
 template <class T>
-void store_column(const Lanes<std::uint32_t>& words, std::uint8_t* to) {
-  const auto narrowed = __builtin_convertvector(words, Lanes<T>);
-  std::memcpy(to, &narrowed, sizeof narrowed);
+T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
 }
 
-std::uint32_t load_word(const std::uint8_t* from) {
-  std::uint32_t word = 0;
-  std::memcpy(&word, from, sizeof word);
-  return word;
+template <class T>
+void store(void* to, const T& value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+// Turns four words of each of four rows into a vector for each word.
+void transpose(const std::uint8_t* rows, std::size_t row_stride, std::uint32_t* words) {
+  const auto row = [&](int index) { return load<Four>(rows + index * row_stride); };
+  const Four low01 = __builtin_shufflevector(row(0), row(1), 0, 4, 1, 5);
+  const Four low23 = __builtin_shufflevector(row(2), row(3), 0, 4, 1, 5);
+  const Four high01 = __builtin_shufflevector(row(0), row(1), 2, 6, 3, 7);
+  const Four high23 = __builtin_shufflevector(row(2), row(3), 2, 6, 3, 7);
+  store(words, __builtin_shufflevector(low01, low23, 0, 1, 4, 5));
+  store(words + kPanelRows, __builtin_shufflevector(low01, low23, 2, 3, 6, 7));
+  store(words + 2 * kPanelRows, __builtin_shufflevector(high01, high23, 0, 1, 4, 5));
+  store(words + 3 * kPanelRows, __builtin_shufflevector(high01, high23, 2, 3, 6, 7));
+}
+
+template <class Narrow>
+void store_column(const std::array<Four, kFours>& column, std::uint8_t* to) {
+  const auto lanes = load<std::array<std::uint32_t, kPanelRows>>(&column);
+  std::array<Narrow, kPanelRows> narrowed{};
+  std::ranges::copy(lanes, narrowed.begin());
+  store(to, narrowed);
 }
 
 }  // namespace
@@ -28,41 +52,40 @@ void PanelLayout::plan_moves() {
   moves_.resize(columns_.size());
   for (int bit = 0; bit < std::ssize(places_); ++bit) {
     const Place to = places_[bit];
+    const Move wanted = {bit / 32, to.bit - bit % 32, 0};
     std::vector<Move>& moves = moves_[to.column];
-    // Join an earlier move if its word and shift also bring this bit to its place.
     auto move = std::ranges::find_if(moves, [&](const Move& other) {
-      const int from = bit - 8 * word_offsets_[other.word];
-      return from < 32 && from + other.left - other.right == to.bit;
+      return other.word == wanted.word && other.shift == wanted.shift;
     });
-    if (move == moves.end()) {
-      if (word_offsets_.empty() || bit / 8 >= word_offsets_.back() + 4) {
-        word_offsets_.push_back(bit / 8);
-      }
-      const int shift = to.bit - (bit - 8 * word_offsets_.back());
-      const int word = static_cast<int>(word_offsets_.size()) - 1;
-      move = moves.insert(moves.end(), {word, std::max(shift, 0), std::max(-shift, 0), 0});
-    }
+    if (move == moves.end()) move = moves.insert(move, wanted);
     move->mask |= 1U << to.bit;
   }
+  // Sorted by direction, the branch on it is predictable.
+  for (std::vector<Move>& moves : moves_) std::ranges::sort(moves, {}, &Move::shift);
 }
 
-void PanelLayout::interleave(const std::uint8_t* rows, std::size_t row_stride,
-                             std::uint8_t* panel) const {
+void PanelLayout::interleave(const std::uint8_t* rows, std::size_t row_stride, std::uint8_t* panel,
+                             std::vector<std::uint32_t>& scratch) const {
+  const std::size_t words = round_up<std::size_t>(places_.size(), 128) / 32;
+  scratch.resize(words * kPanelRows);
+  for (std::size_t word = 0; word < words; word += 4) {
+    for (int row = 0; row < kPanelRows; row += 4) {
+      transpose(rows + row * row_stride + 4 * word, row_stride, &scratch[word * kPanelRows + row]);
+    }
+  }
   for (std::size_t index = 0; index < columns_.size(); ++index) {
-    Lanes<std::uint32_t> column{};
-    Lanes<std::uint32_t> words{};
-    int loaded = -1;
-    for (const Move& move : moves_[index]) {
-      if (move.word != loaded) {
-        const std::uint8_t* from = rows + word_offsets_[move.word];
-        for (int row = 0; row < kPanelRows; ++row) words[row] = load_word(from + row * row_stride);
-        loaded = move.word;
+    std::array<Four, kFours> column{};
+    for (const auto [word, shift, mask] : moves_[index]) {
+      const std::uint32_t* from = &scratch[word * kPanelRows];
+      if (shift >= 0) {
+        for (int i = 0; i < kFours; ++i) column[i] |= load<Four>(from + 4 * i) << shift & mask;
+      } else {
+        for (int i = 0; i < kFours; ++i) column[i] |= load<Four>(from + 4 * i) >> -shift & mask;
       }
-      column |= (words << move.left >> move.right) & move.mask;
     }
     std::uint8_t* to = panel + kPanelRows * columns_[index].offset;
     switch (columns_[index].bytes) {
-      case 4: store_column<std::uint32_t>(column, to); break;
+      case 4: store(to, column); break;
       case 2: store_column<std::uint16_t>(column, to); break;
       default: store_column<std::uint8_t>(column, to);
     }
@@ -75,10 +98,9 @@ void PanelLayout::extract(const std::uint8_t* panel, int lane, std::uint8_t* row
     const auto [offset, bytes] = columns_[index];
     std::uint32_t column = 0;
     std::memcpy(&column, panel + kPanelRows * offset + lane * bytes, bytes);
-    for (const Move& move : moves_[index]) {
-      std::uint8_t* to = row + word_offsets_[move.word];
-      const std::uint32_t word = load_word(to) | (column & move.mask) >> move.left << move.right;
-      std::memcpy(to, &word, sizeof word);
+    for (const auto [word, shift, mask] : moves_[index]) {
+      const std::uint32_t bits = shift >= 0 ? (column & mask) >> shift : (column & mask) << -shift;
+      store(row + 4 * word, load<std::uint32_t>(row + 4 * word) | bits);
     }
   }
 }

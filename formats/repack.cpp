@@ -13,10 +13,11 @@ void store_rows(const std::uint8_t* rows, std::size_t row_stride, std::uint64_t 
   const Format& format = *to.format;
   const std::uint8_t* blocks = rows + format.header_bytes;
   if (to.order == Order::panel) {
-    format.panel_header.interleave(rows, row_stride, data + to.header_offset(first));
+    std::vector<std::uint32_t> scratch;
+    format.panel_header.interleave(rows, row_stride, data + to.header_offset(first), scratch);
     for (std::uint64_t unit = 0; unit < to.units; ++unit) {
       format.panel_unit.interleave(blocks + unit * format.unit_bytes, row_stride,
-                                   data + to.unit_offset(first, unit));
+                                   data + to.unit_offset(first, unit), scratch);
     }
     return;
   }

@@ -84,7 +84,8 @@ QJ_AVX2 void sum_pairs(const std::int8_t* codes, int count, int span, std::uint3
   for (int start = 0, left = span; start < count; start += 16) {
     const __m128i sixteen = _mm_loadu_si128(reinterpret_cast<const __m128i*>(codes + start));
     total = _mm_add_epi16(total, _mm_maddubs_epi16(_mm256_castsi256_si128(ones), sixteen));
-    if ((left -= 16) != 0) continue;
+    left -= 16;
+    if (left != 0) continue;
     total = _mm_add_epi16(total, _mm_shuffle_epi32(total, 0b1110));
     *sums++ = _mm_cvtsi128_si32(_mm_add_epi16(total, _mm_shuffle_epi32(total, 0b0001)));
     total = _mm_setzero_si128();

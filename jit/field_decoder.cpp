@@ -220,8 +220,9 @@ Value FieldDecoder::level_value(const Field& field, int weight) {
   // Without permutes across a whole table, a byte shuffle is the cheaper lookup.
   if (field.type == FieldType::table && !is_avx512(builder_.isa()) &&
       field.levels.size() <= kShuffleEntries && std::ranges::all_of(field.levels, is_signed_byte)) {
-    std::vector<std::uint8_t> table;
-    for (const float level : field.levels) table.push_back(static_cast<int>(level));
+    std::vector<std::uint8_t> table(field.levels.size());
+    std::ranges::transform(field.levels, table.begin(),
+                           [](float level) { return static_cast<int>(level); });
     const Value bytes = look_up_bytes(builder_, table, levels);
     return builder_(Op::int_to_float, signed_bits(builder_, bytes, 8 * byte, 8));
   }

@@ -45,6 +45,7 @@ BOOST_AUTO_TEST_CASE(an_error_gives_the_line_the_key_and_the_fix) {
       {"(q - 8)", "(z - 8)", ":5: value: at character 6: 'z' is not a field"},
       {"(q - 8)", "(q - 8", ":5: value: at character 11: expected"},
       {"(q - 8)", "q / 8", ":5: value: at character 7: expected +, - or *"},
+      {"q - 8", "q \u2212 8", ":5: value: at character 8: it is not ASCII"},
       {"d * ", "", ":7: field.d: is not used in `value`"},
       {"\"f16\"", "\"half\"", ":7: field.d.type: 'half' is unknown; use uint, int, f16"},
       {"\"f16\"", "\"f32\"", ":7: field.d: its entries have 16 bits, but its type takes 32"},

@@ -124,11 +124,11 @@ BOOST_AUTO_TEST_CASE(a_users_id_holds_until_two_descriptors_claim_it) {
 
 BOOST_AUTO_TEST_CASE(any_part_of_a_split_model_opens_all) {
   const std::vector<std::vector<Tensor>> contents = {{}, {kMatrix}, {{"v", {32}, 8, q8_block(3)}}};
-  std::vector<std::filesystem::path> parts;
+  std::array<std::filesystem::path, 3> parts;
   for (std::uint16_t part = 0; part < 3; ++part) {
-    parts.push_back(
+    parts[part] =
         write(gguf_bytes(contents[part], {u16_key("split.no", part), u16_key("split.count", 3)}),
-              "m-0000" + std::to_string(part + 1) + "-of-00003.gguf"));
+              "m-0000" + std::to_string(part + 1) + "-of-00003.gguf");
   }
   for (const auto& part : parts) {
     BOOST_TEST(Gguf(part).tensors().size() == 2);

@@ -6,6 +6,7 @@
 
 #include "dispatch/cross_check.hpp"
 #include "formats/catalog.hpp"
+#include "formats/descriptor.hpp"
 #include "support/helpers.hpp"
 #include "support/vnni_emulator.hpp"
 
@@ -118,6 +119,18 @@ BOOST_AUTO_TEST_CASE(no_instruction_lies_outside_its_isa) {
         }
       }
     }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(another_nibble_order_gets_the_same_code_on_panels) {
+  const qj::FormatPtr original = qj::find_format("q4_0");
+  const qj::FormatPtr changed = qj::parse_descriptor(
+      replaced(original->descriptor, "[[16, 8], [2, 4]]", "[[32, 4]]"), "changed");
+  for (const qj::Order order : kInternalOrders) {
+    const auto code = [&](const qj::FormatPtr& format) {
+      return qj::emit_kernel(*format, order, qj::Isa::avx2, {qj::Activations::i8}).multiply.bytes;
+    };
+    BOOST_TEST((code(changed) == code(original)) == (order == qj::Order::panel));
   }
 }
 

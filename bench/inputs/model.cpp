@@ -44,6 +44,7 @@ std::vector<std::filesystem::path> parts_of(const std::string& path) {
   const std::size_t stem_size = path.size() - std::min(path.size(), kSuffixSize);
   unsigned count = 0;
   std::vector<std::filesystem::path> parts{path};
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): five digits cannot overflow
   if (std::sscanf(&path[stem_size], "-%*5u-of-%5u.gguf", &count) != 1) return parts;
   for (unsigned part = 1; part <= std::min(count, 99999U); ++part) {
     parts.emplace_back(

@@ -28,7 +28,7 @@ struct Measurements {
 struct Harness {
   int rounds;
   bool in_cache = false;
-  std::vector<Peer> peers = {};
+  std::vector<Peer> peers;
   bool against_defaults = false;  // also time quantjit without its profile, if it has one
 
   void measure(const AnyWeights& weights, const Case& timed, Measurements& measurements) const;

@@ -32,7 +32,7 @@ class Search {
   struct Step {
     KnobGroup knobs;
     std::vector<Order> orders;
-    std::vector<Probe> probes = {};  // made on first use
+    std::vector<Probe> probes;  // made on first use
   };
 
   void make_probes(Step& step);

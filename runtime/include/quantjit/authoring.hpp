@@ -14,6 +14,7 @@ class Field {
   static std::vector<Field> all_of(const Format& format) {
     std::vector<Field> fields;
     const std::uint64_t count = qj_format_field_count(format.handle());
+    fields.reserve(count);
     for (std::uint64_t index = 0; index < count; ++index) fields.emplace_back(format, index);
     return fields;
   }

@@ -195,7 +195,7 @@ class AnyWeights {
   AnyWeights transpose() const {
     static_assert(detail::never<Packed>,
                   "Packed weights have no transpose: their blocks run along `in`. "
-                  "Call matmulWT(x, w, y), which computes x * W^T from W as it is stored.");
+                  "Call context.matmulWT(x, w, y), which computes x * W^T from W as stored.");
     return *this;
   }
 
