@@ -1,6 +1,8 @@
 #include "formats/quantize/codes.hpp"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <set>
 #include <vector>
@@ -14,51 +16,56 @@ namespace {
 constexpr std::array<std::uint32_t, 5> kDigitWeights = {81, 27, 9, 3, 1};
 constexpr std::uint32_t kBase3Numbers = 243;
 
-// For a cell that is still zero. Going by bytes avoids the stalls of write_cell, whose eight-byte
-// loads each overlap the store before.
-void fill_cell(std::uint8_t* bytes, const Cell& cell, std::uint64_t code) {
+// The same place in `count` blocks, `step` bytes apart.
+struct Blocks {
+  std::uint8_t* first;
+  std::size_t step;
+  std::size_t count;
+};
+
+// Sets a cell, still zero, of each block to the bits of its code from `shift` up. Going through
+// all blocks for each byte keeps the shifts and masks out of the inner loop.
+void fill_cells(Blocks blocks, const Cell& cell, const std::uint32_t* codes, std::size_t code_step,
+                int shift) {
   for (const BitRun run : cell) {
-    const unsigned first = run.first;
-    std::uint64_t bits = (code & low_mask(run.width)) << first % 8;
-    for (unsigned byte = first / 8; 8 * byte < first + run.width; ++byte, bits >>= 8) {
-      bytes[byte] |= bits;
+    for (int bit = run.first; bit < run.first + run.width;) {
+      const int width = std::min(8 - bit % 8, run.first + run.width - bit);
+      const std::uint32_t mask = low_mask(width) << bit % 8;
+      const int turn = (bit % 8 - shift) & 31;
+      std::uint8_t* byte = blocks.first + bit / 8;
+      for (std::size_t block = 0; block < blocks.count; ++block, byte += blocks.step) {
+        *byte |= std::rotl(codes[block * code_step], turn) & mask;
+      }
+      bit += width;
+      shift += width;
     }
-    code >>= run.width;
   }
 }
 
-// Takes one field's share of the joined codes to its cells.
-class FieldWriter {
- public:
-  FieldWriter(const Field& field, int shift)
-      : field_(field), shift_(shift), mask_(low_mask(code_bits(field))) {}
-
-  void write(const std::uint32_t* codes, std::uint8_t* block) {
-    if (field_.type == FieldType::base3) return write_digits(codes, block);
-    for (const Entry& entry : field_.entries) {
-      fill_cell(block, field_.cells[entry.cell], own(*codes++));
+void write_digits(Blocks blocks, const Field& field, std::span<const std::uint32_t> codes,
+                  int shift) {
+  const std::size_t cells = field.cells.size();
+  std::vector<std::uint32_t> numbers(blocks.count * cells);
+  const std::uint32_t* code = codes.data();
+  for (std::size_t block = 0; block < blocks.count; ++block) {
+    for (const Entry& entry : field.entries) {
+      numbers[block * cells + entry.cell] += (*code++ >> shift & 3) * kDigitWeights[entry.column];
     }
   }
+  // Decoding truncates, so the fraction is rounded up.
+  for (std::uint32_t& number : numbers) number = ceil_div(number * 256, kBase3Numbers);
+  for (std::size_t cell = 0; cell < cells; ++cell)
+    fill_cells(blocks, field.cells[cell], &numbers[cell], cells, 0);
+}
 
- private:
-  std::uint32_t own(std::uint32_t joined) const { return (joined >> shift_) & mask_; }
-
-  void write_digits(const std::uint32_t* codes, std::uint8_t* block) {
-    numbers_.assign(field_.cells.size(), 0);
-    for (const Entry& entry : field_.entries) {
-      numbers_[entry.cell] += own(*codes++) * kDigitWeights[entry.column];
-    }
-    // Decoding truncates, so the fraction is rounded up.
-    for (std::size_t cell = 0; cell < numbers_.size(); ++cell) {
-      fill_cell(block, field_.cells[cell], ceil_div(numbers_[cell] * 256, kBase3Numbers));
-    }
+void write_field(Blocks blocks, const Field& field, std::span<const std::uint32_t> codes,
+                 int shift) {
+  if (field.type == FieldType::base3) return write_digits(blocks, field, codes, shift);
+  const std::size_t entries = field.entries.size();
+  for (std::size_t entry = 0; entry < entries; ++entry) {
+    fill_cells(blocks, field.cells[field.entries[entry].cell], &codes[entry], entries, shift);
   }
-
-  const Field& field_;
-  int shift_;
-  std::uint32_t mask_;
-  std::vector<std::uint32_t> numbers_;
-};
+}
 
 }  // namespace
 
@@ -89,13 +96,12 @@ void write_codes(const Format& format, std::span<const int> fields,
   int shift = 0;
   for (const int index : fields) {
     const Field& field = format.fields[index];
-    FieldWriter writer(field, shift);
+
     const int copies = field.scope == Scope::group ? format.in_multiple / format.block_weights : 1;
     std::uint8_t* block = field.scope == Scope::row ? row : row + format.header_bytes;
-    for (std::size_t first = 0; first < codes.size(); first += field.entries.size()) {
-      for (int copy = 0; copy < copies; ++copy, block += format.block_bytes) {
-        writer.write(&codes[first], block);
-      }
+    const std::size_t step = static_cast<std::size_t>(copies) * format.block_bytes;
+    for (int copy = 0; copy < copies; ++copy, block += format.block_bytes) {
+      write_field({block, step, codes.size() / field.entries.size()}, field, codes, shift);
     }
     shift += code_bits(field);
   }

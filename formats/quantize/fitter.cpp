@@ -14,6 +14,7 @@ constexpr float kOvershootStep = 0.4F;
 // Another round of trials follows only if the last of a round was the best.
 constexpr int kTrialsPerRound = 4;
 constexpr int kMostRounds = 8;
+constexpr std::size_t kShortRun = 16;
 
 // Compilers do not vectorize a sum of floats by themselves.
 constexpr std::size_t kLanes = 4;
@@ -64,6 +65,7 @@ float relative_gap(const Levels& levels) {
 Fitter::Fitter(const Levels& levels, std::size_t length)
     : levels_(levels),
       length_(length),
+      inverse_length_(1.0 / static_cast<double>(length)),
       relative_gap_(relative_gap(levels)),
       positions_(round_up(length, kLanes)),
       rounded_(positions_.size()) {}
@@ -86,6 +88,8 @@ Fit Fitter::fit(const float* values, Interval scales, Interval offsets) {
     best = winner;
     if (&winner != &trials.back()) break;
   }
+  // A short run seldom changes its levels after the first correction.
+  if (length_ <= kShortRun) return best.fit;
   const Trial again = refine(values, best.fit.line, scales, offsets);
   return again.squared_error < best.squared_error ? again.fit : best.fit;
 }
@@ -156,7 +160,8 @@ Fitter::Trial Fitter::refine(const float* values, Line line, Interval scales, In
   const double remaining = sums.miss_miss + shift * (shift * count - 2 * sums.miss) +
                            stretch * (stretch * sums.level_level - 2 * unexplained);
   const Line moved{static_cast<float>(scale), static_cast<float>(offset)};
-  return {{moved, static_cast<float>(sums.level / count)}, square(line.scale) * remaining};
+  return {{moved, static_cast<float>(sums.level * inverse_length_)},
+          square(line.scale) * remaining};
 }
 
 std::span<const float> Fitter::locate(const float* values, Line line) {

@@ -44,6 +44,7 @@ class Fitter {
 
   const Levels& levels_;
   std::size_t length_;
+  double inverse_length_;
   float relative_gap_;  // between the two outermost levels
   // In units of levels, and padded with zeros to whole vectors.
   std::vector<float> positions_;

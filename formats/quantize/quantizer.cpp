@@ -33,14 +33,18 @@ Quantizer::Quantizer(const Geometry& geometry)
     : geometry_(geometry), recipe_(find_recipe(*geometry.format)), range_(range_of(recipe_)) {}
 
 void Quantizer::check(std::span<const float> values) const {
-  const auto fits = [&](float value) { return value >= range_.low && value <= range_.high; };
+  const auto fits = [low = static_cast<float>(range_.low),
+                     high = static_cast<float>(range_.high)](float value) {
+    return std::isgreaterequal(value, low) && std::islessequal(value, high);
+  };
   std::vector<float> stored;
   for (std::size_t first = 0; first < values.size(); first += geometry_.in) {
     const std::span row = values.subspan(first, geometry_.in);
     stored.assign(row.begin(), row.end());
     geometry_.format->transform.encode(stored);
-    const auto misfit = std::ranges::find_if_not(stored, fits);
-    if (misfit != stored.end()) reject(values, first + (misfit - stored.begin()));
+    // Counting vectorizes, which searching does not.
+    if (std::ranges::count_if(stored, fits) == std::ssize(stored)) continue;
+    reject(values, first + (std::ranges::find_if_not(stored, fits) - stored.begin()));
   }
 }
 
