@@ -101,8 +101,10 @@ std::vector<RowRange> sample_rows(std::uint64_t out, std::uint64_t in) {
 
 }  // namespace
 
+// The reference logs nothing, since its lines would read as fallbacks.
 CrossCheck::CrossCheck(std::vector<Context> contexts)
-    : contexts_(std::move(contexts)), interpreter_({.isa = Isa::scalar}) {}
+    : contexts_(std::move(contexts)),
+      interpreter_({.isa = Isa::scalar, .log = [](void*, const char*) {}}) {}
 
 Verdict CrossCheck::check(const Format& format) const {
   constexpr std::array<quantjit::Shape, 3> kLeastShapes{{{1, 1}, {83, 300}, {37, 1100}}};
