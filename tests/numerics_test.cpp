@@ -93,7 +93,7 @@ BOOST_AUTO_TEST_CASE(subnormal_scales_survive_the_callers_flush_to_zero) {
     _mm_setcsr(mode);
     expect(small_half, Floats(32, 127), {4064 * 0x1p-24F});
     expect(small_power, Floats(32, 127), {4064 * 0x1p-127F});
-    BOOST_TEST(_mm_getcsr() >> 6 == mode >> 6);
+    BOOST_TEST((_mm_getcsr() >> 6) == (mode >> 6));
   }
   _mm_setcsr(normal);
 }
