@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "authoring/byte_map.hpp"
+#include "report/markup.hpp"
 
 namespace jitbench {
 namespace {
@@ -16,14 +17,6 @@ constexpr int kGap = 6;
 constexpr int kRowHeight = kLineHeight + kCellHeight + kGap;
 constexpr int kMargin = 16;
 constexpr int kPreferredWidth = 1000;
-
-std::string escaped(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    result += c == '&' ? "&amp;" : c == '<' ? "&lt;" : c == '>' ? "&gt;" : std::string(1, c);
-  }
-  return result;
-}
 
 const char* fill_of(const Segment& segment) {
   constexpr std::array kFills{"#bfe3f5", "#fbe3a6", "#c5e8c0", "#e6cdf0",
