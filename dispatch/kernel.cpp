@@ -63,7 +63,7 @@ KernelCode emit_kernel(const Format& format, Order order, Isa isa, const Variant
 
 Kernel::Kernel(const Format& format, Isa isa, const Variant& variant, const KernelCode& code)
     : variant(variant),
-      plan(format, isa, variant.mode),
+      plan(format, isa, variant.mode, variant.batched()),
       expanded_unit_bytes(code.expanded_unit_bytes),
       activation_unit_bytes(static_cast<int>(plan.bytes(format.unit_weights))),
       unit_prefetches(stretch_prefetches(format, plan, variant) * format.unit_weights /
@@ -76,7 +76,7 @@ void Kernel::multiply(const Patch& patch, const std::uint8_t* activations, float
                       int prefetch_bytes) const {
   KernelArgs args = weight_arguments(patch, prefetch_bytes);
   args[Pointer::activations] = walk(patch, activations, 0, variant.rows * activation_unit_bytes);
-  args[Pointer::sums] = walk(patch, sums, patch.strip_gap * variant.rows * kPanelRows * 4, 0);
+  args[Pointer::sums] = walk(patch, sums, variant.rows * kPanelRows * 4, 0);
   multiply_code(args);
 }
 

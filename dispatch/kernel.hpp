@@ -39,7 +39,7 @@ class Kernel {
  public:
   Kernel(const Format& format, Isa isa, const Variant& variant, const KernelCode& code);
 
-  // A direct kernel. Strips' sums lie as far apart as the strips do.
+  // A direct kernel.
   void multiply(const Patch& patch, const std::uint8_t* activations, float* sums,
                 int prefetch_bytes) const;
   // A batched kernel. Each strip's buffer is `stride` bytes after the one before.

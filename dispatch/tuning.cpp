@@ -9,11 +9,13 @@ namespace {
 // with its height, which every order shares.
 // clang-format off
 const Knob kKnobs[] = {
+    {"direct_unroll", &Tuning::direct_unroll, 1, 128, {1, 2, 4, 8, 16, 32}, {1, 4}},
     {"direct_strips", &Tuning::direct_strips, 1, 1024, {16, 32, 64, 128, 256, 512}, {1}},
     {"streams", &Tuning::streams, 1, 1024, {1, 2, 4, 8, 16, 1024}, {1}},
     {"prefetch_bytes", &Tuning::prefetch_bytes, 0, 1 << 16, {0, 256, 512, 1024, 2048, 4096}, {1}},
     {"tile_rows", &Tuning::tile_rows, 1, kMaxTileRows, {2, 3, 4, 5, 6, 8, 12, 14}, {32, 240}, Knob::kEveryOrder | Knob::kWithNext},
     {"tile_strips", &Tuning::tile_strips, 1, kMaxTileStrips, {1, 2, 3, 4}, {32, 240}, Knob::kEveryOrder},
+    {"tile_unroll", &Tuning::tile_unroll, 1, 8, {1, 2, 4, 8}, {32, 240}},
     {"block_units", &Tuning::block_units, 1, 256, {1, 2, 4, 8, 16, 32, 64}, {32, 240}},
     {"block_rows", &Tuning::block_rows, 1, 1024, {64, 128, 256, 512}, {512}},
     {"block_strips", &Tuning::block_strips, 1, 256, {4, 8, 16, 32, 64}, {240}},
@@ -31,8 +33,11 @@ constexpr int kMostExpandedBytesPerWeight = 5;
 }  // namespace
 
 Variant Tuning::variant_for(Activations mode, std::uint64_t m) const {
-  if (m <= direct_rows) return {mode, std::max(1, static_cast<int>(m))};
-  return {mode, static_cast<int>(std::min<std::uint64_t>(m, tile_rows)), tile_strips};
+  if (m <= direct_rows) {
+    const int rows = std::max(1, static_cast<int>(m));
+    return {mode, rows, 0, std::max(1, direct_unroll / rows)};
+  }
+  return {mode, static_cast<int>(std::min<std::uint64_t>(m, tile_rows)), tile_strips, tile_unroll};
 }
 
 std::span<const Knob> knobs() { return kKnobs; }
@@ -47,13 +52,23 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   const bool exact = format.effective(mode) == Activations::f32;
   const bool wide = is_avx512(isa);
   Tuning tuning;
-  // A long unit is unrolled for every row, and soon outgrows the cache of decoded instructions.
-  tuning.direct_rows = format.unit_weights <= 64 ? 8 : 4;
+  const bool wide_codes = DotPlan(format, isa, mode, false).planes > 1;
+  const bool gathers = std::ranges::any_of(format.fields, [](const Field& field) {
+    return field.type == FieldType::table && !field.level_of.empty();
+  });
+  // Expanding pays sooner where decoding is slow, or where it saves work in the products.
+  tuning.direct_rows = gathers || (exact && !wide) ? 6 : wide_codes ? 8 : 10;
+  // About a thousand instructions fit the cache of decoded ones. In place, a short trip would
+  // spend more on passing words through memory.
+  const bool long_code = exact || gathers || wide_codes;
+  tuning.direct_unroll =
+      (long_code ? 2 : 8) * (wide ? 2 : 1) * (order != Order::panel && !exact ? 2 : 1);
+  tuning.tile_unroll = 1;
   // Two vectors wide; the sums take what the operands leave of the registers.
   tuning.tile_strips = wide ? 2 : 1;
   tuning.tile_rows = wide ? (exact ? 12 : 8) : 6;
 
-  const int weight_bytes = exact ? 4 : 1;
+  const int weight_bytes = exact ? 4 : DotPlan(format, isa, mode, true).words ? 2 : 1;
   const int strip_unit_bytes = kPanelRows * weight_bytes * format.unit_weights;
   tuning.block_units =
       std::max(1, static_cast<int>(cpu.l1_bytes / 2) / (tuning.tile_strips * strip_unit_bytes));

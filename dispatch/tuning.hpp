@@ -20,11 +20,13 @@ struct Tuning {
   int tile_rows = 0;
 
   int tile_strips = 0;
+  int tile_unroll = 0;   // stretches of 32 weights in one trip of a batched kernel's inner loop
   int block_units = 0;   // expanded at once, to stay in L1
   int block_rows = 0;    // of activations, multiplied by each expansion; they stay in L2
   int block_strips = 0;  // that share a block of activations; their sums stay in L2
 
-  int direct_strips = 0;  // whose sums a direct kernel holds at once
+  int direct_unroll = 0;  // as tile_unroll, for a direct kernel; it is divided by the rows
+  int direct_strips = 0;  // that a direct kernel divides among its streams
   int streams = 0;        // distant strips that a direct kernel reads side by side
   int prefetch_bytes = 0;
 

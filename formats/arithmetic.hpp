@@ -6,6 +6,8 @@
 
 namespace qj {
 
+inline constexpr int kLineBytes = 64;  // in a cache
+
 template <class T>
 constexpr T ceil_div(T value, T divisor) {
   return value / divisor + (value % divisor != 0 ? 1 : 0);

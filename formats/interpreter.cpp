@@ -136,12 +136,4 @@ void prepare_reference(const Format& format, Activations mode, std::span<const f
   }
 }
 
-ActivationScale::ActivationScale(float largest_magnitude) {
-  // Below this floor the inverse would overflow.
-  const float largest = std::max(largest_magnitude, 127 * FLT_MIN);
-  const bool finite = std::isfinite(largest_magnitude);
-  scale = finite ? largest / 127 : NAN;
-  inverse = finite ? 127 / largest : 0;
-}
-
 }  // namespace qj

@@ -1,6 +1,9 @@
 // The scalar meaning of a descriptor, which every kernel is checked against.
 #pragma once
 
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -46,7 +49,13 @@ void prepare_reference(const Format& format, Activations mode, std::span<const f
 
 // i8 rounding: code = rint(x * inverse), and x is taken as code * scale.
 struct ActivationScale {
-  explicit ActivationScale(float largest_magnitude);
+  explicit ActivationScale(float largest_magnitude) {
+    // Below this floor the inverse would overflow.
+    const float largest = std::max(largest_magnitude, 127 * FLT_MIN);
+    const bool finite = std::isfinite(largest_magnitude);
+    scale = finite ? largest / 127 : NAN;
+    inverse = finite ? 127 / largest : 0;
+  }
   float scale;  // NaN if the group holds a NaN or an infinity
   float inverse;
 };

@@ -9,9 +9,9 @@
 namespace qj {
 namespace {
 
-// The vector that every x86-64 has.
 using Four [[gnu::vector_size(16)]] = std::uint32_t;
-constexpr int kFours = kPanelRows / 4;
+using Eight [[gnu::vector_size(32)]] = std::uint32_t;
+using Lanes = std::array<std::uint32_t, kPanelRows>;
 
 template <class T>
 T load(const void* from) {
@@ -38,11 +38,32 @@ void transpose(const std::uint8_t* rows, std::size_t row_stride, std::uint32_t* 
   store(words + 3 * kPanelRows, __builtin_shufflevector(high01, high23, 2, 3, 6, 7));
 }
 
+template <class Vector, class Moves>
+[[gnu::always_inline]] inline void deal(const Moves& moves, const std::uint32_t* words,
+                                        Lanes& column) {
+  constexpr int kLanes = sizeof(Vector) / 4;
+  Vector parts[kPanelRows / kLanes] = {};
+  for (const auto [word, shift, mask] : moves) {
+    for (int i = 0; i < kPanelRows / kLanes; ++i) {
+      Vector bits;
+      std::memcpy(&bits, words + word * kPanelRows + i * kLanes, sizeof bits);
+      parts[i] |= (shift >= 0 ? bits << shift : bits >> -shift) & mask;
+    }
+  }
+  std::memcpy(column.data(), parts, sizeof column);
+}
+
+// Single bits take a move each, which makes wider vectors worth a check of the CPU.
+template <class Moves>
+[[gnu::target("avx2")]] void deal_wide(const Moves& moves, const std::uint32_t* words,
+                                       Lanes& column) {
+  deal<Eight>(moves, words, column);
+}
+
 template <class Narrow>
-void store_column(const std::array<Four, kFours>& column, std::uint8_t* to) {
-  const auto lanes = load<std::array<std::uint32_t, kPanelRows>>(&column);
+void store_column(const Lanes& column, std::uint8_t* to) {
   std::array<Narrow, kPanelRows> narrowed{};
-  std::ranges::copy(lanes, narrowed.begin());
+  std::ranges::copy(column, narrowed.begin());
   store(to, narrowed);
 }
 
@@ -74,15 +95,9 @@ void PanelLayout::interleave(const std::uint8_t* rows, std::size_t row_stride, s
     }
   }
   for (std::size_t index = 0; index < columns_.size(); ++index) {
-    std::array<Four, kFours> column{};
-    for (const auto [word, shift, mask] : moves_[index]) {
-      const std::uint32_t* from = &scratch[word * kPanelRows];
-      if (shift >= 0) {
-        for (int i = 0; i < kFours; ++i) column[i] |= load<Four>(from + 4 * i) << shift & mask;
-      } else {
-        for (int i = 0; i < kFours; ++i) column[i] |= load<Four>(from + 4 * i) >> -shift & mask;
-      }
-    }
+    Lanes column;
+    __builtin_cpu_supports("avx2") ? deal_wide(moves_[index], scratch.data(), column)
+                                   : deal<Four>(moves_[index], scratch.data(), column);
     std::uint8_t* to = panel + kPanelRows * columns_[index].offset;
     switch (columns_[index].bytes) {
       case 4: store(to, column); break;

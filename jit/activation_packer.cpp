@@ -68,6 +68,11 @@ QJ_AVX2 void split_chunk(__m256i codes, std::int8_t* low, std::int8_t* high) {
   store(high, _mm256_sub_epi8(signed_floors, _mm256_cmpgt_epi8(_mm256_setzero_si256(), lows)));
 }
 
+QJ_AVX2 void widen_chunk(__m256i codes, std::int8_t* even, std::int8_t* odd) {
+  store(even, _mm256_srai_epi16(_mm256_slli_epi16(codes, 8), 8));
+  store(odd, _mm256_srai_epi16(codes, 8));
+}
+
 // For every `span` codes: the sums of the first and of the second pair of each quad, in the halves
 // of a word, as a kernel's 16-bit lanes see them.
 QJ_AVX2 void sum_pairs(const std::int8_t* codes, int count, int span, std::uint32_t* sums) {
@@ -125,7 +130,11 @@ class GroupPacker {
     for (int i = 0; i < plan_.group; i += kChunk) {
       const __m256i chunk = round_chunk(x + i, scale.inverse);
       store(&codes_[i], chunk);
-      if (plan_.planes == 2) split_chunk(chunk, &planes_[0][i], &planes_[1][i]);
+      if (plan_.words) {
+        widen_chunk(chunk, &planes_[0][i], &planes_[1][i]);
+      } else if (plan_.planes == 2) {
+        split_chunk(chunk, &planes_[0][i], &planes_[1][i]);
+      }
     }
     for (int plane = 0; plane < plan_.planes; ++plane) {
       pack_plane(plan_.planes == 2 ? planes_[plane].data() : codes_.data(), plane, to);

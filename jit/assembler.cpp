@@ -64,6 +64,8 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::load_rows: return load_rows(in);
       case Op::load_lanes: return load_lanes(in);
       case Op::gather: return gather(in);
+      case Op::gather_lanes:
+      case Op::gather_bytes: return gather_by_loads(in);
       default: return vmovups(result, frame_.memory(in.address));
     }
   }
@@ -83,38 +85,47 @@ class Assembler : public Xbyak::CodeGenerator {
     }
   }
 
-  void load_lanes(const MachineInstruction& in) {
+  // Fills each lane with `bytes` bytes from address_of(lane).
+  template <class AddressOf>
+  void insert_lanes(const MachineInstruction& in, int bytes, AddressOf address_of) {
     for (int part = 0; part < lane_count(isa_) / 4; ++part) {
       const Xmm four(part == 0 ? in.result : in.scratch);
-      exclusive_or(four, four, four);
+      if (bytes != 4) exclusive_or(four, four, four);
       for (int lane = 0; lane < 4; ++lane) {
-        const Xbyak::Address from = frame_.memory(in.address.plus(in.step, 4 * part + lane));
-        if (in.immediate == 4) vpinsrd(four, four, from, lane);
-        if (in.immediate == 2) vpinsrw(four, four, from, 2 * lane);
-        if (in.immediate == 1) vpinsrb(four, four, from, 4 * lane);
+        const Xbyak::Address from = address_of(4 * part + lane);
+        if (bytes == 4) lane == 0 ? vmovd(four, from) : vpinsrd(four, four, from, lane);
+        if (bytes == 2) vpinsrw(four, four, from, 2 * lane);
+        if (bytes == 1) vpinsrb(four, four, from, 4 * lane);
       }
       if (part != 0) insert_part(vector(in.result), four, part);
     }
   }
 
-  // QEMU 7.2 misreads an index in register 4, and Bochs 2.7 one above 15, so those are moved.
+  void load_lanes(const MachineInstruction& in) {
+    insert_lanes(in, in.immediate,
+                 [&](int lane) { return frame_.memory(in.address.plus(in.step, lane)); });
+  }
+
+  void gather_by_loads(const MachineInstruction& in) {
+    const Xbyak::Reg64 constants = frame_.gather_registers().constants;
+    const Xbyak::Reg64 index = frame_.gather_registers().index;
+    insert_lanes(in, 4, [&](int lane) {
+      const Xbyak::RegExp from = frame_.memory(in.step.plus({.offset = 4}, lane)).getRegExp();
+      in.op == Op::gather_bytes ? movzx(index.cvt32(), byte[from + in.immediate])
+                                : mov(index.cvt32(), dword[from]);
+      return ptr[constants + index * 4 + in.address.offset];
+    });
+  }
+
+  // Bochs 2.7 misreads an index in a register above 15, so such an index is moved.
   void gather(const MachineInstruction& in) {
     const Ymm result = vector(in.result);
-    const Ymm given = vector(in.operands[0]);
-    const Ymm scratch = vector(in.scratch);
-    const bool moves = given.getIdx() == 4 || given.getIdx() > 15;
-    const auto from = ptr[frame_.pointer_to(in.address) + (moves ? scratch : given) * 4];
-    if (moves) vmovaps(scratch, given);
+    const Ymm index = vector(in.operands[0] > 15 ? in.scratch : in.operands[0]);
+    if (in.operands[0] > 15) vmovaps(index, vector(in.operands[0]));
     exclusive_or(result, result, result);
-    if (wide_) {
-      kxnorw(k1, k0, k0);
-      vpgatherdd(result | k1, from);
-      return;
-    }
-    const Ymm& mask = moves ? given : scratch;
-    vpcmpeqd(mask, mask, mask);
-    vpgatherdd(result, from, mask);
-    if (moves) vmovaps(given, scratch);
+    kxnorw(k1, k0, k0);
+    vpgatherdd(result | k1,
+               ptr[frame_.gather_registers().constants + index * 4 + in.address.offset]);
   }
 
   void compare(Op op, const Ymm& result, const Ymm& a, const Operand& b) {
@@ -205,6 +216,7 @@ std::size_t count_loop_instructions(const Allocation& allocation, Isa isa) {
     const int size = in.op == Op::load_lanes        ? lane_count(isa) * 3 / 2
                      : in.op == Op::load_rows       ? lane_count(isa) / 4
                      : in.op == Op::gather          ? 4
+                     : has_trait(in.op, kSpills)    ? 2 * lane_count(isa) + 1
                      : in.op == Op::prefetch_listed ? 2
                                                     : 1;
     count += repeats.back() * size;

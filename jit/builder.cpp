@@ -20,7 +20,7 @@ std::size_t Builder::Hash::operator()(const Instruction& instruction) const {
 Value Builder::emit(const Instruction& instruction) {
   const auto next = static_cast<Value>(program_.instructions.size());
   if (has_trait(instruction.op, kControl)) known_.clear();
-  if (!has_trait(instruction.op, kEffect) && instruction.op != Op::load_state) {
+  if (!has_trait(instruction.op, kEffect) && !reads_state(instruction.op)) {
     const auto [found, is_new] = known_.try_emplace(instruction, next);
     if (!is_new) return found->second;
   }
@@ -56,9 +56,17 @@ Value Builder::splat(std::uint32_t lane) { return pattern(std::as_bytes(std::spa
 
 Value Builder::splat_float(float value) { return splat(std::bit_cast<std::uint32_t>(value)); }
 
+// The gather of AVX2 is microcoded on most CPUs, and slower than a load for each lane.
 Value Builder::gather(std::span<const std::byte> table, Value index) {
-  return emit(
-      {.op = Op::gather, .operands = {index, kNoValue, kNoValue}, .address = intern(table)});
+  return emit({is_avx512(isa()) ? Op::gather : Op::gather_lanes,
+               {index, kNoValue, kNoValue},
+               0,
+               intern(table)});
+}
+
+Value Builder::gather(std::span<const std::byte> table, Value indices, int byte) {
+  if (is_avx512(isa())) return gather(table, unsigned_byte(indices, byte));
+  return emit({Op::gather_bytes, {indices, kNoValue, kNoValue}, byte, intern(table)});
 }
 
 Value Builder::multiply_add(Value sum, Value a, Value b) {
@@ -92,10 +100,25 @@ Value Builder::move_bytes(Value a, std::array<int, 4> from) {
   return (*this)(Op::shuffle8, a, pattern(std::as_bytes(std::span(control))));
 }
 
+Value Builder::unsigned_byte(Value a, int byte) {
+  if (byte == 0) return (*this)(Op::bit_and, a, splat(0xFF));
+  if (byte == 3) return shift(Op::shift_right32, a, 24);
+  return move_bytes(a, {byte, -1, -1, -1});
+}
+
 Value Builder::half_to_float(Value a) {
   const Instruction source = program_.instructions[a];
   return source.op == Op::load16 ? load(Op::load_half, source.address)
                                  : (*this)(Op::half_to_float, a);
+}
+
+void Builder::repeat(int trips, const std::function<void(int)>& emit_trip) {
+  Repeat bounds = {static_cast<Value>(program_.instructions.size())};
+  for (int trip = 0; trip < trips; ++trip) {
+    emit_trip(trip);
+    bounds.push_back(static_cast<Value>(program_.instructions.size()));
+  }
+  if (trips > 1) program_.repeats.push_back(std::move(bounds));
 }
 
 Address Builder::allocate_local() {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <unordered_map>
@@ -15,6 +16,7 @@ namespace qj {
 class Builder {
  public:
   explicit Builder(Isa isa) { program_.isa = isa; }
+  explicit Builder(Program start) : program_(std::move(start)) {}
 
   Isa isa() const { return program_.isa; }
   Program finish() { return std::move(program_); }
@@ -38,7 +40,9 @@ class Builder {
   Value splat_float(float value);
   // `pattern` repeated to fill a vector.
   Value pattern(std::span<const std::byte> pattern);
+  // The 32-bit entries of `table` at `index`, or at one byte of it.
   Value gather(std::span<const std::byte> table, Value index);
+  Value gather(std::span<const std::byte> table, Value indices, int byte);
 
   // Each of these takes kNoValue for `sum`, meaning zero.
   Value accumulate(Op add, Value sum, Value term) {
@@ -51,12 +55,15 @@ class Builder {
 
   // Byte j of each lane takes byte from[j] of the same lane, or zero for -1.
   Value move_bytes(Value a, std::array<int, 4> from);
+  Value unsigned_byte(Value a, int byte);
   Value half_to_float(Value a);
 
   Address allocate_local();
   void loop(int count) { emit({.op = Op::loop, .immediate = count}); }
   void end_loop() { emit({Op::end_loop}); }
   void advance(Pointer pointer, int bytes) { load(Op::advance, {pointer, bytes}); }
+  // Calls emit_trip(i) for each i below `trips`, and notes that as a Repeat.
+  void repeat(int trips, const std::function<void(int)>& emit_trip);
 
  private:
   struct Hash {

@@ -17,9 +17,19 @@ int largest_part(int weights, int limit) {
   return part;
 }
 
+int largest_sub_scale(const Format& format) {
+  const std::optional<SubScale>& scale = format.integer_form->sub_scale;
+  if (!scale) return 1;
+  const auto [low, high] = std::ranges::minmax(format.fields[scale->field].levels);
+  const auto magnitude = [&](float level) {
+    return std::abs(scale->multiply * static_cast<int>(level) + scale->add);
+  };
+  return std::max(magnitude(low), magnitude(high));
+}
+
 }  // namespace
 
-DotPlan::DotPlan(const Format& format, Isa isa, Activations wanted)
+DotPlan::DotPlan(const Format& format, Isa isa, Activations wanted, bool batched)
     : mode(format.effective(wanted)) {
   if (mode == Activations::f32) {
     run = stretch = segment = group = largest_part(format.unit_weights, kStretch);
@@ -40,6 +50,8 @@ DotPlan::DotPlan(const Format& format, Isa isa, Activations wanted)
     const int largest_x = planes == 2 ? 8 : 127;
     const int largest_code = std::max({bias, form.max_code - bias, 1});
     longest = std::min(longest, kQuad * (INT16_MAX / (2 * largest_code * largest_x)));
+    words = batched && planes == 2 && largest_code * largest_sub_scale(format) <= INT16_MAX;
+    if (words) bias = 0;
   }
   const int sub_span = form.sub_scale ? format.fields[form.sub_scale->field].span : segment;
   run = largest_part(std::gcd(segment, sub_span), longest);

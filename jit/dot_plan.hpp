@@ -14,7 +14,7 @@
 namespace qj {
 
 struct DotPlan {
-  DotPlan(const Format& format, Isa isa, Activations wanted);
+  DotPlan(const Format& format, Isa isa, Activations wanted, bool batched);
 
   Activations mode;
   // In weights. A *stretch* is the body of a batched kernel's inner loop.
@@ -26,6 +26,9 @@ struct DotPlan {
 
   // 2 where codes are so wide that one multiplication could saturate: x = 16 * high + low.
   int planes = 1;
+  // A batched kernel widens such codes to 16 bits instead, since it does so once for many rows. The
+  // planes then hold the even and the odd activations, in 16 bits as well.
+  bool words = false;
   // If not 0, a run starts from a seed of -bias * sum(x), which takes the bias out of the codes
   // and lets wrapping sums go twice as far.
   int bias = 0;

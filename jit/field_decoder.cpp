@@ -23,12 +23,6 @@ Value look_up_floats(Builder& builder, std::vector<float> table, Value index) {
   return builder(Op::select32, from_low, from_high, builder.shift(Op::shift_left32, index, 28));
 }
 
-Value unsigned_byte(Builder& builder, Value bytes, int byte) {
-  if (byte == 0) return builder(Op::bit_and, bytes, builder.splat(0xFF));
-  if (byte == 3) return builder.shift(Op::shift_right32, bytes, 24);
-  return builder.move_bytes(bytes, {byte, -1, -1, -1});
-}
-
 // The signed number in bits [first, first + width).
 Value signed_bits(Builder& builder, Value word, int first, int width) {
   const Value at_top = builder.shift(Op::shift_left32, word, 32 - first - width);
@@ -127,29 +121,53 @@ Value FieldDecoder::base3_quad(const Field& field, const Places& places) {
   return builder_(Op::subtract8, builder_(Op::bit_and, from_one, builder_.splat8(1)), from_two);
 }
 
-Value FieldDecoder::parity_quad(const Field& field, const Places& places, int shift) {
-  Value bits = code(field, places[0]);
+// The codes of the four cells around `weight`'s, a byte each, and which byte is its own. Where the
+// unit has no such four, that code alone.
+std::pair<Value, int> FieldDecoder::code_byte(const Field& field, int weight) {
+  const int cell_weights = field.span * field.columns;
+  const int first = weight / (kQuad * cell_weights) * kQuad * cell_weights;
+  const int byte = (weight - first) / cell_weights;
+  const EntryPlace own = format_.place(field, weight);
+  if (first + kQuad * cell_weights <= format_.unit_weights) {
+    Places places{};
+    for (int i = 0; i < kQuad; ++i) places[i] = format_.place(field, first + i * cell_weights);
+    if (places[byte].cell == own.cell && places[byte].byte_offset == own.byte_offset) {
+      return {code_quad(field, places, 0), byte};
+    }
+  }
+  return {code(field, own), 0};
+}
+
+Value FieldDecoder::parity_quad(const Field& field, int weight, const Places& places, int shift) {
+  auto [bits, own] = code_byte(field, weight);
   std::uint32_t tested = 0;
   for (int byte = 0; byte < kQuad; ++byte) tested |= 1U << (8 * byte + places[byte].column);
-  if ((tested >> field.width & 0x01010101) != 0) {
+  if (field.width < 8) {
     std::array<std::uint8_t, kShuffleEntries> parities{};
     for (unsigned i = 0; i < parities.size(); ++i)
       parities[i] = std::popcount(i) % 2 << field.width;
-    // A shuffle ignores bits 4 to 6 of its index.
     const Value folded = builder_(Op::bit_xor, bits, builder_.shift(Op::shift_right32, bits, 4));
-    bits = builder_(Op::bit_or, bits, look_up_bytes(builder_, parities, folded));
+    bits = builder_(
+        Op::bit_or, bits,
+        look_up_bytes(builder_, parities, builder_(Op::bit_and, folded, builder_.splat8(15))));
   }
-  return builder_.flag_where_set(kNoValue, builder_.move_bytes(bits, {0, 0, 0, 0}), tested,
+  return builder_.flag_where_set(kNoValue, builder_.move_bytes(bits, {own, own, own, own}), tested,
                                  0x01010101U << shift);
 }
 
+Value FieldDecoder::gather_row(const Field& field, int weight, std::span<const std::byte> table) {
+  if (field.width > 8) return builder_.gather(table, code(field, format_.place(field, weight)));
+  const auto [codes, byte] = code_byte(field, weight);
+  return builder_.gather(table, codes, byte);
+}
+
 // One gather brings the levels of up to eight columns, which later quads share.
-Value FieldDecoder::gathered_quad(const Field& field, const Places& places, int shift) {
+Value FieldDecoder::gathered_quad(const Field& field, int weight, int step, int shift) {
   const int per_word = field.level_bits() <= 4 ? 8 : 4;
   const auto position = [&](int column) { return column % 4 * 8 + column % per_word / 4 * 4; };
   std::vector<Wire> wires;
   for (int byte = 0; byte < kQuad; ++byte) {
-    const EntryPlace& place = places[byte];
+    const EntryPlace place = format_.place(field, weight + byte * step);
     const int first = place.column / per_word * per_word;
     const auto [known, is_new] = gathers_.try_emplace({place.cell, place.byte_offset, first});
     if (is_new) {
@@ -160,9 +178,11 @@ Value FieldDecoder::gathered_quad(const Field& field, const Places& places, int 
           word |= std::uint32_t{field.level_of[row * field.columns + column]} << position(column);
         }
       }
-      known->second = builder_.gather(std::as_bytes(std::span(table)), code(field, place));
+      known->second = gather_row(field, weight + byte * step, std::as_bytes(std::span(table)));
     }
-    for (int bit = 0; bit < field.level_bits(); ++bit) {
+    // The bits above a level are zero, and taking them along can spare a mask.
+    const int bits = field.columns <= kQuad && shift == 0 ? 8 : field.level_bits();
+    for (int bit = 0; bit < bits; ++bit) {
       wires.push_back({{known->second, position(place.column) + bit}, 8 * byte + shift + bit});
     }
   }
@@ -185,9 +205,9 @@ Value FieldDecoder::level_quad(const Field& field, int weight, int step, int shi
   }
   if (field.type == FieldType::parity && all_share(&EntryPlace::cell) &&
       all_share(&EntryPlace::byte_offset)) {
-    return known->second = parity_quad(field, places, shift);
+    return known->second = parity_quad(field, weight, places, shift);
   }
-  return known->second = gathered_quad(field, places, shift);
+  return known->second = gathered_quad(field, weight, step, shift);
 }
 
 std::pair<Value, int> FieldDecoder::level_byte(const Field& field, int weight) {
@@ -226,7 +246,7 @@ Value FieldDecoder::level_value(const Field& field, int weight) {
     const Value bytes = look_up_bytes(builder_, table, levels);
     return builder_(Op::int_to_float, signed_bits(builder_, bytes, 8 * byte, 8));
   }
-  const Value level = unsigned_byte(builder_, levels, byte);
+  const Value level = builder_.unsigned_byte(levels, byte);
   if (field.type == FieldType::table) return look_up_floats(builder_, field.levels, level);
   return field.is_float() ? float_value(field, level) : builder_(Op::int_to_float, level);
 }

@@ -26,8 +26,10 @@ class FieldDecoder {
   Value code(const Field& field, const EntryPlace& place);
   Value code_quad(const Field& field, const Places& places, int shift);
   Value base3_quad(const Field& field, const Places& places);
-  Value parity_quad(const Field& field, const Places& places, int shift);
-  Value gathered_quad(const Field& field, const Places& places, int shift);
+  std::pair<Value, int> code_byte(const Field& field, int weight);
+  Value parity_quad(const Field& field, int weight, const Places& places, int shift);
+  Value gather_row(const Field& field, int weight, std::span<const std::byte> table);
+  Value gathered_quad(const Field& field, int weight, int step, int shift);
   Value float_value(const Field& field, Value code);
   Value level_value(const Field& field, int weight);
 

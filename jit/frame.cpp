@@ -37,6 +37,7 @@ Frame::Frame(Xbyak::CodeGenerator& code, const Program& program, const Allocatio
   for (const MachineInstruction& instruction : allocation.instructions) {
     if (instruction.op == Op::loop && ++depth > counters_.size()) counters_.push_back(take());
     if (instruction.op == Op::end_loop) --depth;
+    if (is_gather(instruction.op) && !gather_registers_) gather_registers_ = {take(), take()};
     for (const Pointer base : {instruction.address.base, instruction.step.base}) {
       const auto pointer = static_cast<int>(base);
       if (pointer < kArgumentPointers && !pointers_[pointer]) pointers_[pointer] = take();
@@ -80,6 +81,7 @@ void Frame::enter() {
   for (int pointer = 0; pointer < kArgumentPointers; ++pointer) {
     if (pointers_[pointer]) code_.mov(*pointers_[pointer], walk(pointer, offsetof(Walk, start)));
   }
+  if (gather_registers_) code_.lea(gather_registers_->constants, memory({Pointer::constants}));
   for (const auto& [multiple, reg] : stride_multiples_) {
     code_.imul(reg, argument(offsetof(KernelArgs, stride)), multiple);
   }
@@ -100,6 +102,7 @@ void Frame::begin_loop(int count) {
     code_.mov(counter, argument(count == kEachStrip ? offsetof(KernelArgs, strips)
                                                     : offsetof(KernelArgs, units)));
   }
+  trip_bytes_in_scratch_ = 0;
   code_.align(16);
   code_.L(loops_.emplace_back(Loop{{}, count}).top);
 }
@@ -122,30 +125,36 @@ void Frame::advance(const Address& by) {
 }
 
 Xbyak::Address Frame::memory(const Address& address) {
-  const auto& [base, offset, strides] = address;
+  const auto& [base, offset, strides, trip_bytes] = address;
   if (base == Pointer::constants) {
     return code_.ptr[x::rip + static_cast<const void*>(code_.getCode() + offset)];
   }
-  if (base == Pointer::locals) return code_.ptr[x::rsp + offset];
   if (base == Pointer::spills) return code_.ptr[x::rsp + local_bytes_ + offset];
-  const Reg64& pointer = *pointers_[static_cast<int>(base)];
+  const Reg64& pointer = base == Pointer::locals ? x::rsp : *pointers_[static_cast<int>(base)];
+  if (trip_bytes != 0) {
+    // The counter holds the trips that are left.
+    if (trip_bytes != trip_bytes_in_scratch_)
+      code_.imul(x::rax, counters_[loops_.size() - 1], -trip_bytes);
+    trip_bytes_in_scratch_ = trip_bytes;
+    return code_.ptr[pointer + x::rax + (offset + trip_bytes * loops_.back().count)];
+  }
   if (strides == 0) return code_.ptr[pointer + offset];
   const int scale = index_scale(strides);
   const auto multiple = stride_multiples_.find(strides / scale);
   if (multiple != stride_multiples_.end()) {
     return code_.ptr[pointer + multiple->second * scale + offset];
   }
-  code_.imul(x::rax, argument(offsetof(KernelArgs, stride)), strides);
+  code_.imul(scratch(), argument(offsetof(KernelArgs, stride)), strides);
   return code_.ptr[pointer + x::rax + offset];
 }
 
 Xbyak::Address Frame::memory_at_offset(Pointer base, const Address& offset) {
-  code_.mov(x::rax, memory(offset));
+  code_.mov(scratch(), memory(offset));
   return code_.ptr[*pointers_[static_cast<int>(base)] + x::rax];
 }
 
-Reg64 Frame::pointer_to(const Address& address) {
-  code_.lea(x::rax, memory(address));
+Reg64 Frame::scratch() {
+  trip_bytes_in_scratch_ = 0;
   return x::rax;
 }
 

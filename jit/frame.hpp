@@ -26,7 +26,13 @@ class Frame {
   // These may emit an instruction, and their result is valid until the next call of any.
   Xbyak::Address memory(const Address& address);
   Xbyak::Address memory_at_offset(Pointer base, const Address& offset);
-  Xbyak::Reg64 pointer_to(const Address& address);
+
+  // Only a function that gathers has these.
+  struct GatherRegisters {
+    Xbyak::Reg64 constants;
+    Xbyak::Reg64 index;
+  };
+  const GatherRegisters& gather_registers() const { return *gather_registers_; }
 
  private:
   struct Loop {
@@ -35,6 +41,7 @@ class Frame {
   };
 
   Xbyak::Reg64 take();
+  Xbyak::Reg64 scratch();
   Xbyak::Address argument(std::size_t offset) const;
   Xbyak::Address walk(int pointer, std::size_t member) const;
 
@@ -44,9 +51,11 @@ class Frame {
   std::vector<Xbyak::Reg64> unused_;
   std::vector<Xbyak::Reg64> saved_;
   std::array<std::optional<Xbyak::Reg64>, kArgumentPointers> pointers_;
+  std::optional<GatherRegisters> gather_registers_;
   std::vector<Xbyak::Reg64> counters_;
   std::map<int, Xbyak::Reg64> stride_multiples_;
   std::vector<Loop> loops_;
+  int trip_bytes_in_scratch_ = 0;
 };
 
 }  // namespace qj

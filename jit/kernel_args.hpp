@@ -25,16 +25,17 @@ inline constexpr int kArgumentPointers = 6;
 //   for each unit: { for each strip: { body; pointer += strip_step; } pointer += unit_step; }
 // where a strip is 16 rows of W.
 struct Walk {
-  std::uintptr_t start = 0;
-  std::int64_t strip_step = 0;
-  std::int64_t unit_step = 0;
+  std::uintptr_t start;
+  std::int64_t strip_step;
+  std::int64_t unit_step;
 };
 
+// A function reads only what it uses. The rest is left unset, as filling it would slow small calls.
 struct KernelArgs {
   std::array<Walk, kArgumentPointers> walks;
-  std::int64_t stride = 0;  // what Address::strides multiplies
-  std::int64_t units = 0;   // the counts are at least 1
-  std::int64_t strips = 0;
+  std::int64_t stride;  // what Address::strides multiplies
+  std::int64_t units;   // the counts are at least 1
+  std::int64_t strips;
 
   Walk& operator[](Pointer pointer) { return walks[static_cast<int>(pointer)]; }
 };

@@ -3,26 +3,30 @@
 #include <algorithm>
 
 #include "formats/arithmetic.hpp"
+#include "jit/loop_roller.hpp"
 #include "jit/multiplier.hpp"
 
 namespace qj {
 namespace {
 
-constexpr int kLineBytes = 64;
 constexpr int kSlotBytes = 4 * kPanelRows;
+constexpr int kExpandUnroll = 2;
 
 int vectors_in_strip(Isa isa) { return kPanelRows / lane_count(isa); }
 
-// The lines that one pass over a strip's unit should ask for.
-std::vector<Address> prefetch_lines(const Format& format, Order order) {
+// The lines that one pass over a strip's unit should ask for, alike in each of its trips.
+std::vector<Address> prefetch_lines(const Format& format, Order order, int trips) {
   // Each block of an input-major unit is a stream already.
   const bool by_block = order == Order::input_major && format.unit_blocks > 1;
   const int streams = by_block ? format.unit_blocks : kPrefetchStreams;
   const int strides = order == Order::row_major ? kPanelRows / streams : 1;
   std::vector<Address> lines;
-  for (int offset = 0; offset < kPanelRows * format.unit_bytes / streams; offset += kLineBytes) {
-    for (int stream = 0; stream < streams; ++stream) {
-      lines.push_back({Pointer::prefetch, offset, stream * strides});
+  const int trip_bytes = ceil_div(kPanelRows * format.unit_bytes, streams * trips);
+  for (int trip = 0; trip < trips; ++trip) {
+    for (int offset = 0; offset < trip_bytes; offset += kLineBytes) {
+      for (int stream = 0; stream < streams; ++stream) {
+        lines.push_back({Pointer::prefetch, trip * trip_bytes + offset, stream * strides});
+      }
     }
   }
   return lines;
@@ -30,18 +34,18 @@ std::vector<Address> prefetch_lines(const Format& format, Order order) {
 
 class DecodedOperands : public OperandSource {
  public:
-  DecodedOperands(Builder& builder, const Format& format, Order order, bool expands)
+  DecodedOperands(Builder& builder, const Format& format, Order order, int trip, bool expands)
       : builder_(builder), format_(format), expands_(expands) {
     for (int vector = 0; vector < vectors_in_strip(builder.isa()); ++vector) {
       decoders_.emplace_back(builder, format, order, vector * lane_count(builder.isa()));
     }
-    if (!expands) lines_ = prefetch_lines(format, order);
+    if (!expands) lines_ = prefetch_lines(format, order, format.unit_weights / trip);
   }
 
   Values next(Operand operand, int weight) override {
     // Prefetches are spread over the unit, since a burst would fill the miss queue and stall.
     while (prefetched_ < lines_.size() &&
-           prefetched_ * format_.unit_weights < lines_.size() * (weight + kQuad)) {
+           prefetched_ * format_.unit_weights < lines_.size() * round_up(weight + 1, kQuad)) {
       builder_.load(Op::prefetch, lines_[prefetched_++]);
     }
     Values values;
@@ -69,11 +73,15 @@ class DecodedOperands : public OperandSource {
 // Reads operands back in the order in which they were expanded. Each strip has its own buffer.
 class ExpandedOperands : public OperandSource {
  public:
-  ExpandedOperands(Builder& builder, int strips, int prefetches)
-      : builder_(builder), strips_(strips), prefetches_(prefetches) {}
+  ExpandedOperands(Builder& builder, int strips, int stretch, int stretch_prefetches)
+      : builder_(builder),
+        strips_(strips),
+        stretch_(stretch),
+        stretch_prefetches_(stretch_prefetches) {}
 
-  Values next(Operand operand, int /*weight*/) override {
-    if ((operand == Operand::codes || operand == Operand::weight) && prefetched_ < prefetches_) {
+  Values next(Operand operand, int weight) override {
+    if (operand <= Operand::even_words &&
+        prefetched_ < (weight / stretch_ + 1) * stretch_prefetches_) {
       builder_.emit({.op = Op::prefetch_listed,
                      .address = {Pointer::prefetch, 8 * prefetched_++},
                      .step = {Pointer::weights}});
@@ -88,30 +96,38 @@ class ExpandedOperands : public OperandSource {
     return values;
   }
 
-  bool can_loop() const override { return true; }
-
-  void advance() override {
-    if (cursor_ != 0) builder_.advance(Pointer::expanded, cursor_);
-    if (prefetched_ != 0) builder_.advance(Pointer::prefetch, 8 * prefetched_);
-    cursor_ = prefetched_ = 0;
+  // Emits the steps of its pointers past the operands taken so far.
+  void advance() {
+    builder_.advance(Pointer::expanded, cursor_);
+    builder_.advance(Pointer::prefetch, 8 * prefetched_);
   }
 
  private:
   Builder& builder_;
   int strips_;
-  int prefetches_;  // in a stretch
+  int stretch_;
+  int stretch_prefetches_;
   int cursor_ = 0;
   int prefetched_ = 0;
 };
 
+// The most stretches, up to `unroll`, that divide `weights` and fit or fill whole groups.
+int trip_weights(const DotPlan& plan, int weights, int unroll) {
+  int trip = std::min(unroll * plan.stretch, weights);
+  while (weights % trip != 0 || (trip % plan.group != 0 && plan.group % trip != 0))
+    trip -= plan.stretch;
+  return trip;
+}
+
 // With no rows, this expands. Returns the bytes expanded for a unit.
-int walk_weights(Builder& builder, const Format& format, Order order, const DotPlan& plan,
-                 int rows) {
+int walk_weights(Builder& builder, const Format& format, Order order, const DotPlan& plan, int rows,
+                 int unroll) {
+  const int trip = trip_weights(plan, format.unit_weights, unroll);
   builder.loop(kEachUnit);
   builder.loop(kEachStrip);
-  DecodedOperands source(builder, format, order, rows == 0);
-  Multiplier multiplier(builder, format, plan, source, vectors_in_strip(builder.isa()), rows);
-  for (int k = 0; k < format.unit_weights; k += plan.group) multiplier.multiply_group(k);
+  DecodedOperands source(builder, format, order, trip, rows == 0);
+  Multiplier(builder, format, plan, source, vectors_in_strip(builder.isa()), rows, trip)
+      .multiply(format.unit_weights);
   builder.end_loop();
   builder.end_loop();
   return source.expanded_bytes();
@@ -119,15 +135,17 @@ int walk_weights(Builder& builder, const Format& format, Order order, const DotP
 
 Program plan_tile(const Format& format, Isa isa, const DotPlan& plan, const Variant& variant) {
   Builder builder(isa);
-  ExpandedOperands source(builder, variant.tile_strips, stretch_prefetches(format, plan, variant));
-  Multiplier multiplier(builder, format, plan, source, variant.tile_strips * vectors_in_strip(isa),
-                        variant.rows);
+  ExpandedOperands source(builder, variant.tile_strips, plan.stretch,
+                          stretch_prefetches(format, plan, variant));
   // All groups are alike once expanded, so the caller counts groups as units.
   builder.loop(kEachGroup);
-  multiplier.multiply_group(0);
-  multiplier.advance();
+  Multiplier(builder, format, plan, source, variant.tile_strips * vectors_in_strip(isa),
+             variant.rows, trip_weights(plan, plan.group, variant.unroll))
+      .multiply(plan.group);
+  builder.advance(Pointer::activations, variant.rows * plan.group_bytes());
+  source.advance();
   builder.end_loop();
-  return builder.finish();
+  return roll_loops(builder.finish());
 }
 
 }  // namespace
@@ -139,12 +157,14 @@ int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant&
 }
 
 KernelPlan plan_kernel(const Format& format, Order order, Isa isa, const Variant& variant) {
-  const DotPlan plan(format, isa, variant.mode);
+  const DotPlan plan(format, isa, variant.mode, variant.batched());
   Builder builder(isa);
-  const int expanded =
-      walk_weights(builder, format, order, plan, variant.batched() ? 0 : variant.rows);
-  if (!variant.batched()) return {std::nullopt, builder.finish()};
-  return {builder.finish(), plan_tile(format, isa, plan, variant), expanded};
+  if (!variant.batched()) {
+    walk_weights(builder, format, order, plan, variant.rows, variant.unroll);
+    return {std::nullopt, roll_loops(builder.finish())};
+  }
+  const int expanded = walk_weights(builder, format, order, plan, 0, kExpandUnroll);
+  return {roll_loops(builder.finish()), plan_tile(format, isa, plan, variant), expanded};
 }
 
 }  // namespace qj

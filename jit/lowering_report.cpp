@@ -121,7 +121,7 @@ std::vector<Parts> count_parts(const Program& program) {
 
 std::string describe_arithmetic(const Format& format, Isa isa, Activations mode) {
   if (format.effective(mode) == Activations::i8) {
-    return describe_integer_form(format) + describe_sums(DotPlan(format, isa, mode));
+    return describe_integer_form(format) + describe_sums(DotPlan(format, isa, mode, false));
   }
   if (mode == Activations::i8) {
     return fmt::format("the exact kernel serves i8, because {}\n", why_no_integer_form(format));
@@ -143,7 +143,8 @@ std::string describe_general_steps(const Format& format, int field, Order order,
   std::vector<std::string> steps;
   if (uses(Op::load_lanes)) steps.emplace_back("lane-by-lane inserts");
   if (pieces >= kManyPieces) steps.push_back(fmt::format("{} shift groups", pieces));
-  if (uses(Op::gather)) steps.emplace_back("gathers");
+  if (std::ranges::any_of(program.instructions, is_gather, &Instruction::op))
+    steps.emplace_back("gathers");
   if (lookups > 1) steps.push_back(fmt::format("a lookup in {} parts", lookups));
   return fmt::to_string(fmt::join(steps, ", "));
 }

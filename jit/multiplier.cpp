@@ -1,25 +1,29 @@
 #include "jit/multiplier.hpp"
 
+#include "formats/arithmetic.hpp"
+
 namespace qj {
 
 namespace {
 
 constexpr int kChains = 4;
+constexpr int kOperandRegisters = 4;
 
 }  // namespace
 
 Multiplier::Multiplier(Builder& builder, const Format& format, const DotPlan& plan,
-                       OperandSource& source, int vectors, int rows)
+                       OperandSource& source, int vectors, int rows, int trip)
     : builder_(builder),
       format_(format),
       plan_(plan),
       source_(source),
       vectors_(vectors),
-      rows_(rows) {}
+      rows_(rows),
+      trip_(trip) {}
 
 template <class Visit>
-void Multiplier::for_outputs(Visit visit) const {
-  for (int row = 0; row < rows_; ++row) {
+void Multiplier::for_outputs(Rows rows, Visit visit) const {
+  for (int row = rows.first; row < rows.last; ++row) {
     for (int vector = 0; vector < vectors_; ++vector) visit(row * vectors_ + vector, row, vector);
   }
 }
@@ -34,14 +38,14 @@ Address Multiplier::sum_address(int row, int vector) const {
   return {Pointer::sums, 4 * ((strip * rows_ + row) * kPanelRows + column % kPanelRows)};
 }
 
-void Multiplier::advance() {
-  if (cursor_ != 0) builder_.advance(Pointer::activations, cursor_);
-  cursor_ = 0;
-  source_.advance();
-}
-
-void Multiplier::multiply_group(int first_weight) {
-  plan_.mode == Activations::f32 ? multiply_exact(first_weight) : multiply_integers(first_weight);
+void Multiplier::multiply(int weights) {
+  const auto multiply_groups = [&](int first_weight, int count) {
+    for (int k = first_weight; k < first_weight + count; k += plan_.group) {
+      plan_.mode == Activations::f32 ? multiply_exact(k) : multiply_integers(k);
+    }
+  };
+  if (trip_ < plan_.group) return multiply_groups(0, weights);
+  builder_.repeat(weights / trip_, [&](int trip) { multiply_groups(trip * trip_, trip_); });
 }
 
 void Multiplier::multiply_exact(int first_weight) {
@@ -89,11 +93,8 @@ void Multiplier::multiply_integers(int first_weight) {
 
 Values Multiplier::segment_dots(int first_weight) {
   Values dots = no_values();
-  if (plan_.segment <= plan_.stretch || !source_.can_loop()) {
-    const int count = std::min(plan_.segment, plan_.stretch);
-    for (int k = first_weight; k < first_weight + plan_.segment; k += count) {
-      add_runs(k / plan_.stretch * plan_.stretch, k, count, dots);
-    }
+  if (plan_.segment <= trip_) {
+    add_stretches(first_weight, plan_.segment, dots);
     return dots;
   }
   // The sums stay in memory, which leaves the registers to the runs.
@@ -102,59 +103,90 @@ Values Multiplier::segment_dots(int first_weight) {
     locals.push_back(builder_.allocate_local());
     builder_.store(locals[i], builder_.splat(0));
   });
-  advance();
-  builder_.loop(plan_.segment / plan_.stretch);
-  for (std::size_t i = 0; i < dots.size(); ++i) dots[i] = builder_.load(Op::load, locals[i]);
-  add_runs(first_weight, first_weight, plan_.stretch, dots);
-  for (std::size_t i = 0; i < dots.size(); ++i) builder_.store(locals[i], dots[i]);
-  advance();
-  builder_.end_loop();
-  for (std::size_t i = 0; i < dots.size(); ++i) dots[i] = builder_.load(Op::load, locals[i]);
+  const auto load_dots = [&] {
+    for (std::size_t i = 0; i < dots.size(); ++i)
+      dots[i] = builder_.load(Op::load_carried, locals[i]);
+  };
+  const auto add_trip = [&](int trip) {
+    load_dots();
+    add_stretches(first_weight + trip * trip_, trip_, dots);
+    for (std::size_t i = 0; i < dots.size(); ++i) builder_.store(locals[i], dots[i]);
+  };
+  builder_.repeat(plan_.segment / trip_, add_trip);
+  load_dots();
   return dots;
 }
 
+void Multiplier::add_stretches(int first_weight, int count, Values& dots) {
+  const int piece = std::min(count, plan_.stretch);
+  for (int k = first_weight; k < first_weight + count; k += piece) {
+    const int start = k / plan_.stretch * plan_.stretch;
+    plan_.words ? add_words(start, k, piece, dots) : add_runs(start, k, piece, dots);
+    if (k + piece == start + plan_.stretch) cursor_ += rows_ * plan_.stretch_bytes;
+  }
+}
+
 void Multiplier::add_runs(int stretch_start, int first_weight, int count, Values& dots) {
+  // Rows whose sums would not fit the registers take the same codes afterwards.
+  const int fitting = std::max(1, (register_count(builder_.isa()) - kOperandRegisters) / vectors_);
+  const int bands = std::max(1, ceil_div(rows_, fitting));
+  for (int start = first_weight; start < first_weight + count; start += plan_.run) {
+    Run run = {start, start - stretch_start};
+    for (int band = 0; band < bands; ++band) {
+      for (int plane = 0; plane < plan_.planes; ++plane) {
+        add_run(run, plane, {rows_ * band / bands, rows_ * (band + 1) / bands}, dots);
+      }
+    }
+  }
+}
+
+void Multiplier::add_run(Run& run, int plane, Rows rows, Values& dots) {
   const bool vnni = has_vnni(builder_.isa());
   const bool scaled = format_.integer_form->sub_scale.has_value();
-  for (int start = first_weight; start < first_weight + count; start += plan_.run) {
-    const int within = start - stretch_start;
-    std::vector<Values> codes;
-    Values sub_scales;
+  const bool first_use = run.codes.empty();
+  const int position = plane * plan_.stretch + run.within_stretch;
+  Values sums = no_values();
+  for (int quad = 0; quad < plan_.run / kQuad; ++quad) {
+    if (first_use)
+      run.codes.push_back(source_.next(Operand::codes, run.first_weight + kQuad * quad));
+    for_outputs(rows, [&](int i, int row, int vector) {
+      if (quad == 0 && plan_.bias != 0) {
+        sums[i] = activation(row, plan_.stretch_bytes, plan_.seed_offset(position / plan_.run));
+      }
+      const Value x = activation(row, plan_.stretch_bytes, position + kQuad * quad);
+      const Value w = run.codes[quad][vector];
+      sums[i] =
+          vnni ? builder_(Op::dot8_quads, sums[i] == kNoValue ? builder_.splat(0) : sums[i], w, x)
+               : builder_.accumulate(Op::add16, sums[i], builder_(Op::dot8_pairs, w, x));
+    });
+  }
+  if (first_use && scaled) run.sub_scales = source_.next(Operand::sub_scale, run.first_weight);
+  for_outputs(rows, [&](int i, int /*row*/, int vector) {
+    Value dot = sums[i];
+    if (!vnni) {
+      const Value factor = scaled
+                               ? builder_.shift(Op::shift_left16, run.sub_scales[vector], 4 * plane)
+                               : builder_.splat16(1 << 4 * plane);
+      dot = builder_(Op::dot16_pairs, dot, factor);
+    } else if (scaled) {
+      dot = builder_(Op::multiply32, dot, run.sub_scales[vector]);
+    }
+    dots[i] = builder_.accumulate(Op::add32, dots[i], dot);
+  });
+}
+
+void Multiplier::add_words(int stretch_start, int first_weight, int count, Values& dots) {
+  for (int k = first_weight; k < first_weight + count; k += kQuad) {
     for (int plane = 0; plane < plan_.planes; ++plane) {
-      Values sums = no_values();
-      for (int quad = 0; quad < plan_.run / kQuad; ++quad) {
-        if (plane == 0) codes.push_back(source_.next(Operand::codes, start + kQuad * quad));
-        for_outputs([&](int i, int row, int vector) {
-          if (quad == 0 && plan_.bias != 0) {
-            sums[i] = activation(row, plan_.stretch_bytes,
-                                 plan_.seed_offset((plane * plan_.stretch + within) / plan_.run));
-          }
-          const Value x =
-              activation(row, plan_.stretch_bytes, plane * plan_.stretch + within + kQuad * quad);
-          const Value w = codes[quad][vector];
-          sums[i] = vnni ? builder_(Op::dot8_quads,
-                                    sums[i] == kNoValue ? builder_.splat(0) : sums[i], w, x)
-                         : builder_.accumulate(Op::add16, sums[i], builder_(Op::dot8_pairs, w, x));
-        });
-      }
-      if (plane == 0) {
-        sub_scales = scaled ? source_.next(Operand::sub_scale, start) : Values(vectors_, kNoValue);
-      }
-      for_outputs([&](int i, int /*row*/, int vector) {
-        Value dot = sums[i];
-        if (!vnni) {
-          const Value factor = scaled
-                                   ? builder_.shift(Op::shift_left16, sub_scales[vector], 4 * plane)
-                                   : builder_.splat16(1 << 4 * plane);
-          dot = builder_(Op::dot16_pairs, dot, factor);
-        } else if (scaled) {
-          dot = builder_(Op::multiply32, dot, sub_scales[vector]);
-        }
-        dots[i] = builder_.accumulate(Op::add32, dots[i], dot);
+      const Values words = source_.next(plane == 0 ? Operand::even_words : Operand::odd_words, k);
+      for_outputs([&](int i, int row, int vector) {
+        const Value x =
+            activation(row, plan_.stretch_bytes, plane * plan_.stretch + k - stretch_start);
+        dots[i] =
+            builder_.accumulate(Op::add32, dots[i], builder_(Op::dot16_pairs, words[vector], x));
       });
     }
   }
-  if (first_weight + count == stretch_start + plan_.stretch) cursor_ += rows_ * plan_.stretch_bytes;
 }
 
 Values Multiplier::offset_sums(int first_weight) {

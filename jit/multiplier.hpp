@@ -1,4 +1,4 @@
-// Emits the products of one group of weights with a tile of activation rows. It does not know
+// Emits the products of weights with a tile of activation rows. It does not know
 // whether its operands are being decoded or were expanded into a buffer before.
 #pragma once
 
@@ -17,27 +17,38 @@ class OperandSource {
   virtual ~OperandSource() = default;
   // One value for each vector of rows. Requests come in the same order for every tile.
   virtual Values next(Operand operand, int weight) = 0;
-  // Whether the operands of all stretches lie alike, so that a loop can walk them.
-  virtual bool can_loop() const { return false; }
-  // Emits the step of its pointer past the operands taken so far.
-  virtual void advance() {}
 };
 
 class Multiplier {
  public:
   // It adds to Pointer::sums, which holds for each strip `rows` rows of 16 floats. Without rows it
-  // only requests the operands.
+  // only requests the operands. A `trip` is the weights that an inner loop takes at once.
   Multiplier(Builder& builder, const Format& format, const DotPlan& plan, OperandSource& source,
-             int vectors, int rows);
+             int vectors, int rows, int trip);
 
-  void multiply_group(int first_weight);
-  // Emits the steps of the activations and the source past what was multiplied so far.
-  void advance();
+  // Whole groups and trips.
+  void multiply(int weights);
 
  private:
-  // Calls visit(index, row, vector) for every output of the tile.
+  struct Rows {
+    int first;
+    int last;  // one past
+  };
+  // Its operands are requested on first use.
+  struct Run {
+    int first_weight;
+    int within_stretch;
+    std::vector<Values> codes;
+    Values sub_scales;
+  };
+
+  // Calls visit(index, row, vector) for every output of those rows, or of the tile.
   template <class Visit>
-  void for_outputs(Visit visit) const;
+  void for_outputs(Rows rows, Visit visit) const;
+  template <class Visit>
+  void for_outputs(Visit visit) const {
+    for_outputs({0, rows_}, visit);
+  }
   Values no_values() const { return Values(static_cast<std::size_t>(rows_) * vectors_, kNoValue); }
   Value activation(int row, int row_bytes, int offset);
   Address sum_address(int row, int vector) const;
@@ -45,7 +56,10 @@ class Multiplier {
   void multiply_exact(int first_weight);
   void multiply_integers(int first_weight);
   Values segment_dots(int first_weight);
+  void add_stretches(int first_weight, int count, Values& dots);
   void add_runs(int stretch_start, int first_weight, int count, Values& dots);
+  void add_run(Run& run, int plane, Rows rows, Values& dots);
+  void add_words(int stretch_start, int first_weight, int count, Values& dots);
   Values offset_sums(int first_weight);
 
   Builder& builder_;
@@ -54,6 +68,7 @@ class Multiplier {
   OperandSource& source_;
   int vectors_;
   int rows_;
+  int trip_;
   int cursor_ = 0;  // bytes from Pointer::activations to the current stretch or tail
 };
 

@@ -14,6 +14,8 @@ Value OperandDecoder::decode(Operand operand, int weight) {
   switch (operand) {
     case Operand::weight: return evaluate(format_.root(), weight);
     case Operand::codes: return codes(weight);
+    case Operand::even_words: return words(weight, 0);
+    case Operand::odd_words: return words(weight, 1);
     case Operand::sub_scale: return sub_scale(weight);
     case Operand::scale: return evaluate(format_.integer_form->scale, weight);
     case Operand::offset: return evaluate(*format_.integer_form->offset, weight);
@@ -64,6 +66,13 @@ Value OperandDecoder::codes(int weight) {
   }
   if (!form.codes.empty()) return look_up_bytes(builder_, form.codes, index);
   return form.flip == 0 ? index : builder_(Op::bit_xor, index, builder_.splat8(form.flip));
+}
+
+Value OperandDecoder::words(int weight, int first) {
+  const IntegerForm& form = *format_.integer_form;
+  Value pair = builder_.move_bytes(codes(weight), {first, -1, first + 2, -1});
+  if (form.bias != 0) pair = builder_(Op::add16, pair, builder_.splat16(-form.bias));
+  return form.sub_scale ? builder_(Op::multiply16, pair, sub_scale(weight)) : pair;
 }
 
 Value OperandDecoder::sub_scale(int weight) {

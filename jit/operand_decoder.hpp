@@ -9,13 +9,14 @@
 namespace qj {
 
 // The weight itself, or a part of the format's IntegerForm.
-enum class Operand { weight, codes, sub_scale, scale, offset, offset_scale };
+enum class Operand { weight, codes, even_words, odd_words, sub_scale, scale, offset, offset_scale };
 
 class OperandDecoder {
  public:
   OperandDecoder(Builder& builder, const Format& format, Order order, int first_row);
 
   // `codes` is a quad of bytes. `sub_scale` fills both halves of a lane, or with VNNI the whole.
+  // Words are sub_scale * (code - bias) for every other weight of a quad.
   Value decode(Operand operand, int weight);
 
  private:
@@ -28,6 +29,7 @@ class OperandDecoder {
 
   Value evaluate(int node, int weight);
   Value codes(int weight);
+  Value words(int weight, int first);
   Value sub_scale(int weight);
 
   Builder& builder_;

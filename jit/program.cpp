@@ -45,8 +45,10 @@ std::string Program::text() const {
     }
     if (uses_address(op)) {
       text +=
-          fmt::format(" [{}{:+}{}]", kPointerNames[static_cast<int>(address.base)], address.offset,
-                      address.strides != 0 ? fmt::format("+{}*stride", address.strides) : "");
+          fmt::format(" [{}{:+}", kPointerNames[static_cast<int>(address.base)], address.offset);
+      if (address.strides != 0) text += fmt::format("{:+}*stride", address.strides);
+      if (address.trip_bytes != 0) text += fmt::format("{:+}*trip", address.trip_bytes);
+      text += ']';
     }
     if (immediate > 0) text += fmt::format(" {}", immediate);
     if (immediate < 0) text += std::array{" units", " strips", " groups"}[-1 - immediate];

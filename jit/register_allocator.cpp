@@ -75,8 +75,13 @@ class Allocator {
       std::swap(values[count - 1], values[count - 2]);
     }
     const bool folds = count > 0 && foldable(values[count - 1]);
-    for (int slot = 0; slot < count; ++slot) {
-      out.operands[slot] = folds && slot == count - 1 ? kInMemory : fetch(values[slot]);
+    if (has_trait(source.op, kSpills)) {
+      if (!home(values[0])) spill(values[0]);
+      out.step = *home(values[0]);
+    } else {
+      for (int slot = 0; slot < count; ++slot) {
+        out.operands[slot] = folds && slot == count - 1 ? kInMemory : fetch(values[slot]);
+      }
     }
     if (folds) out.address = *home(values[count - 1]);
 
@@ -102,7 +107,8 @@ class Allocator {
   std::optional<Address> home(Value value) const {
     if (states_[value].spill >= 0) return Address{Pointer::spills, states_[value].spill};
     const Instruction& source = program_.instructions[value];
-    return source.op == Op::load ? std::optional(source.address) : std::nullopt;
+    return source.op == Op::load || source.op == Op::load_carried ? std::optional(source.address)
+                                                                  : std::nullopt;
   }
 
   bool should_stay_in_memory(Value value) const {
@@ -152,19 +158,21 @@ class Allocator {
     return best;
   }
 
-  void evict(Value value) {
-    State& state = states_[value];
-    if (state.spill < 0 && !has_trait(program_.instructions[value].op, kRepeatable)) {
-      if (free_spills_.empty()) {
-        free_spills_.push_back(result_.spill_bytes);
-        result_.spill_bytes += vector_bytes(program_.isa);
-      }
-      state.spill = free_spills_.back();
-      free_spills_.pop_back();
-      result_.instructions.push_back({.op = Op::store,
-                                      .operands = {state.reg, kNoRegister, kNoRegister},
-                                      .address = *home(value)});
+  void spill(Value value) {
+    const int reg = fetch(value);
+    if (free_spills_.empty()) {
+      free_spills_.push_back(result_.spill_bytes);
+      result_.spill_bytes += vector_bytes(program_.isa);
     }
+    states_[value].spill = free_spills_.back();
+    free_spills_.pop_back();
+    result_.instructions.push_back(
+        {.op = Op::store, .operands = {reg, kNoRegister, kNoRegister}, .address = *home(value)});
+  }
+
+  void evict(Value value) {
+    if (states_[value].spill < 0 && !has_trait(program_.instructions[value].op, kRepeatable))
+      spill(value);
     release_register(value);
   }
 

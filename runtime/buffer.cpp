@@ -9,7 +9,6 @@
 namespace qj {
 namespace {
 
-constexpr std::uint64_t kLine = 64;
 constexpr std::uint64_t kHugePage = 2 << 20;
 
 [[noreturn]] void out_of_memory(std::uint64_t size) {
@@ -20,7 +19,7 @@ constexpr std::uint64_t kHugePage = 2 << 20;
 
 std::shared_ptr<std::uint8_t> allocate_buffer(std::uint64_t size) {
   if (size < kHugePage) {
-    void* memory = std::aligned_alloc(kLine, round_up(size + 1, kLine));
+    void* memory = std::aligned_alloc(kLineBytes, round_up<std::uint64_t>(size + 1, kLineBytes));
     if (memory == nullptr) out_of_memory(size);
     return {static_cast<std::uint8_t*>(memory), std::free};
   }

@@ -61,13 +61,16 @@ void Context::multiply(const Job& job) {
     }
     return;
   }
+  const ScratchPool::Lease prepared(prepared_, job.prepared_bytes());
+  if (pool.threads() == 1) {
+    job.prepare(prepared.data(), 0, 1);
+    return job.compute(prepared.data(), scratch_, 0, 1);
+  }
   const auto shares_for = [&](double work) -> std::uint64_t {
-    if (pool.threads() == 1) return 1;
     const double most = static_cast<double>(kSharesPerThread * pool.threads());
     return std::clamp(work / static_cast<double>(job.tuning().share_work), 1.0, most);
   };
   const auto activations = static_cast<double>(m * job.matrix().stored.in);
-  const ScratchPool::Lease prepared(prepared_, job.prepared_bytes());
   const std::uint64_t preparers = std::min(m, shares_for(kPreparationCost * activations));
   pool.run(preparers, [&](std::size_t ith) { job.prepare(prepared.data(), ith, preparers); });
   const std::uint64_t shares = shares_for(activations * static_cast<double>(job.matrix().rows));

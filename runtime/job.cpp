@@ -71,7 +71,10 @@ std::uint64_t Job::prepared_signature() const {
   std::uint64_t signature = matrix_.format().content_hash;
   for (const std::uint64_t part :
        {matrix_.stored.in, operands_.m, row_bytes_, static_cast<std::uint64_t>(mode_),
-        full_ != nullptr ? std::uint64_t{2} * tile_rows_ + (full_->plan.wide_seeds ? 1 : 0) : 0}) {
+        full_ != nullptr ? std::uint64_t{4} * tile_rows_ + (full_->plan.wide_seeds ? 1
+                                                            : full_->plan.words    ? 2
+                                                                                   : 0)
+                         : 0}) {
     signature = signature * 0x100000001B3 + part;
   }
   return signature;
@@ -129,24 +132,28 @@ void Job::interpret(const std::uint8_t* prepared, Range rows) const {
 
 void Job::compute_direct(const std::uint8_t* prepared, ScratchPool& scratch, Range strips) const {
   const std::int64_t strip_floats = tile_rows_ * kPanelRows;
-  const std::int64_t sum_bytes = 4 * length(strips) * strip_floats;
+  const std::int64_t streams = std::min<std::int64_t>(tuning_.streams, length(strips));
+  const std::int64_t sum_bytes = 4 * streams * strip_floats;
   const ScratchPool::Lease lease(scratch, sum_bytes + strips_.staging_bytes());
-  auto* sums = static_cast<float*>(std::memset(lease.data(), 0, sum_bytes));
+  auto* sums = reinterpret_cast<float*>(lease.data());
 
   const auto multiply = [&](std::int64_t first, std::int64_t count, std::int64_t gap) {
-    strips_.cover(
-        strips.first + first, count, gap, 0, matrix_.stored.units, lease.data() + sum_bytes,
-        [&](const Patch& patch, std::int64_t strip, std::int64_t unit) {
-          full_->multiply(patch, prepared + unit * tile_rows_ * full_->activation_unit_bytes,
-                          sums + (first + strip * gap) * strip_floats, tuning_.prefetch_bytes);
-        });
+    std::fill_n(sums, count * strip_floats, 0.0F);
+    strips_.cover(first, count, gap, 0, matrix_.stored.units, lease.data() + sum_bytes,
+                  [&](const Patch& patch, std::int64_t strip, std::int64_t unit) {
+                    full_->multiply(patch,
+                                    prepared + unit * tile_rows_ * full_->activation_unit_bytes,
+                                    sums + strip * strip_floats, tuning_.prefetch_bytes);
+                  });
+    for (std::int64_t strip = 0; strip < count; ++strip) {
+      write_strip(sums + strip * strip_floats, {0, tile_rows_}, first + strip * gap);
+    }
   };
   // Memory is fastest when several distant streams each run on through neighbouring strips.
-  const std::int64_t gap = length(strips) / tuning_.streams;
-  for (std::int64_t first = 0; first < gap; ++first) multiply(first, tuning_.streams, gap);
-  const std::int64_t done = gap * tuning_.streams;
-  if (done < length(strips)) multiply(done, length(strips) - done, 1);
-  write_outputs(sums, {0, tile_rows_}, strips);
+  const std::int64_t gap = length(strips) / streams;
+  for (std::int64_t first = 0; first < gap; ++first) multiply(strips.first + first, streams, gap);
+  const std::int64_t rest = strips.first + gap * streams;
+  if (rest < strips.last) multiply(rest, strips.last - rest, 1);
 }
 
 void Job::compute_batched(const std::uint8_t* prepared, ScratchPool& scratch, Range rows,
@@ -200,27 +207,30 @@ void Job::compute_batched(const std::uint8_t* prepared, ScratchPool& scratch, Ra
 
 // The sums lie by column of tiles, then tile, strip and row.
 void Job::write_outputs(const float* sums, Range rows, Range strips) const {
-  const std::int64_t width = std::max(1, full_->variant.tile_strips);
-  const auto out = static_cast<std::int64_t>(matrix_.rows);
+  const std::int64_t width = tuning_.tile_strips;
   for_parts(rows, tile_rows_, [&](Range tile) {
     for_parts(strips, width, [&](Range column) {
       const float* from = sums + kPanelRows * ((column.first - strips.first) * length(rows) +
                                                (tile.first - rows.first) * width);
       for (std::int64_t strip = column.first; strip < column.last; ++strip) {
-        const std::int64_t start = strip * kPanelRows - strips_.skew();
-        const std::int64_t first = std::max<std::int64_t>(start, 0);
-        const std::int64_t count = std::min(start + kPanelRows, out) - first;
-        for (std::int64_t row = tile.first; row < tile.last; ++row, from += kPanelRows) {
-          float* to = operands_.y + row * operands_.y_stride + first;
-          if (count == kPanelRows) {
-            std::memcpy(to, from, sizeof(float) * kPanelRows);
-          } else {
-            std::copy_n(from + (first - start), count, to);
-          }
-        }
+        write_strip(from + (strip - column.first) * length(tile) * kPanelRows, tile, strip);
       }
     });
   });
+}
+
+void Job::write_strip(const float* sums, Range rows, std::int64_t strip) const {
+  const std::int64_t start = strip * kPanelRows - strips_.skew();
+  const std::int64_t first = std::max<std::int64_t>(start, 0);
+  const std::int64_t count = std::min<std::int64_t>(start + kPanelRows, matrix_.rows) - first;
+  for (std::int64_t row = rows.first; row < rows.last; ++row, sums += kPanelRows) {
+    float* to = operands_.y + row * operands_.y_stride + first;
+    if (count == kPanelRows) {
+      std::memcpy(to, sums, sizeof(float) * kPanelRows);
+    } else {
+      std::copy_n(sums + (first - start), count, to);
+    }
+  }
 }
 
 }  // namespace qj

@@ -52,6 +52,7 @@ class Job {
   void compute_batched(const std::uint8_t* prepared, ScratchPool& scratch, Range rows,
                        Range strips) const;
   void write_outputs(const float* sums, Range rows, Range strips) const;
+  void write_strip(const float* sums, Range rows, std::int64_t strip) const;
 
   const Matrix& matrix_;
   Strips strips_;

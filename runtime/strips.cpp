@@ -8,7 +8,6 @@ namespace qj {
 namespace {
 
 constexpr int kStagingBytes = 16 << 10;
-constexpr std::int64_t kLine = 64;
 
 }  // namespace
 
@@ -63,7 +62,8 @@ void Strips::list_lines(std::int64_t strips, std::int64_t units,
                                                                : units * format.unit_blocks;
   // One more, since a run may start anywhere in a line.
   const std::int64_t lines =
-      ceil_div(strips * kPanelRows * units * format.unit_bytes / runs, kLine) + 1;
+      ceil_div(strips * kPanelRows * units * format.unit_bytes / runs, std::int64_t{kLineBytes}) +
+      1;
   // Room to spare goes to repeats, which spread the real requests over the whole time.
   const std::int64_t size = std::ssize(offsets);
   std::int64_t next = 0;
@@ -71,7 +71,7 @@ void Strips::list_lines(std::int64_t strips, std::int64_t units,
   for (std::int64_t line = 0; line < lines; ++line) {
     for (std::int64_t run = 0; run < runs; ++run) {
       for (due += size; due >= runs * lines; due -= runs * lines)
-        offsets[next++] = run * stored.stride + line * kLine;
+        offsets[next++] = run * stored.stride + line * kLineBytes;
     }
   }
 }

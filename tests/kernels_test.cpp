@@ -43,7 +43,7 @@ BOOST_AUTO_TEST_CASE(match_across_cache_blocks) {
   for (const char* name : {"q5_1", "q6_k", "f16"}) {
     const Format format = Format::find(name);
     const std::uint64_t in = odd_width(format.info(), 2600);
-    check_kernels(random_weights(format, 301, in), gaussian(9 * in, 4), {1, 9});
+    check_kernels(random_weights(format, 301, in), gaussian(13 * in, 4), {1, 13});
     check_kernels(random_weights(format, 21, 256), gaussian(1100 * 256, 5), {2, 1100});
     check_kernels(random_weights(format, 4203, 256), gaussian(2 * 256, 6), {1, 2});
   }
@@ -79,7 +79,7 @@ BOOST_AUTO_TEST_CASE(extreme_codes_do_not_saturate) {
   for_each_format([](const Format& format, const qj_format_info& info) {
     if (info.i8_group == 0) return;
     const AnyWeights sample = random_weights(format, 1, 256);
-    Floats x(6 * 256, 127);
+    Floats x(12 * 256, 127);
     std::fill_n(x.begin() + 256, 256, -127);
     std::fill_n(x.begin() + 512 + 1, 255, -120);  // with 127: the extremes of a split activation
     for (const int fill : {0x00, 0x77, 0x7F, 0x80, 0x88, 0xFF}) {
@@ -94,7 +94,7 @@ BOOST_AUTO_TEST_CASE(extreme_codes_do_not_saturate) {
           byte = before;
         }
       }
-      check_kernels(weights, x, {3, 6});
+      check_kernels(weights, x, {3, 12});
     }
   });
 }

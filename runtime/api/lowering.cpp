@@ -42,7 +42,7 @@ std::vector<LoweredFunction> lower(const Format& format, Order order, Isa isa,
   if (plan.expand) {
     add("expand", *plan.expand, 0, format.unit_weights);
     add("multiply", plan.multiply, variant.rows,
-        variant.tile_strips * DotPlan(format, isa, variant.mode).group);
+        variant.tile_strips * DotPlan(format, isa, variant.mode, true).group);
   } else {
     add("direct", plan.multiply, variant.rows, format.unit_weights);
   }
