@@ -60,9 +60,8 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   tuning.direct_rows = gathers || (exact && !wide) ? 6 : wide_codes ? 8 : 10;
   // About a thousand instructions fit the cache of decoded ones. In place, a short trip would
   // spend more on passing words through memory.
-  const bool long_code = exact || gathers || wide_codes;
-  tuning.direct_unroll =
-      (long_code ? 2 : 8) * (wide ? 2 : 1) * (order != Order::panel && !exact ? 2 : 1);
+  const int stretches = exact ? 1 : gathers || wide_codes ? 2 : 8;
+  tuning.direct_unroll = stretches * (wide ? 2 : 1) * (order == Order::panel ? 1 : 2);
   tuning.tile_unroll = 1;
   // Two vectors wide; the sums take what the operands leave of the registers.
   tuning.tile_strips = wide ? 2 : 1;
@@ -73,7 +72,7 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   tuning.block_units =
       std::max(1, static_cast<int>(cpu.l1_bytes / 2) / (tuning.tile_strips * strip_unit_bytes));
   const int row_bytes = tuning.block_units * format.unit_weights * weight_bytes;
-  tuning.block_rows = std::clamp(static_cast<int>(cpu.l2_bytes / 2) / row_bytes, 64, 256);
+  tuning.block_rows = std::clamp(static_cast<int>(cpu.l2_bytes / 4) / row_bytes, 128, 256);
   tuning.block_strips = 16;
 
   // Input-major weights are prefetched a block of all those strips ahead, which must stay in L2.

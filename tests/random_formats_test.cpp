@@ -27,7 +27,7 @@ BOOST_AUTO_TEST_CASE(every_kernel_matches_the_interpreter) {
     BOOST_TEST(std::ranges::equal(
         weights.prepack(Order::panel).prepack(Order::input_major).prepack(Order::row_major).bytes(),
         weights.bytes()));
-    check_kernels(weights, gaussian(24 * shape.in, seed), {1 + seed % 4, 24});
+    check_kernels(weights, gaussian(24 * shape.in, seed), {1 + seed % 9, 24});
   }
   BOOST_TEST_MESSAGE(with_integers << " of " << last - first + 1
                                    << " formats have integer kernels");

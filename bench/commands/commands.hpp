@@ -85,7 +85,7 @@ struct TargetsOptions {
   std::vector<std::uint64_t> n{4096, 14336, 4096};
   std::vector<std::uint64_t> k{4096, 4096, 14336};
   std::vector<std::uint64_t> threads{1, 2};
-  int rounds = 5;
+  int rounds = 3;
   std::vector<std::filesystem::path> peers;
   std::filesystem::path chart;  // empty for none
 };

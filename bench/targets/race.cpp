@@ -8,10 +8,18 @@
 #include "timing/quantjit_contender.hpp"
 
 namespace jitbench {
+namespace {
+
+// No round starts after this. Only a peer without SIMD takes so long.
+constexpr std::chrono::seconds kLongestRace(12);
+// Well beyond the drift of a noisy machine.
+constexpr double kHopeless = 2.5;
+
+}  // namespace
 
 Race::Lane Race::enter(Entrant entrant, const Workload& workload) {
   entrant.call = [&contender = *entrant.contender] { contender.run(); };
-  entrant.call();
+  entrant.first_seconds = seconds_taken(entrant.call);
   entrant.operations = 2.0 * workload.m * workload.weights.out() * workload.weights.in();
   entrant.bytes = entrant.contender->method().weight_bytes;
   entrants_.push_back(std::move(entrant));
@@ -67,8 +75,26 @@ Race::Lanes Race::select(const Lanes& peers,
 void Race::run(int rounds) {
   std::vector<std::function<void()>> calls;
   calls.reserve(entrants_.size());
-  for (const Entrant& entrant : entrants_) calls.push_back(entrant.call);
-  timings_ = compare(calls, rounds);
+  std::vector<double> first_seconds;
+  for (const Entrant& entrant : entrants_) {
+    calls.push_back(entrant.call);
+    first_seconds.push_back(entrant.first_seconds);
+  }
+  timings_ = compare(calls, rounds,
+                     {.has_thread_pools = threads_ > 1,
+                      .deadline = Clock::now() + kLongestRace,
+                      .warm_seconds = first_seconds});
+}
+
+Race::Lanes Race::withdraw_hopeless(Lanes rivals) {
+  double least = HUGE_VAL;
+  for (const Lane lane : rivals) least = std::min(least, entrants_[lane].first_seconds);
+  std::erase_if(rivals, [&](Lane lane) {
+    const bool hopeless = entrants_[lane].first_seconds > kHopeless * least;
+    if (hopeless) entrants_[lane] = {.call = [] {}};
+    return hopeless;
+  });
+  return rivals;
 }
 
 std::optional<double> Race::ratio(Lane lane, const Lanes& rivals) const {

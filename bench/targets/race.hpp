@@ -26,6 +26,9 @@ class Race {
   Lane add(LimitLoop loop);
   Lanes select(const Lanes& peers, const std::function<bool(const Method&)>& wanted) const;
 
+  // Returns the rivals that may be the fastest, judging by their first call. The others do not run.
+  Lanes withdraw_hopeless(Lanes rivals);
+
   void run(int rounds);
 
   double seconds(Lane lane) const { return timings_[lane].median_seconds(); }
@@ -38,6 +41,7 @@ class Race {
     std::optional<Workload> workload;
     std::unique_ptr<Contender> contender;
     std::function<void()> call;
+    double first_seconds = 0;
     double operations = 0;
     double bytes = 0;
   };

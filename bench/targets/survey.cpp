@@ -61,9 +61,13 @@ void Survey::measure_batch(const AnyWeights& weights, std::uint64_t m, std::uint
   }
   if (quantized) {
     const Race::Lane panel = add(Order::panel, Activations::i8);
-    const Race::Lanes peers = race.add_peers(peers_, panel);
+    Race::Lanes peers = race.add_peers(peers_, panel);
+    // Slow peers would take most of the time, and only the core formats have a target over ggml
+    // alone.
+    if (prefill && !is_core(format)) peers = race.withdraw_hopeless(peers);
     comparisons.push_back({Figure::over_peers, panel, peers});
-    comparisons.push_back({Figure::over_ggml, panel, race.select(peers, is_ggml)});
+    if (is_core(format) || decode)
+      comparisons.push_back({Figure::over_ggml, panel, race.select(peers, is_ggml)});
     if (format.name() == "turbo3") {
       const AnyWeights unrotated =
           random_weights(Format::find("q3_k"), {weights.out(), weights.in()});

@@ -84,7 +84,9 @@ std::vector<Timing> compare(const std::vector<std::function<void()>>& contenders
   const std::size_t count = contenders.size();
   std::vector<benchmark::IterationCount> calls(count);
   for (std::size_t i = 0; i < count; ++i) {
-    calls[i] = calls_per_turn(contenders[i], pace.seconds_per_turn);
+    const bool long_call =
+        i < pace.warm_seconds.size() && pace.warm_seconds[i] > 2 * pace.seconds_per_turn;
+    calls[i] = long_call ? 1 : calls_per_turn(contenders[i], pace.seconds_per_turn);
   }
 
   std::vector<Timing> timings(count);

@@ -14,6 +14,8 @@ struct Pace {
   double seconds_per_turn = 0.04;
   bool has_thread_pools = true;
   Clock::time_point deadline = Clock::time_point::max();  // after it, no further round begins
+  // For each contender, what a call has just taken. One that filled a turn needs no other warm-up.
+  std::vector<double> warm_seconds;
 };
 
 struct Timing {
