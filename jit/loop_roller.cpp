@@ -13,6 +13,9 @@ namespace {
 // One value as each trip computes it.
 using Family = std::vector<Value>;
 
+// Tables lie on the caller's stack, and should leave most of L1 to the weights.
+constexpr int kMostTableBytes = 16 << 10;
+
 // What the trips of a repeat have in common.
 class LoopBody {
  public:
@@ -39,9 +42,14 @@ class LoopBody {
       use(match(family));
     }
     std::erase_if(members, [](const auto& member) { return !member.second.used; });
+    if (table_row_bytes() * std::ssize(effects) > kMostTableBytes) is_loop_ = false;
   }
 
   bool is_loop() const { return is_loop_; }
+  int table_row_bytes() const {
+    const auto tabled = [](const auto& member) { return member.second.tabled; };
+    return std::ranges::count_if(members, tabled) * vector_bytes(program_.isa);
+  }
 
   // In the order of the first trip, so operands come first.
   std::map<Family, Member> members;
@@ -163,8 +171,7 @@ class Roller {
   // Returns where the first trip finds each table.
   std::map<const LoopBody::Member*, Address> fill_tables(const LoopBody& body, int trips) {
     std::map<const LoopBody::Member*, Address> tables;
-    const auto tabled = [](const auto& member) { return member.second.tabled; };
-    const int row_bytes = std::ranges::count_if(body.members, tabled) * vector_bytes(program_.isa);
+    const int row_bytes = body.table_row_bytes();
     for (int trip = 0; trip < trips; ++trip) {
       for (const auto& [family, member] : body.members) {
         if (!member.tabled) continue;

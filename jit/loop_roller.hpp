@@ -10,7 +10,7 @@
 
 namespace qj {
 
-// A repeat stays unrolled if its trips' stores differ.
+// A repeat stays unrolled if its trips' stores differ, or if its tables would be large.
 Program roll_loops(Program program);
 
 }  // namespace qj

@@ -1,4 +1,6 @@
 // The contract of the C API.
+#include <malloc.h>
+
 #include <atomic>
 #include <cmath>
 #include <cstdlib>
@@ -145,6 +147,29 @@ BOOST_AUTO_TEST_CASE(warm_calls_do_not_allocate, *boost::unit_test::precondition
       contexts().back().matmulWT(call);
       const std::uint64_t after = allocations;
       BOOST_TEST(after == before);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(scratch_stays_under_two_mebibytes, *boost::unit_test::precondition(has_avx2)) {
+  const auto heap_bytes = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  const Format format = Format::find("q8_0");
+  for (const auto [m, out, in] : {std::array<std::uint64_t, 3>{1, 150000, 32},
+                                  {16, 150000, 32},
+                                  {5120, 600, 32},
+                                  {16, 32, 60000}}) {
+    const Bytes zeros(format.packed_size(Order::panel, {out, in}));
+    const AnyWeights weights(format, Order::panel, {out, in}, zeros);
+    const Floats x(m * in);
+    Floats y(m * out);
+    for (const Activations mode : kModes) {
+      const Context context({.threads = 1});
+      const Matmul call(x, weights, y, mode);
+      Bytes workspace(context.workspace_size(call));
+      context.prepare(call, workspace, 0, 1);
+      const std::size_t before = heap_bytes();
+      context.compute(call, workspace, 0, 1);
+      BOOST_TEST(heap_bytes() - before < 2U << 20);
     }
   }
 }

@@ -26,9 +26,8 @@ std::vector<qj::Variant> some_variants(qj::Isa isa) {
 }
 
 bool belongs_to(qj::Isa isa, const std::string& set) {
-  static const std::set<std::string> kAvx2 = {"I86",        "I186",         "I386", "LONGMODE",
-                                              "FAT_NOP",    "SSE_PREFETCH", "AVX",  "AVX2",
-                                              "AVX2GATHER", "FMA",          "F16C"};
+  static const std::set<std::string> kAvx2 = {"I86",          "I186", "I386", "LONGMODE", "FAT_NOP",
+                                              "SSE_PREFETCH", "AVX",  "AVX2", "FMA",      "F16C"};
   if (set == "AVX_VNNI") return isa == qj::Isa::avx_vnni;
   if (set.starts_with("AVX512_VNNI_")) return isa == qj::Isa::avx512_vnni;
   const bool skylake =

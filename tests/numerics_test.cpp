@@ -18,7 +18,7 @@ void expect(const AnyWeights& weights, const Floats& x, const Floats& y,
     for (const Order order : kOrders) {
       const AnyWeights packed = weights.prepack(order);
       for (const Activations mode : modes) {
-        for (const int m : {1, quick() ? 9 : 64}) {
+        for (const int m : {1, quick() ? 13 : 64}) {
           BOOST_TEST_INFO(context.kernel(packed, m, mode).name);
           BOOST_TEST(multiply(context, repeated(x, m), packed, mode) == repeated(y, m),
                      boost::test_tools::per_element());

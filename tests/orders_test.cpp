@@ -178,13 +178,13 @@ BOOST_AUTO_TEST_CASE(multiplying_in_place_allocates_nothing_of_the_weights_size)
   const Format format = Format::find("q4_k");
   const Shape shape = {contexts().size() > 1 ? 28000U : 2800U, 4096};
   const Bytes bytes(format.packed_size(Order::row_major, shape));
-  const Floats x(8 * 4096, 1);
+  const Floats x(12 * 4096, 1);
   BOOST_TEST(holds_in_child([&] {
-    Floats y(8 * shape.out);
+    Floats y(12 * shape.out);
     const rlimit limit = {mapped_bytes() + bytes.size() / 4, RLIM_INFINITY};
     setrlimit(RLIMIT_AS, &limit);
     for (const Order order : {Order::row_major, Order::input_major}) {
-      for (const std::size_t m : {1, 8}) {
+      for (const std::size_t m : {1, 12}) {
         contexts().back().matmulWT(std::span(x).first(m * 4096),
                                    AnyWeights(format, order, shape, bytes), y);
       }

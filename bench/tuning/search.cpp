@@ -71,14 +71,18 @@ bool Search::try_next(Step& step, Clock::time_point deadline) {
       "{} {} {}: {}", subject_.format.name(), name_of(mode_),
       step.knobs.has(QJ_KNOB_EVERY_ORDER) ? "all" : name_of(target.order), describe(*wanted));
   const Context candidate = context_with(profile);
-  const Trial trial{step.probes, candidate};
-  std::vector<Context> rivals = {incumbent_};
   const bool restores_defaults = same(step.knobs.values_in(Profile(), target), *wanted);
-  if (incumbent_.info().tuned_values > 0 && !restores_defaults) rivals.push_back(defaults_);
-  const std::string problem = trial.cross_check(defaults_, mode_ == Activations::i8);
+  const Trial trial{step.probes, [&] {
+                      std::vector<Context> contexts = {context_with(profile), context_with(best_)};
+                      if (incumbent_.info().tuned_values > 0 && !restores_defaults)
+                        contexts.push_back(context_with(Profile()));
+                      return contexts;
+                    }};
+  const std::string problem = trial.cross_check(candidate, defaults_, mode_ == Activations::i8);
   if (!problem.empty()) {
     note(fmt::format("{} is rejected: {}", label, problem));
-  } else if (const std::optional<double> speedup = trial.confirmed_speedup(rivals, deadline)) {
+  } else if (const std::optional<double> speedup =
+                 trial.confirmed_speedup(candidate, incumbent_, deadline)) {
     record(file_, target, *wanted);
     note(fmt::format("{} is kept, at {:.2f}x the speed before", label, *speedup));
     best_ = profile;

@@ -19,8 +19,8 @@ struct Stage {
   int least_wins;
 };
 constexpr Stage kScreening = {2, 2};
-// Of two equals, one wins this often in 0.6% of such stages.
-constexpr Stage kConfirmation = {11, 10};
+// Of two equals, one wins this often in 6% of such stages, and in 0.4% of pairs of them.
+constexpr Stage kConfirmation = {7, 6};
 
 // A candidate's record against one rival. A knob may matter to one probe alone, so a clear win
 // there is enough if no other probe suffers.
@@ -44,12 +44,16 @@ class Score {
   int probes_ = 0;
 };
 
-std::optional<double> race(const Trial& trial, std::span<const Context> rivals, const Stage& stage,
-                           const Pace& pace) {
-  std::vector<Score> scores(rivals.size());
-  for (Probe& probe : trial.probes) {
-    std::vector<std::function<void()>> calls = {[&] { probe.run(trial.candidate); }};
-    for (const Context& rival : rivals) calls.emplace_back([&] { probe.run(rival); });
+// The first context is the candidate's.
+std::optional<double> race(std::span<Probe> probes, const std::vector<Context>& contexts,
+                           const Stage& stage, const Pace& pace) {
+  std::vector<Score> scores(contexts.size() - 1);
+  for (Probe& probe : probes) {
+    std::vector<std::function<void()>> calls;
+    for (const Context& context : contexts) {
+      probe.run(context);  // emits its kernels
+      calls.emplace_back([&] { probe.run(context); });
+    }
     const std::vector<Timing> timings = compare(calls, stage.rounds, pace);
     if (Clock::now() >= pace.deadline) return {};
     for (std::size_t rival = 0; rival < scores.size(); ++rival) {
@@ -63,7 +67,8 @@ std::optional<double> race(const Trial& trial, std::span<const Context> rivals, 
 
 }  // namespace
 
-std::string Trial::cross_check(const Context& defaults, bool same_bits) const {
+std::string Trial::cross_check(const Context& candidate, const Context& defaults,
+                               bool same_bits) const {
   for (Probe& probe : probes) {
     const double difference =
         relative_rms_difference(probe.outputs(candidate), probe.outputs(defaults));
@@ -75,11 +80,14 @@ std::string Trial::cross_check(const Context& defaults, bool same_bits) const {
   return {};
 }
 
-std::optional<double> Trial::confirmed_speedup(const std::vector<Context>& rivals,
+std::optional<double> Trial::confirmed_speedup(const Context& candidate, const Context& incumbent,
                                                Clock::time_point deadline) const {
   const Pace pace{kSecondsPerTurn, candidate.info().threads > 1, deadline};
-  if (!race(*this, std::span(rivals).first(1), kScreening, pace)) return {};
-  return race(*this, rivals, kConfirmation, pace);
+  if (!race(probes, {candidate, incumbent}, kScreening, pace)) return {};
+  // Where a context's threads and memory happen to lie can favour it in every round, so the
+  // confirmation is won twice, with new contexts each time.
+  if (!race(probes, make_contexts(), kConfirmation, pace)) return {};
+  return race(probes, make_contexts(), kConfirmation, pace);
 }
 
 }  // namespace jitbench
