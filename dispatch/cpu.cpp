@@ -4,32 +4,47 @@
 #include <strings.h>
 #include <xbyak/xbyak_util.h>
 
+#include <algorithm>
+
 #include "formats/error.hpp"
 
 namespace qj {
 namespace {
 
+constexpr int kOsSavesState = 27;
+
+bool has_bits(std::uint64_t word, std::initializer_list<int> bits) {
+  return std::ranges::all_of(bits, [word](int bit) { return (word >> bit & 1) != 0; });
+}
+
+CpuidBits read_cpuid() {
+  using Xbyak::util::Cpu;
+  const auto leaf = [](std::uint32_t number, std::uint32_t part) {
+    std::array<std::uint32_t, 4> registers{};
+    Cpu::getCpuidEx(number, part, registers.data());
+    return registers;
+  };
+  CpuidBits bits = {.leaf1_ecx = leaf(1, 0)[2]};
+  if (has_bits(bits.leaf1_ecx, {kOsSavesState})) bits.xcr0 = Cpu::getXfeature();
+  if (leaf(0, 0)[0] < 7) return bits;
+  const auto seventh = leaf(7, 0);
+  bits.leaf7_ebx = seventh[1];
+  bits.leaf7_ecx = seventh[2];
+  if (seventh[0] >= 1) bits.leaf7_1_eax = leaf(7, 1)[0];
+  return bits;
+}
+
+// cpuinfo's feature getters are inline, and would misread a host's own copy of that library.
 Cpu detect() {
-  Cpu cpu;
+  Cpu cpu = cpu_with(read_cpuid());
   cpu.name = "an unknown CPU";
-  const Xbyak::util::Cpu cpuid;
-  using Feature = Xbyak::util::Cpu;
   // cpuinfo needs /sys, and its getters abort if it could not start.
-  if (cpuinfo_initialize()) {
-    cpu.avx2 = cpuinfo_has_x86_avx2() && cpuinfo_has_x86_fma3() && cpuinfo_has_x86_f16c();
-    cpu.avx512 = cpu.avx2 && cpuinfo_has_x86_avx512f() && cpuinfo_has_x86_avx512bw() &&
-                 cpuinfo_has_x86_avx512dq() && cpuinfo_has_x86_avx512vl();
-    if (const cpuinfo_package* package = cpuinfo_get_package(0); package && package->name[0] != 0) {
-      cpu.name = package->name;
-    }
-    if (const cpuinfo_cache* l1 = cpuinfo_get_l1d_cache(0)) cpu.l1_bytes = l1->size;
-    if (const cpuinfo_cache* l2 = cpuinfo_get_l2_cache(0)) cpu.l2_bytes = l2->size;
-  } else {
-    cpu.avx2 = cpuid.has(Feature::tAVX2) && cpuid.has(Feature::tFMA) && cpuid.has(Feature::tF16C);
+  if (!cpuinfo_initialize()) return cpu;
+  if (const cpuinfo_package* package = cpuinfo_get_package(0); package && package->name[0] != 0) {
+    cpu.name = package->name;
   }
-  // Older releases of cpuinfo do not know AVX-VNNI.
-  cpu.avx_vnni = cpu.avx2 && cpuid.has(Feature::tAVX_VNNI);
-  cpu.avx512_vnni = cpu.avx512 && cpuid.has(Feature::tAVX512_VNNI);
+  if (const cpuinfo_cache* l1 = cpuinfo_get_l1d_cache(0)) cpu.l1_bytes = l1->size;
+  if (const cpuinfo_cache* l2 = cpuinfo_get_l2_cache(0)) cpu.l2_bytes = l2->size;
   return cpu;
 }
 
@@ -43,6 +58,17 @@ std::optional<Isa> parse_variable(const char* variable) {
 }
 
 }  // namespace
+
+Cpu cpu_with(const CpuidBits& bits) {
+  Cpu cpu;
+  cpu.avx2 = has_bits(bits.leaf1_ecx, {/*FMA*/ 12, kOsSavesState, /*AVX*/ 28, /*F16C*/ 29}) &&
+             has_bits(bits.xcr0, {/*xmm*/ 1, /*ymm*/ 2}) && has_bits(bits.leaf7_ebx, {/*AVX2*/ 5});
+  cpu.avx512 = cpu.avx2 && has_bits(bits.xcr0, {/*masks*/ 5, /*zmm*/ 6, /*16 more*/ 7}) &&
+               has_bits(bits.leaf7_ebx, {/*F*/ 16, /*DQ*/ 17, /*BW*/ 30, /*VL*/ 31});
+  cpu.avx_vnni = cpu.avx2 && has_bits(bits.leaf7_1_eax, {4});
+  cpu.avx512_vnni = cpu.avx512 && has_bits(bits.leaf7_ecx, {11});
+  return cpu;
+}
 
 bool Cpu::runs(Isa isa) const {
   const std::array supported = {true, avx2, avx_vnni, avx512, avx512_vnni};

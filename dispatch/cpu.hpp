@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -21,6 +22,15 @@ struct Cpu {
   bool runs(Isa isa) const;
 };
 
+struct CpuidBits {
+  std::uint32_t leaf1_ecx = 0;
+  std::uint32_t leaf7_ebx = 0;
+  std::uint32_t leaf7_ecx = 0;
+  std::uint32_t leaf7_1_eax = 0;
+  std::uint64_t xcr0 = 0;  // the registers that the operating system saves
+};
+
+Cpu cpu_with(const CpuidBits& bits);
 const Cpu& host_cpu();
 
 struct IsaChoice {

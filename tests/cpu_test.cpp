@@ -37,6 +37,21 @@ BOOST_AUTO_TEST_CASE(the_best_isa_under_both_caps_is_chosen) {
   BOOST_TEST(mentions(error_of([&] { chosen(skylake, {}, "sse"); }), "names no ISA"));
 }
 
+BOOST_AUTO_TEST_CASE(an_isa_needs_the_cpu_and_the_operating_system) {
+  const auto best = [](const qj::CpuidBits& bits) {
+    return chosen(qj::cpu_with(bits), {}, nullptr);
+  };
+  const std::uint32_t basic = 0x7FFEFBFF;     // Skylake-SP's leaf 1
+  const std::uint32_t extended = 0xD39FFFFB;  // and its leaf 7
+  BOOST_TEST(best({basic, extended, 0, 0, 0xE7}) == "avx512");
+  BOOST_TEST(best({basic, extended, 1 << 11, 0, 0xE7}) == "avx512-vnni");
+  BOOST_TEST(best({basic, extended, 1 << 11, 0, 0x7}) == "avx2");
+  BOOST_TEST(best({basic, extended, 1 << 11, 1 << 4, 0x7}) == "avx-vnni");
+  BOOST_TEST(best({basic, extended & ~(1U << 30), 0, 0, 0xE7}) == "avx2");
+  BOOST_TEST(best({basic, extended, 0, 1 << 4, 0x3}) == "scalar");
+  BOOST_TEST(best({basic & ~(1U << 27), extended, 0, 0, 0xE7}) == "scalar");
+}
+
 BOOST_AUTO_TEST_CASE(this_cpu_is_detected_and_what_it_lacks_is_an_error) {
   const Context context;
   if (const char* expected = std::getenv("QUANTJIT_TEST_BEST_ISA")) {
