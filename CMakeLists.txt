@@ -1,37 +1,59 @@
 cmake_minimum_required(VERSION 3.21)
-project(quantjit VERSION 0.1.0 LANGUAGES C CXX)
+project(quantjit VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "CPU kernels for quantized LLM weights, generated at run time")
 
 option(QUANTJIT_BUILD_BENCH "Build jitbench" ${PROJECT_IS_TOP_LEVEL})
+option(QUANTJIT_BUILD_LLAMA "Build the llama.cpp plug-in and quantjit-run" ${PROJECT_IS_TOP_LEVEL})
 option(QUANTJIT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(QUANTJIT_BUILD_FUZZERS "Build the libFuzzer targets; see tests/fuzz/run" OFF)
+option(QUANTJIT_INSTALL "Add rules to install and package" ${PROJECT_IS_TOP_LEVEL})
 option(QUANTJIT_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   message(FATAL_ERROR "quantjit emits x86-64 code; cross-compile for x86-64 on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_SHARED_LIBS "Build a shared library instead of a static one" ON)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# The interpreter defines each rounding, so the compiler must not fuse any.
-add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -ffp-contract=off
-                    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> # GCC 12 warns of plain string sums
-                    $<$<BOOL:${QUANTJIT_WERROR}>:-Werror>)
+add_compile_options(
+  -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers
+  -ffp-contract=off # the interpreter defines each rounding
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> # GCC 12 warns of plain string sums
+  $<$<CONFIG:>:-O2> # for a host project that names no build type
+  $<$<BOOL:${QUANTJIT_WERROR}>:-Werror>)
 
-find_package(fmt REQUIRED)
-find_package(tomlplusplus REQUIRED)
-find_package(xbyak REQUIRED)
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
+find_package(PkgConfig QUIET)
+find_package(fmt QUIET)
+find_package(xbyak QUIET)
+# Only its headers are used, since a host may hold another version of its library.
+find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h)
 # Debian's CMake package for cpuinfo is broken, and pthreadpool has none.
-pkg_check_modules(cpuinfo REQUIRED IMPORTED_TARGET libcpuinfo)
-find_library(PTHREADPOOL_LIBRARY pthreadpool REQUIRED)
+if(PkgConfig_FOUND)
+  pkg_check_modules(cpuinfo QUIET libcpuinfo)
+endif()
+find_library(PTHREADPOOL_LIBRARY pthreadpool)
+foreach(found fmt_FOUND xbyak_FOUND TOMLPLUSPLUS_INCLUDE_DIR cpuinfo_FOUND PTHREADPOOL_LIBRARY)
+  if(NOT ${found})
+    string(REGEX MATCH "^[^_]+" name ${found})
+    string(TOLOWER ${name} name)
+    message(FATAL_ERROR "quantjit needs ${name}. On Debian: apt install pkg-config libfmt-dev "
+                        "libxbyak-dev libtomlplusplus-dev libcpuinfo-dev libpthreadpool-dev")
+  endif()
+endforeach()
 
 # A layer sees only its own folder and those of the layers that it links, so
 # formats <- jit <- dispatch <- runtime <- bench holds by construction.
@@ -39,9 +61,11 @@ function(quantjit_layer name)
   set(include_root ${CMAKE_CURRENT_BINARY_DIR}/include)
   file(MAKE_DIRECTORY ${include_root})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${name} SYMBOLIC)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  add_library(quantjit_${name} OBJECT ${sources} ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp ${ARGN})
+  add_library(quantjit_${name} OBJECT ${sources})
   target_include_directories(quantjit_${name} PUBLIC ${include_root})
+  # Either would keep runtime/CMakeLists.txt from making their symbols local.
+  target_compile_options(quantjit_${name} PRIVATE -fno-lto $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
 endfunction()
 
 add_subdirectory(formats)
@@ -54,4 +78,7 @@ endif()
 if(QUANTJIT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(QUANTJIT_BUILD_FUZZERS)
+  add_subdirectory(tests/fuzz)
 endif()

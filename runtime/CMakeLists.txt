@@ -1,11 +1,34 @@
-quantjit_layer(runtime)
+quantjit_layer(runtime api/*.cpp gguf/*.cpp)
 target_include_directories(quantjit_runtime PUBLIC include)
 target_compile_definitions(quantjit_runtime PRIVATE QUANTJIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(quantjit_runtime PUBLIC quantjit_dispatch PRIVATE ${PTHREADPOOL_LIBRARY} Threads::Threads)
 
-add_library(quantjit)
+# The library is one object in which only the C API is global. So even a static link cannot mix its
+# Xbyak or toml++ with a host's.
+set(layers quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime)
+list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+add_custom_command(OUTPUT quantjit.o DEPENDS ${layers} ${objects} COMMAND_EXPAND_LISTS VERBATIM
+  COMMAND ${CMAKE_LINKER} -r --force-group-allocation -o layers.o ${objects}
+  COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=qj_* layers.o quantjit.o)
+
+add_library(quantjit ${CMAKE_CURRENT_BINARY_DIR}/quantjit.o)
 add_library(quantjit::quantjit ALIAS quantjit)
-target_link_libraries(quantjit PRIVATE quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime)
-target_include_directories(quantjit PUBLIC include)
-target_compile_features(quantjit PUBLIC cxx_std_20)
+target_link_libraries(quantjit PRIVATE $<BUILD_INTERFACE:fmt::fmt> $<INSTALL_INTERFACE:fmt>
+                      ${cpuinfo_LINK_LIBRARIES} ${PTHREADPOOL_LIBRARY} pthread stdc++ m)
+target_include_directories(quantjit INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+# A project in plain C has no C++ compiler to ask this of.
+target_compile_features(quantjit INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
 set_target_properties(quantjit PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(QUANTJIT_LIBRARIES_FROM_PROGRAMS ${libraries_from_programs} PARENT_SCOPE)
+
+if(QUANTJIT_BUILD_LLAMA)
+  add_subdirectory(llama)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND BUILD_SHARED_LIBS)
+  add_subdirectory(python)
+endif()
+if(QUANTJIT_INSTALL)
+  add_subdirectory(package)
+endif()

@@ -2,21 +2,24 @@ find_package(Boost REQUIRED COMPONENTS unit_test_framework)
 find_package(nlohmann_json REQUIRED)
 find_package(zydis REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.c support/*.cpp)
-add_executable(quantjit_tests ${sources})
+# NAME_test.cpp holds the suite NAME.
+set(QUANTJIT_TEST_SUITES "*" CACHE STRING "The C++ suites to build")
+list(TRANSFORM QUANTJIT_TEST_SUITES APPEND _test.cpp OUTPUT_VARIABLE patterns)
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
+file(GLOB sources CONFIGURE_DEPENDS *.c stored/*/*.c support/*.cpp)
+add_executable(quantjit_tests main.cpp transpose.cpp ${suites} ${sources})
 target_include_directories(quantjit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(quantjit_tests PRIVATE QUANTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Tests spend their time in the library, so they are built for a quick compile.
-target_compile_options(quantjit_tests PRIVATE -O1)
+target_compile_options(quantjit_tests PRIVATE -Og)
 target_link_libraries(quantjit_tests PRIVATE
   quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime
   Boost::unit_test_framework nlohmann_json::nlohmann_json Zydis::Zydis Threads::Threads)
 
-# NAME_test.cpp holds the suite NAME.
-file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 list(TRANSFORM suites REPLACE "_test.cpp" "")
 foreach(suite ${suites})
   add_test(NAME ${suite} COMMAND quantjit_tests --run_test=${suite} --log_level=message --color_output=no)
+  set_tests_properties(${suite} PROPERTIES LABELS suite)
 endforeach()
 
 add_test(NAME transpose COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only
@@ -35,12 +38,23 @@ else()
   message(STATUS "Skipping the tests on older CPUs: qemu-x86_64 (qemu-user) is not installed")
 endif()
 
+function(add_python_test folder)
+  add_test(NAME ${folder} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python -m pytest -q -rs -p no:cacheprovider
+           ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+  set_tests_properties(${folder} PROPERTIES FIXTURES_REQUIRED python ENVIRONMENT "${ARGN}")
+endfunction()
+
+add_test(NAME python_packages COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python -c "import gguf, pytest")
+set_tests_properties(python_packages PROPERTIES FIXTURES_SETUP python)
 if(TARGET jitbench)
-  find_program(PYTEST NAMES pytest-3 pytest)
-  if(PYTEST)
-    add_test(NAME cli COMMAND ${PYTEST} -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/cli)
-    set_tests_properties(cli PROPERTIES ENVIRONMENT "JITBENCH=$<TARGET_FILE:jitbench>")
-  else()
-    message(STATUS "Skipping the tests of jitbench: pytest is not installed")
-  endif()
+  add_python_test(cli JITBENCH=$<TARGET_FILE:jitbench>)
+endif()
+if(TARGET quantjit-run)
+  add_python_test(llama QUANTJIT_RUN=$<TARGET_FILE:quantjit-run>)
+endif()
+if(BUILD_SHARED_LIBS)
+  add_python_test(module PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()
+if(BUILD_SHARED_LIBS AND QUANTJIT_INSTALL AND TARGET jitbench AND TARGET quantjit-run)
+  add_python_test(package QUANTJIT_BUILD=${PROJECT_BINARY_DIR})
 endif()

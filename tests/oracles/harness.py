@@ -6,13 +6,13 @@ import secrets
 import subprocess
 import sys
 import tempfile
-import tomllib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import gguf
 import numpy as np
+import tomllib
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]

@@ -1,8 +1,8 @@
 /* Tuning profiles: values for the knobs that cut quantjit's loops, kept for one CPU.
  *
  * To use what `jitbench tune` found, load its file and pass it in qj_context_options, or set
- * QUANTJIT_PROFILE. The rest of this header is for writing a tuner. Knobs come and go between
- * releases, so list them instead of naming them. The conventions of quantjit.h hold. */
+ * QUANTJIT_PROFILE. The rest of this header is for writing a tuner. Later releases add
+ * knobs, so list them instead of naming them. The conventions of quantjit.h hold. */
 #ifndef QUANTJIT_TUNING_H
 #define QUANTJIT_TUNING_H
 

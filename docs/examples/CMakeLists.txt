@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.21)
+project(quantjit_examples C CXX)
+
+set(QUANTJIT_GIT_URL "" CACHE STRING "Build quantjit from this repository, instead of finding it")
+if(QUANTJIT_GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(quantjit GIT_REPOSITORY ${QUANTJIT_GIT_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(quantjit)
+else()
+  find_package(quantjit 0.1 REQUIRED)
+endif()
+find_package(Threads REQUIRED)
+
+foreach(source gguf_layer.cpp host_threads.c custom_format.cpp)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE quantjit::quantjit Threads::Threads)
+endforeach()

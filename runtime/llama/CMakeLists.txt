@@ -1,0 +1,26 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/launcher.cpp$")
+add_library(quantjit-llama MODULE ${sources})
+target_link_libraries(quantjit-llama PRIVATE quantjit::quantjit fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(quantjit-llama PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map" LINKER:--no-undefined)
+
+add_library(quantjit-preload MODULE preload.c)
+target_compile_definitions(quantjit-preload PRIVATE _GNU_SOURCE QUANTJIT_PLUGIN_FILE="$<TARGET_FILE_NAME:quantjit-llama>")
+target_link_libraries(quantjit-preload PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(quantjit-run launcher.cpp)
+target_compile_definitions(quantjit-run PRIVATE
+  QUANTJIT_HOOK_FILE="$<TARGET_FILE_NAME:quantjit-preload>"
+  QUANTJIT_INSTALLED_FOLDER="${libraries_from_programs}/quantjit"
+  QUANTJIT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(quantjit-run PRIVATE fmt::fmt)
+add_dependencies(quantjit-run quantjit-llama quantjit-preload)
+
+set_target_properties(quantjit-llama quantjit-preload quantjit-run PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_target_properties(quantjit-llama PROPERTIES INSTALL_RPATH "$ORIGIN/..")
+
+if(QUANTJIT_INSTALL)
+  install(TARGETS quantjit-run)
+  install(TARGETS quantjit-llama quantjit-preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/quantjit)
+endif()

@@ -1,0 +1,165 @@
+#include "buffer_type.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstring>
+#include <list>
+
+namespace quantjit::llama {
+namespace {
+
+constexpr std::size_t kAlignment = 64;
+constexpr std::size_t kHugePage = 2 << 20;
+constexpr int kSuccess = 0;
+constexpr int kFailure = -1;
+
+Plugin* plugin = nullptr;
+
+// Two regions of one size: ggml places tensors in the first, and a tensor's panels lie at the same
+// place in the second.
+class Buffer {
+ public:
+  explicit Buffer(std::size_t size) : size_(size), region_((size / kHugePage + 1) * kHugePage) {
+    void* pages = mmap(nullptr, mapped_bytes(), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED) throw std::bad_alloc();
+    pages_ = static_cast<std::byte*>(pages);
+    madvise(base() + region_, region_, MADV_HUGEPAGE);
+  }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() { munmap(pages_, mapped_bytes()); }
+
+  std::byte* base() const { return pages_ + -reinterpret_cast<std::uintptr_t>(pages_) % kHugePage; }
+
+  Weight& add(const Format& format, const Tensor& tensor) {
+    return weights_.emplace_back(format, tensor, tensor.data + region_, plugin->load_threads);
+  }
+  void clear(std::uint8_t value) {
+    for (Weight& weight : weights_) weight.abandon_panels();
+    std::memset(base(), value, size_);
+  }
+
+ private:
+  std::size_t mapped_bytes() const { return 2 * region_ + kHugePage; }
+
+  std::size_t size_;
+  std::size_t region_;
+  std::byte* pages_;
+  std::list<Weight> weights_;
+};
+
+Buffer& unwrap(Words buffer) { return *static_cast<Buffer*>(plugin->host.context_of(buffer)); }
+
+Weight* weight_of(const Tensor* tensor) {
+  return static_cast<Weight*>((tensor->viewed != nullptr ? tensor->viewed : tensor)->extra);
+}
+
+// Null for a tensor that is kept as it is, which only a user's override puts here.
+const Format* format_of(const Tensor& tensor) {
+  if (tensor.viewed != nullptr || tensor.counts[0] * tensor.rows() == 0) return nullptr;
+  const std::optional<Format>& format = plugin->types.find(tensor.type).format;
+  return format && tensor.counts[0] % format->info().in_multiple == 0 ? &*format : nullptr;
+}
+
+std::size_t tensor_size(Words /*type*/, const Tensor* tensor) {
+  std::size_t size = plugin->host.bytes_of(*tensor);
+  plugin->attempt("measure a tensor", [&] {
+    if (const Format* format = format_of(*tensor))
+      size = format->packed_size(Order::panel, shape_of(*tensor));
+  });
+  return size;
+}
+
+int initialize(Words buffer, Tensor* tensor) {
+  const bool done = plugin->attempt("place a tensor", [&] {
+    if (const Format* format = format_of(*tensor))
+      tensor->extra = &unwrap(buffer).add(*format, *tensor);
+  });
+  return done ? kSuccess : kFailure;
+}
+
+// Returns the bytes of a tensor, ready for a change to some of them.
+std::byte* open_for_change(const Tensor* tensor) {
+  Weight* weight = weight_of(tensor);
+  if (weight != nullptr) plugin->attempt("change a tensor", [&] { weight->abandon_panels(); });
+  return tensor->data;
+}
+
+void set(Words /*buffer*/, Tensor* tensor, const std::byte* bytes, std::size_t offset,
+         std::size_t size) {
+  auto* weight = static_cast<Weight*>(tensor->extra);
+  const bool whole = weight != nullptr && size == plugin->host.bytes_of(*tensor);
+  if (whole && plugin->attempt("prepack a tensor, so it is used in place",
+                               [&] { weight->store_whole(bytes); }))
+    return;
+  std::memcpy(open_for_change(tensor) + offset, bytes, size);
+}
+
+void fill(Words /*buffer*/, Tensor* tensor, std::uint8_t value, std::size_t offset,
+          std::size_t size) {
+  std::memset(open_for_change(tensor) + offset, value, size);
+}
+
+void get(Words /*buffer*/, const Tensor* tensor, void* bytes, std::size_t offset,
+         std::size_t size) {
+  Weight* weight = weight_of(tensor);
+  if (weight != nullptr) plugin->attempt("read a tensor", [&] { weight->restore(); });
+  std::memcpy(bytes, tensor->data + offset, size);
+}
+
+void clear(Words buffer, std::uint8_t value) {
+  plugin->attempt("clear a buffer", [&] { unwrap(buffer).clear(value); });
+}
+
+struct Slot {
+  template <class Function>
+  Slot(char letter, Function* function)
+      : letter(letter), function(reinterpret_cast<void*>(function)) {}
+  char letter;
+  void* function;
+};
+
+std::array<void*, 16> arrange(std::string_view layout, std::initializer_list<Slot> slots) {
+  std::array<void*, 16> words{};
+  for (const Slot& slot : slots) {
+    const auto* place =
+        std::ranges::find(layout, slot.letter, [](char letter) { return std::toupper(letter); });
+    words[place - layout.begin()] = slot.function;
+  }
+  return words;
+}
+
+Words allocate(Words type, std::size_t size) {
+  const auto functions = arrange(plugin->host.buffer_slots,
+                                 {{'F', +[](Words buffer) { delete &unwrap(buffer); }},
+                                  {'B', +[](Words buffer) { return unwrap(buffer).base(); }},
+                                  {'I', initialize},
+                                  {'M', fill},
+                                  {'S', set},
+                                  {'G', get},
+                                  {'C', clear}});
+  Words buffer = nullptr;
+  plugin->attempt("allocate the weights", [&] {
+    buffer = plugin->host.make_buffer(type, functions, new Buffer(size), size);
+  });
+  return buffer;
+}
+
+}  // namespace
+
+Words make_buffer_type(Plugin& shared, ExtraBufferType& handler) {
+  plugin = &shared;
+  const std::string_view layout = shared.host.type_slots;
+  static std::array<void*, 16> type = arrange(layout, {{'N', +[](Words) { return "QUANTJIT"; }},
+                                                       {'A', allocate},
+                                                       {'L', +[](Words) { return kAlignment; }},
+                                                       {'Z', tensor_size}});
+  type[layout.size()] = shared.host.device;
+  type[layout.size() + 1] = &handler;
+  return type.data();
+}
+
+}  // namespace quantjit::llama

@@ -1,0 +1,190 @@
+#include "host.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <link.h>
+
+#include <algorithm>
+#include <memory>
+#include <stdexcept>
+
+namespace quantjit::llama {
+namespace {
+
+// A capital is a function that the plain CPU buffer has; it leaves the others null. That pattern
+// tells the layouts apart, which ggml's version numbers do not.
+//   Types:   Name, Allocate, aLignment, siZe of a tensor, is Host, and x for the rest
+//   Buffers: Free, Base, Initialize a tensor, Memset, Set, Get, coPy, Clear, and x for the rest
+constexpr std::string_view kTypeLayouts[] = {"NALxzH", "NAxLxzxH"};
+constexpr std::string_view kBufferLayouts[] = {"FBiMSGPCx", "FBiMSGxxPCx", "FBiMSGxxPCxxxx"};
+constexpr int kOldestApi = 2;
+constexpr int kNewestApi = 3;
+
+constexpr std::size_t kObjectBytes = 32;  // before each tensor in a ggml context
+constexpr int kWeightsUsage = 1;
+constexpr int kEightBitPrecision = 30;  // finer ones have lower numbers, and 0 is no wish
+
+struct ContextParameters {
+  std::size_t size;
+  void* memory;
+  bool without_data;
+};
+
+bool matches(std::string_view layout, Words functions) {
+  return std::equal(layout.begin(), layout.end(), functions, [](char slot, void* function) {
+    return (slot <= 'Z') == (function != nullptr);
+  });
+}
+
+}  // namespace
+
+void Host::require(bool holds, std::string_view what) const {
+  if (holds) return;
+  throw std::runtime_error(
+      fmt::format("ggml {} has {} that this quantjit does not know; upgrade quantjit, or use a "
+                  "tested llama.cpp",
+                  version, what));
+}
+
+template <class Function>
+Function* Host::find(const char* name) const {
+  void* address = library_ != nullptr ? dlsym(library_, name) : nullptr;
+  if (address == nullptr) {
+    throw std::runtime_error(
+        fmt::format("this ggml does not export {}; use a tested llama.cpp", name));
+  }
+  return reinterpret_cast<Function*>(address);
+}
+
+template <class Result, class... Arguments>
+Result Host::call(const char* name, Arguments... arguments) const {
+  return find<Result(Arguments...)>(name)(arguments...);
+}
+
+Host::Host(void* library, void* registry)
+    : library_(library),
+      registry_(registry),
+      barrier_(find<void(void*)>("ggml_barrier")),
+      set_counter_(find<void(void*, int)>("ggml_threadpool_chunk_set")),
+      add_to_counter_(find<int(void*, int)>("ggml_threadpool_chunk_add")),
+      source_precision_(
+          reinterpret_cast<decltype(source_precision_)>(dlsym(library, "ggml_prec_get_src"))) {
+  version = call<const char*>("ggml_version");
+  const int api = *static_cast<const int*>(registry);
+  require(api >= kOldestApi && api <= kNewestApi, fmt::format("a backend API, version {},", api));
+  device = call<void*>("ggml_backend_reg_dev_get", registry, std::size_t{0});
+  recognize_buffers();
+  recognize_tensors();
+  recognize_classes();
+}
+
+void Host::recognize_buffers() {
+  const auto type = call<Words>("ggml_backend_cpu_buffer_type");
+  for (const std::string_view layout : kTypeLayouts) {
+    if (matches(layout, type)) type_slots = layout;
+  }
+  require(!type_slots.empty(), "a layout of buffer types");
+
+  const std::unique_ptr<void*, void (*)(Words)> buffer(
+      call<Words>("ggml_backend_buft_alloc_buffer", type, std::size_t{64}),
+      find<void(Words)>("ggml_backend_buffer_free"));
+  if (!buffer) throw std::bad_alloc();
+  for (const std::string_view layout : kBufferLayouts) {
+    if (matches(layout, buffer.get()) && buffer.get()[layout.size()] == type) buffer_slots = layout;
+  }
+  require(!buffer_slots.empty() &&
+              context_of(buffer.get()) == call<void*>("ggml_backend_buffer_get_base", buffer.get()),
+          "a layout of buffers");
+}
+
+void Host::recognize_tensors() {
+  require(call<std::size_t>("ggml_tensor_overhead") == kObjectBytes + sizeof(Tensor),
+          "a size of tensors");
+  const std::unique_ptr<void, void (*)(void*)> context(
+      call<void*>("ggml_init", ContextParameters{1 << 16, nullptr, false}),
+      find<void(void*)>("ggml_free"));
+  const auto make = [&](int type, std::int64_t n0, std::int64_t n1, std::int64_t n2) {
+    return call<Tensor*>("ggml_new_tensor_3d", context.get(), type, n0, n1, n2);
+  };
+  Tensor* w = make(kF32Type, 5, 7, 3);
+  Tensor* x = make(kF32Type, 5, 2, 3);
+  Tensor* ids = make(kI32Type, 2, 3, 1);
+  const Tensor& y = *call<Tensor*>("ggml_mul_mat", context.get(), w, x);
+  const Tensor& routed = *call<Tensor*>("ggml_mul_mat_id", context.get(), w, x, ids);
+  const Tensor& view =
+      *call<Tensor*>("ggml_view_1d", context.get(), w, std::int64_t{1}, std::size_t{8});
+  require(ids->type == kI32Type && y.counts == decltype(y.counts){7, 2, 3, 1} &&
+              y.steps == decltype(y.steps){4, 28, 56, 168} && y.sources[0] == w &&
+              y.sources[1] == x && routed.sources[2] == ids && view.viewed == w &&
+              view.view_offset == 8 && w->data == call<void*>("ggml_get_data", w) &&
+              w->name.data() == call<const char*>("ggml_get_name", w),
+          "a layout of tensors");
+  require(op_name(y) == std::string_view("MUL_MAT") &&
+              op_name(routed) == std::string_view("MUL_MAT_ID"),
+          "names of operations");
+  mul_mat = y.op;
+  mul_mat_id = routed.op;
+}
+
+// Each virtual table holds two words of type data, two destructors and two functions.
+void Host::recognize_classes() const {
+  for (const char* table :
+       {"_ZTVN4ggml3cpu17extra_buffer_typeE", "_ZTVN4ggml3cpu13tensor_traitsE"}) {
+    Dl_info info;
+    void* symbol = nullptr;
+    dladdr1(find<void>(table), &info, &symbol, RTLD_DL_SYMENT);
+    require(
+        symbol != nullptr && static_cast<const ElfW(Sym)*>(symbol)->st_size == 6 * sizeof(void*),
+        "an interface for extra buffer types");
+  }
+}
+
+// The table is passed on the stack, so ggml simply reads as much of it as it knows.
+Words Host::make_buffer(Words type, std::array<void*, 16> functions, void* context,
+                        std::size_t size) const {
+  return call<Words>("ggml_backend_buffer_init", type, functions, context, size);
+}
+
+bool Host::holds_weights(Words buffer) const {
+  return call<int>("ggml_backend_buffer_get_usage", buffer) == kWeightsUsage;
+}
+
+// libstdc++ and libc++ both lay out a vector as three pointers.
+std::vector<Words>& Host::extra_buffer_types() const {
+  return call<std::vector<Words>&>("_Z39ggml_backend_cpu_get_extra_buffer_typesv");
+}
+
+Words Host::first_offered_type() const {
+  void* list = call<void*>("ggml_backend_reg_get_proc_address", registry_,
+                           "ggml_backend_dev_get_extra_bufts");
+  return *reinterpret_cast<Words* (*)(void*)>(list)(device);
+}
+
+const char* Host::op_name(const Tensor& op) const {
+  return call<const char*>("ggml_op_name", op.op);
+}
+
+std::size_t Host::bytes_of(const Tensor& tensor) const {
+  return call<std::size_t>("ggml_nbytes", &tensor);
+}
+
+const TypeTraits& Host::traits_of(int type) const {
+  const TypeTraits& traits = *call<const TypeTraits*>("ggml_get_type_traits", type);
+  require(traits.name == call<const char*>("ggml_type_name", type) &&
+              traits.block_weights == call<std::int64_t>("ggml_blck_size", type) &&
+              traits.block_bytes == call<std::size_t>("ggml_type_size", type),
+          "a layout of type traits");
+  return traits;
+}
+
+bool Host::wants_exact(const Tensor& op) const {
+  const int precision = source_precision_ != nullptr ? source_precision_(&op, 1) : 0;
+  return precision != 0 && precision < kEightBitPrecision;
+}
+
+void Host::meet(const Worker& worker) const {
+  if (worker.index == 0) set_counter_(worker.pool, worker.count);
+  barrier_(worker.pool);
+}
+
+}  // namespace quantjit::llama

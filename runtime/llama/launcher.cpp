@@ -1,0 +1,124 @@
+// quantjit-run: becomes the given program, with the plug-in's hook preloaded.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <string>
+
+#include "entry.h"
+
+namespace {
+
+namespace fs = std::filesystem;
+
+// As in env(1).
+constexpr int kOwnFailure = 125;
+constexpr int kCannotRun = 126;
+constexpr int kNotFound = 127;
+
+constexpr const char* kUsage = R"(usage: quantjit-run PROGRAM [ARGUMENT...]
+
+Runs a llama.cpp program, or Python with llama-cpp-python, on quantjit's kernels:
+  quantjit-run llama-server -m model.gguf
+
+  QUANTJIT_ACT=i8|f32    round activations to 8 bits, as ggml does (the default), or keep them exact
+  QUANTJIT_PROFILE=FILE  a profile from `jitbench tune`
+  QUANTJIT_ISA=NAME      use at most this instruction set
+  QUANTJIT_VERBOSE=1     list the kernels, and at the end what was served and declined
+)";
+
+fs::path find_hook() {
+  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  for (const fs::path& hook :
+       {folder / QUANTJIT_HOOK_FILE, folder / QUANTJIT_INSTALLED_FOLDER / QUANTJIT_HOOK_FILE}) {
+    if (fs::exists(hook)) return hook.lexically_normal();
+  }
+  throw std::runtime_error(
+      fmt::format("{} is not in '{}'; build or install quantjit again", QUANTJIT_HOOK_FILE,
+                  (folder / QUANTJIT_INSTALLED_FOLDER).lexically_normal().string()));
+}
+
+fs::path find_program(const std::string& name) {
+  const char* variable = std::getenv("PATH");
+  if (variable == nullptr || name.find('/') != std::string::npos) return name;
+  std::istringstream folders(variable);
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    fs::path path = fs::path(folder) / name;
+    if (access(path.c_str(), X_OK) == 0) return path;
+  }
+  return name;
+}
+
+// The name of one of ggml's own buffer types lies in a program only if ggml does.
+bool holds_ggml(const fs::path& program) {
+  constexpr std::string_view kMark("CPU_Mapped", sizeof "CPU_Mapped");
+  std::ifstream file(program, std::ios::binary);
+  std::string window(kMark.size() + (1 << 20), ' ');
+  while (file.read(&window[kMark.size()], std::ssize(window) - std::ssize(kMark)).gcount() > 0) {
+    if (window.find(kMark) != std::string::npos) return true;
+    window.replace(0, kMark.size(), window, window.size() - kMark.size());
+  }
+  return false;
+}
+
+void append(const char* variable, const std::string& entry) {
+  const char* before = std::getenv(variable);
+  setenv(
+      variable,
+      (before != nullptr && *before != '\0' ? fmt::format("{}:{}", before, entry) : entry).c_str(),
+      1);
+}
+
+void preload(const fs::path& hook) {
+  if (hook.string().find_first_of(":;") != std::string::npos) {
+    throw std::runtime_error(
+        fmt::format("'{}' cannot be preloaded; move it to a path without : or ;", hook.string()));
+  }
+  // LD_PRELOAD is split at spaces too, but LD_LIBRARY_PATH is not.
+  const bool has_space = hook.string().find(' ') != std::string::npos;
+  if (has_space) append("LD_LIBRARY_PATH", hook.parent_path());
+  append("LD_PRELOAD", has_space ? hook.filename() : hook);
+  setenv(QUANTJIT_LAUNCHED_VARIABLE, std::to_string(getpid()).c_str(), 1);
+}
+
+int run(char** arguments) {
+  const std::string_view first = *arguments != nullptr ? *arguments : "";
+  if (first == "-h" || first == "--help" || first == "--version") {
+    fmt::print("{}", first == "--version" ? "quantjit-run " QUANTJIT_VERSION "\n" : kUsage);
+    return EXIT_SUCCESS;
+  }
+  if (first == "--") ++arguments;
+  if (*arguments == nullptr || (first != "--" && first.starts_with('-'))) {
+    fmt::print(stderr, "quantjit-run: name the program first\n{}", kUsage);
+    return kOwnFailure;
+  }
+  if (holds_ggml(find_program(*arguments))) {
+    fmt::print(stderr,
+               "quantjit: not attached, because {} has ggml linked in statically; build it with "
+               "-DBUILD_SHARED_LIBS=ON\n",
+               *arguments);
+  } else {
+    preload(find_hook());
+  }
+  execvp(*arguments, arguments);
+  const int error = errno;
+  fmt::print(stderr, "quantjit-run: cannot run '{}': {}; give the path of a program\n", *arguments,
+             std::strerror(error));
+  return error == ENOENT ? kNotFound : kCannotRun;
+}
+
+}  // namespace
+
+int main(int /*count*/, char** arguments) {
+  try {
+    return run(arguments + 1);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "quantjit-run: {}\n", error.what());
+    return kOwnFailure;
+  }
+}

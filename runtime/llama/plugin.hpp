@@ -1,0 +1,33 @@
+// What the parts of the plug-in share. There is one, and it outlives the host's buffers.
+#pragma once
+
+#include <fmt/core.h>
+
+#include "type_map.hpp"
+
+namespace quantjit::llama {
+
+struct Plugin {
+  Plugin(void* library, void* registry);
+
+  // No exception may reach ggml. Returns whether `body` finished.
+  template <class Body>
+  bool attempt(const char* what, const Body& body) noexcept {
+    try {
+      body();
+      return true;
+    } catch (const std::exception& error) {
+      report.warn(fmt::format("cannot {}: {}", what, error.what()));
+      return false;
+    }
+  }
+
+  const Host host;
+  const Activations mode;
+  const Context context;  // without threads of its own, since ggml's do the work
+  const std::uint64_t load_threads;
+  Report report;
+  TypeMap types;
+};
+
+}  // namespace quantjit::llama

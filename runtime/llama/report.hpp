@@ -1,0 +1,34 @@
+// All that the plug-in prints.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "ggml_abi.hpp"
+
+namespace quantjit::llama {
+
+// Writes a line to stderr.
+void say(std::string line);
+
+class Report {
+ public:
+  void count_served() { served_.fetch_add(1, std::memory_order_relaxed); }
+  void decline(const Tensor& tensor, const std::string& reason);
+  // Says each line once, however often it comes.
+  void warn(const std::string& line);
+  // Under QUANTJIT_VERBOSE, or if nothing was served.
+  void summarize();
+
+ private:
+  std::atomic<std::uint64_t> served_ = 0;
+  std::mutex mutex_;
+  std::map<std::string, std::set<std::string>> declined_;  // tensors by reason
+  std::set<std::string> warnings_;
+};
+
+}  // namespace quantjit::llama

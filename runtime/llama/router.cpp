@@ -1,0 +1,78 @@
+#include "router.hpp"
+
+#include "buffer_type.hpp"
+
+namespace quantjit::llama {
+namespace {
+
+bool has_float_rows(const Tensor& tensor) {
+  return tensor.type == kF32Type && tensor.steps[0] == sizeof(float);
+}
+
+}  // namespace
+
+Router::Router(Plugin& plugin)
+    : plugin_(plugin),
+      buffer_type_(make_buffer_type(plugin, *this)),
+      dense_(plugin),
+      grouped_(plugin) {}
+
+bool Router::is_ours(const Tensor* tensor) const {
+  return tensor != nullptr && tensor->buffer != nullptr &&
+         plugin_.host.type_of(tensor->buffer) == buffer_type_;
+}
+
+bool Router::is_product(const Tensor& op) const {
+  return (op.op == plugin_.host.mul_mat || op.op == plugin_.host.mul_mat_id) &&
+         has_float_rows(*op.sources[1]) && has_float_rows(op);
+}
+
+// llama.cpp asks this before it places a weight, with an example of its use. Once the weight is
+// here, every use is possible: ggml computes what the plug-in does not.
+bool Router::supports(void* /*device*/, const Tensor* op) {
+  bool supported = true;
+  for (const Tensor* source : op->sources) {
+    if (!is_ours(source) || source->data != nullptr || plugin_.host.holds_weights(source->buffer))
+      continue;
+    supported = false;
+    plugin_.attempt("look at a tensor", [&] { supported = takes(*source, *op); });
+    break;
+  }
+  return supported;
+}
+
+bool Router::takes(const Tensor& weights, const Tensor& op) {
+  const auto& [format, problem] = plugin_.types.find(weights.type);
+  if (!is_product(op) || &weights != op.sources[0]) {
+    if (format)
+      plugin_.report.decline(weights, fmt::format("it is for {}", plugin_.host.op_name(op)));
+    return false;
+  }
+  const bool whole_blocks = format && weights.counts[0] % format->info().in_multiple == 0;
+  if (!whole_blocks)
+    plugin_.report.decline(weights, format ? "its rows end inside a rotation" : problem);
+  return whole_blocks;
+}
+
+// ggml asks this of every operation, first while it plans the graph on one thread.
+TensorTraits* Router::traits_for(const Tensor* op) {
+  TensorTraits* traits = nullptr;
+  for (const Tensor* const& source : op->sources) {
+    if (source == nullptr) continue;
+    const Tensor* stored = source->viewed != nullptr ? source->viewed : source;
+    if (stored->extra == nullptr || !is_ours(stored)) continue;
+    if (&source == op->sources.data() && stored == source && is_product(*op)) {
+      const bool dense = op->op == plugin_.host.mul_mat && DenseProduct::fits(*op);
+      traits = dense ? static_cast<TensorTraits*>(&dense_) : &grouped_;
+      continue;
+    }
+    plugin_.attempt("unpack a tensor", [&] {
+      if (!static_cast<Weight*>(stored->extra)->restore()) return;
+      plugin_.report.decline(*stored, fmt::format("{} needs its plain bytes, so it is held twice",
+                                                  plugin_.host.op_name(*op)));
+    });
+  }
+  return traits;
+}
+
+}  // namespace quantjit::llama

@@ -1,0 +1,28 @@
+// Decides which weights the plug-in takes, and who computes each operation on them.
+#pragma once
+
+#include "dense_product.hpp"
+#include "grouped_product.hpp"
+
+namespace quantjit::llama {
+
+class Router : public ExtraBufferType {
+ public:
+  explicit Router(Plugin& plugin);
+
+  Words buffer_type() const { return buffer_type_; }
+  bool supports(void* device, const Tensor* op) override;
+  TensorTraits* traits_for(const Tensor* op) override;
+
+ private:
+  bool is_ours(const Tensor* tensor) const;
+  bool is_product(const Tensor& op) const;
+  bool takes(const Tensor& weights, const Tensor& op);
+
+  Plugin& plugin_;
+  Words buffer_type_;
+  DenseProduct dense_;
+  GroupedProduct grouped_;
+};
+
+}  // namespace quantjit::llama

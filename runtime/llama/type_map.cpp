@@ -1,0 +1,83 @@
+#include "type_map.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace quantjit::llama {
+namespace {
+
+constexpr std::uint64_t kSampleRows = 16;
+// Of a row's largest value. Rotations are summed in different orders.
+constexpr float kTolerance = 1e-5F;
+
+bool decodes_alike(const AnyWeights& sample, const TypeTraits& traits) {
+  std::vector<float> theirs(sample.in());
+  const std::size_t row_bytes = sample.bytes().size() / sample.out();
+  for (std::uint64_t row = 0; row < sample.out(); ++row) {
+    traits.to_float(&sample.bytes()[row * row_bytes], theirs.data(), std::ssize(theirs));
+    const std::vector<float> ours = sample.rows(row, 1).dequantize();
+    const auto [low, high] = std::ranges::minmax(ours);
+    const float allowed = kTolerance * std::max(-low, high);
+    if (!std::ranges::equal(ours, theirs,
+                            [&](float a, float b) { return std::abs(a - b) <= allowed; })) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+const TypeMap::Match& TypeMap::find(int type) {
+  const std::scoped_lock lock(mutex_);
+  const auto [found, is_new] = matches_.try_emplace(type);
+  Match& match = found->second;
+  if (!is_new) return match;
+  std::string name = fmt::format("type {}", type);
+  try {
+    const TypeTraits& traits = host_.traits_of(type);
+    name = traits.name;
+    if (traits.is_quantized) {
+      match.format = verified_format(traits);
+    } else {
+      match.problem = name + " is not quantized";
+    }
+  } catch (const std::exception& error) {
+    match.problem = fmt::format("{} stays with ggml, because {}", name, error.what());
+    report_.warn(match.problem);
+  }
+  return match;
+}
+
+// Forks reuse ids and names, so the host's own decoder has the last word.
+Format TypeMap::verified_format(const TypeTraits& traits) const {
+  const Format format = [&] {
+    try {
+      return Format::find(traits.name);
+    } catch (const Error& error) {
+      if (error.status() != QJ_ERROR_NOT_FOUND) throw;
+      throw std::runtime_error("no descriptor has that name; put one on QUANTJIT_FORMAT_PATH");
+    }
+  }();
+  const qj_format_info info = format.info();
+  if (info.block_weights != traits.block_weights || info.block_bytes != traits.block_bytes ||
+      info.row_header_bytes != 0) {
+    throw std::runtime_error(fmt::format(
+        "its blocks there hold {} weights in {} bytes, and the descriptor's hold {} in {}{}",
+        traits.block_weights, traits.block_bytes, info.block_weights, info.block_bytes,
+        info.row_header_bytes != 0 ? " after a row header" : ""));
+  }
+  const AnyWeights sample =
+      AnyWeights::random(format, Order::row_major, {kSampleRows, 2 * info.in_multiple}, 1);
+  if (traits.to_float == nullptr || !decodes_alike(sample, traits)) {
+    throw std::runtime_error("ggml and the descriptor of that name decode it differently");
+  }
+  const qj_kernel_info kernel = context_.kernel(sample.prepack(Order::panel), 1, mode_);
+  if (kernel.isa != context_.info().isa)
+    throw std::runtime_error(fmt::format("it would be {}", kernel.reason));
+  return format;
+}
+
+}  // namespace quantjit::llama

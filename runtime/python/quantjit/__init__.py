@@ -1,0 +1,23 @@
+"""Fast products with quantized weights: `x @ quantjit.load("model.gguf")[name].T`."""
+
+from . import _c
+from ._c import Error
+from ._context import Context
+from ._format import Format, formats
+from ._model import Model, load
+from ._weights import Weights, dequantize, matmul_wt, prepack, quantize
+
+__all__ = [
+    "Context",
+    "Error",
+    "Format",
+    "Model",
+    "Weights",
+    "dequantize",
+    "formats",
+    "load",
+    "matmul_wt",
+    "prepack",
+    "quantize",
+]
+__version__: str = _c.text(_c.library.qj_version())

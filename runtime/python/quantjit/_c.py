@@ -1,0 +1,178 @@
+"""The C API, through ctypes, which releases the GIL for each call."""
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from ctypes import c_char_p, c_int, c_int64, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any, TypeVar
+
+library = ctypes.CDLL(str(Path(__file__).with_name("libquantjit.so")))
+library.qj_last_error.restype = c_char_p
+library.qj_version.restype = c_char_p
+library.qj_isa_name.restype = c_char_p
+library.qj_gguf_tensor_count.restype = c_uint64
+
+
+class Error(Exception):
+    """A failure in the library. Its message names the cause and the fix."""
+
+
+class ArgumentError(Error, ValueError):
+    pass
+
+
+class FileError(Error, OSError):
+    pass
+
+
+class NotFoundError(Error, KeyError):
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
+class OutOfMemoryError(Error, MemoryError):
+    pass
+
+
+_ERRORS: dict[int, type[Error]] = {
+    1: ArgumentError,
+    2: ArgumentError,
+    3: FileError,
+    4: NotFoundError,
+    6: OutOfMemoryError,
+}
+
+
+class Struct(ctypes.Structure):
+    _fields_ = [("struct_size", c_uint64)]
+
+    def __init__(self, **members: object) -> None:
+        super().__init__(struct_size=ctypes.sizeof(self), **members)
+
+
+def _sizes(names: str) -> list[tuple[str, Any]]:
+    return [(name, c_uint64) for name in names.split()]
+
+
+class FormatInfo(Struct):
+    _fields_ = [
+        ("name", c_char_p),
+        ("descriptor", c_char_p),
+        ("gguf_type", c_int64),
+        *_sizes("block_weights block_bytes"),
+    ]
+
+
+class Layout(Struct):
+    _fields_ = [("order", c_int), *_sizes("outputs inputs experts")]
+
+
+class WeightsInfo(Struct):
+    _fields_ = [
+        ("format", c_void_p),
+        ("order", c_int),
+        *_sizes("outputs inputs experts"),
+        ("data", c_void_p),
+        ("size", c_uint64),
+    ]
+
+
+class ContextOptions(Struct):
+    _fields_ = [
+        ("isa", c_int),
+        ("threads", c_uint64),
+        ("log", c_void_p),
+        ("log_data", c_void_p),
+        ("profile", c_void_p),
+    ]
+
+
+class ContextInfo(Struct):
+    _fields_ = [
+        ("cpu", c_char_p),
+        ("isa", c_int),
+        ("isa_reason", c_char_p),
+        *_sizes("threads l1_bytes l2_bytes kernels"),
+        ("fallback", c_char_p),
+        ("tuned_values", c_uint64),
+        ("profile_problems", c_char_p),
+    ]
+
+
+class Matmul(Struct):
+    _fields_ = [
+        ("weights", c_void_p),
+        ("activations", c_int),
+        *_sizes("m x x_length x_stride y y_length"),
+    ]
+
+
+class GgufOptions(Struct):
+    _fields_ = _sizes("types type_count")
+
+
+class TensorInfo(Struct):
+    _fields_ = [("name", c_char_p), ("gguf_type", c_int64), ("dimensions", c_uint64)]
+
+
+class Handle:
+    """An object of the library, and whatever must live as long as it does."""
+
+    def __init__(
+        self, address: int, destroy: Callable[[c_void_p], None] | None, keep: object
+    ) -> None:
+        self.address = address
+        self._keep = keep
+        if destroy is not None:
+            # At exit, a daemon thread may still be using it.
+            weakref.finalize(self, destroy, c_void_p(address)).atexit = False
+
+    def __reduce__(self) -> Any:
+        raise TypeError("quantjit's objects cannot be pickled; send the file's path, or the bytes")
+
+
+def text(value: bytes) -> str:
+    return value.decode(errors="backslashreplace")
+
+
+def _argument(value: object) -> object:
+    if isinstance(value, Handle):
+        return c_void_p(value.address)
+    if isinstance(value, int):
+        return c_uint64(value)
+    return value if value is None or isinstance(value, bytes) else ctypes.byref(value)  # type: ignore[arg-type]
+
+
+def call(name: str, *arguments: object) -> None:
+    status = getattr(library, name)(*map(_argument, arguments))
+    if status != 0:
+        raise _ERRORS.get(status, Error)(text(library.qj_last_error()))
+
+
+def create(kind: str, name: str, *arguments: object, keep: object = None) -> Handle:
+    """Calls a function whose last parameter receives a new qj_KIND."""
+    result = c_void_p()
+    call(name, *arguments, result)
+    return Handle(result.value or 0, getattr(library, f"qj_{kind}_destroy"), keep)
+
+
+Info = TypeVar("Info", bound=Struct)
+
+
+def query(kind: type[Info], name: str, *arguments: object) -> Info:
+    """Calls a function whose last parameter is a struct to fill."""
+    info = kind()
+    call(name, *arguments, info)
+    return info
+
+
+def choose(what: str, choices: tuple[str, ...], name: str) -> int:
+    if name not in choices:
+        raise ArgumentError(f"{what} is {name!r}; use one of {', '.join(map(repr, choices))}")
+    return choices.index(name)
+
+
+def c_string(value: bytes) -> bytes:
+    if b"\0" in value:
+        raise ArgumentError(f"{value!r} holds a null character; remove it")
+    return value

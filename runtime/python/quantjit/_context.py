@@ -1,0 +1,44 @@
+import functools
+import os
+import warnings
+from typing import Literal, get_args
+
+from . import _c
+
+Isa = Literal["best", "scalar", "avx2", "avx-vnni", "avx512", "avx512-vnni"]
+
+
+class Context:
+    """A kernel table and a thread pool. `threads=0` takes the CPUs that the process may use."""
+
+    def __init__(
+        self, *, threads: int = 0, isa: Isa = "best", profile: str | os.PathLike[str] | None = None
+    ) -> None:
+        options = _c.ContextOptions(isa=_c.choose("isa", get_args(Isa), isa), threads=threads)
+        if profile is not None:
+            loaded = _c.create("profile", "qj_profile_load", _c.c_string(os.fsencode(profile)))
+            options.profile = loaded.address
+        self._handle = _c.create("context", "qj_context_create", options)
+        info = self._info()
+        self.isa: str = _c.text(_c.library.qj_isa_name(info.isa))
+        self.threads: int = info.threads
+        self._reported: bytes | None = None
+        if info.profile_problems:
+            warnings.warn(_c.text(info.profile_problems), RuntimeWarning, stacklevel=2)
+
+    def _info(self) -> _c.ContextInfo:
+        return _c.query(_c.ContextInfo, "qj_context_get_info", self._handle)
+
+    def _multiply(self, call: _c.Matmul) -> None:
+        _c.call("qj_matmul_wt", self._handle, call)
+        fallback = self._info().fallback
+        if fallback != self._reported:
+            self._reported = fallback
+            warnings.warn(
+                f"products are slow, as they are {_c.text(fallback)}", RuntimeWarning, stacklevel=3
+            )
+
+
+@functools.cache
+def default_context() -> Context:
+    return Context()

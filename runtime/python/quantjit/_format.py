@@ -1,0 +1,47 @@
+import ctypes
+import os
+
+from . import _c
+
+
+class Format:
+    """A checked descriptor: built in or on QUANTJIT_FORMAT_PATH, from a file, or from text."""
+
+    def __init__(self, name: str) -> None:
+        self._adopt(_c.create("format", "qj_format_find", _c.c_string(name.encode())))
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Format":
+        return Format._of(_c.create("format", "qj_format_load", _c.c_string(os.fsencode(path))))
+
+    @staticmethod
+    def parse(descriptor: str) -> "Format":
+        text = descriptor.encode()
+        return Format._of(_c.create("format", "qj_format_parse", text, len(text)))
+
+    @staticmethod
+    def _of(handle: _c.Handle) -> "Format":
+        format = Format.__new__(Format)
+        format._adopt(handle)
+        return format
+
+    def _adopt(self, handle: _c.Handle) -> None:
+        info = _c.query(_c.FormatInfo, "qj_format_get_info", handle)
+        self._handle = handle
+        self.name: str = _c.text(info.name)
+        self.descriptor: str = _c.text(info.descriptor)
+        self.block_weights: int = info.block_weights
+        self.block_bytes: int = info.block_bytes
+
+    def __repr__(self) -> str:
+        return f"<quantjit.Format {self.name}>"
+
+
+def as_format(format: Format | str) -> Format:
+    return format if isinstance(format, Format) else Format(format)
+
+
+def formats() -> list[str]:
+    """The names that `Format` knows."""
+    names = _c.create("string", "qj_format_names")
+    return _c.text(ctypes.string_at(names.address)).split()

@@ -1,0 +1,227 @@
+import ctypes
+import operator
+from typing import Any, Literal, NoReturn, SupportsIndex, get_args, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _c
+from ._arrays import Floats, as_floats, as_numpy, as_rows, like
+from ._context import Context, default_context
+from ._format import Format, as_format
+
+Order = Literal["row-major", "input-major", "panel"]
+Activations = Literal["f32", "i8"]
+
+_NO_TRANSPOSE = (
+    "packed weights have no transpose, because their blocks run along the input. `w.T` only marks "
+    "the right side of `x @ w.T`; for anything else, use quantjit.dequantize(w)"
+)
+
+
+def _order_number(order: Order) -> int:
+    return 1 + _c.choose("order", get_args(Order), order)
+
+
+def _layout(shape: tuple[int, ...], order: Order) -> _c.Layout:
+    if len(shape) not in (2, 3) or not all(0 <= size < 2**63 for size in shape) or 0 in shape[:-2]:
+        raise _c.ArgumentError(f"the shape is {shape}; weights are (out, in) or (experts, out, in)")
+    experts, outputs, inputs = (1, *shape)[-3:]
+    return _c.Layout(order=_order_number(order), outputs=outputs, inputs=inputs, experts=experts)
+
+
+class _NotAnArray:
+    """Makes NumPy leave its operators to this class, and explains every wrong use."""
+
+    __array_ufunc__ = None
+
+    def _refuse(self, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError(_NO_TRANSPOSE)
+
+    __array__ = __matmul__ = __neg__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = _refuse
+    __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+
+
+class Weights(_NotAnArray):
+    """Packed weights of shape (out, in) or (experts, out, in). It views `data`, without a copy."""
+
+    def __init__(
+        self, format: Format | str, shape: tuple[int, ...], data: Any, *, order: Order
+    ) -> None:
+        stored = np.frombuffer(data, np.uint8)
+        arguments = (
+            as_format(format)._handle,
+            _layout(shape, order),
+            stored.ctypes.data,
+            stored.size,
+        )
+        self._adopt(
+            _c.create("weights", "qj_weights_view", *arguments, keep=stored), len(shape) == 3
+        )
+
+    @staticmethod
+    def _of(handle: _c.Handle, has_experts: bool) -> "Weights":
+        weights = Weights.__new__(Weights)
+        weights._adopt(handle, has_experts)
+        return weights
+
+    def _adopt(self, handle: _c.Handle, has_experts: bool) -> None:
+        self._handle = handle
+        self._is_part = False
+        info = self._info()
+        self.shape: tuple[int, ...] = (info.experts,) * has_experts + (info.outputs, info.inputs)
+        self.order: Order = get_args(Order)[info.order - 1]
+
+    def _info(self) -> _c.WeightsInfo:
+        return _c.query(_c.WeightsInfo, "qj_weights_get_info", self._handle)
+
+    @property
+    def format(self) -> Format:
+        return Format._of(_c.Handle(self._info().format, None, self._handle))
+
+    @property
+    def data(self) -> NDArray[np.uint8]:
+        """The stored bytes, read-only."""
+        if self._is_part:
+            return prepack(self, self.order).data
+        info = self._info()
+        memory: Any = (ctypes.c_uint8 * info.size).from_address(info.data or 0)
+        memory.owner = self._handle
+        return np.frombuffer(memoryview(memory).toreadonly() if info.size else b"", np.uint8)
+
+    @property
+    def T(self) -> "Transposed":
+        return Transposed(self)
+
+    def __getitem__(self, index: SupportsIndex | slice) -> "Weights":
+        """`w[e]` views an expert, and `w[first:last]` views rows of a matrix."""
+        has_experts = len(self.shape) == 3
+        if has_experts and isinstance(index, SupportsIndex):
+            if not -self.shape[0] <= operator.index(index) < self.shape[0]:
+                raise IndexError(f"there is no expert {index}; these weights have {self.shape[0]}")
+            arguments: tuple[int, ...] = (operator.index(index) % self.shape[0],)
+        elif not has_experts and isinstance(index, slice) and index.step in (None, 1):
+            rows = range(self.shape[0])[index]
+            arguments = rows.start, len(rows)
+        else:
+            raise TypeError(
+                "use w[expert] or w[first:last], or for values quantjit.dequantize(w)"
+            )
+        function = "qj_weights_expert" if has_experts else "qj_weights_rows"
+        view = Weights._of(
+            _c.create("weights", function, self._handle, *arguments, keep=self._handle), False
+        )
+        view._is_part = not has_experts
+        return view
+
+    def __rmatmul__(self, x: object) -> NoReturn:
+        raise TypeError("weights are (out, in), so write `x @ w.T`")
+
+    def __repr__(self) -> str:
+        return f"<quantjit.Weights {self.format.name} {self.shape} {self.order}>"
+
+
+class Transposed(_NotAnArray):
+    """What `w.T` gives. It is valid only to the right of `@`."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+
+    @overload
+    def __rmatmul__(self, x: NDArray[Any]) -> Floats: ...
+    @overload
+    def __rmatmul__(self, x: Any) -> Any: ...
+    def __rmatmul__(self, x: Any) -> Any:
+        return matmul_wt(x, self._weights)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(_NO_TRANSPOSE)
+
+    __getitem__ = __iter__ = _NotAnArray._refuse
+
+
+def _checked(weights: object) -> Weights:
+    if isinstance(weights, Transposed):
+        raise TypeError(f"pass `w` itself: {_NO_TRANSPOSE}")
+    if not isinstance(weights, Weights):
+        raise TypeError(f"expected Weights, not {type(weights).__name__}; see quantjit.quantize")
+    return weights
+
+
+@overload
+def matmul_wt(
+    x: NDArray[Any],
+    w: Weights,
+    *,
+    act: Activations = ...,
+    out: Floats | None = ...,
+    context: Context | None = ...,
+) -> Floats: ...
+@overload
+def matmul_wt(
+    x: Any, w: Weights, *, act: Activations = ..., out: Any = ..., context: Context | None = ...
+) -> Any: ...
+def matmul_wt(
+    x: Any, w: Weights, *, act: Activations = "f32", out: Any = None, context: Context | None = None
+) -> Any:
+    """x @ w.T in float32, for an array or a CPU tensor x of shape (..., in)."""
+    outputs, inputs = _checked(w).shape[-2:]
+    values = as_floats(x, "x")
+    if len(w.shape) == 3:
+        raise _c.ArgumentError(f"these weights hold {w.shape[0]} experts; select one with w[e]")
+    if values.shape[-1:] != (inputs,):
+        raise _c.ArgumentError(
+            f"x has shape {values.shape}, but weights of (out, in) = {w.shape} need (..., {inputs})"
+        )
+    shape = (*values.shape[:-1], outputs)
+    y = np.empty(shape, np.float32) if out is None else as_numpy(out, "out")
+    usable = (
+        y.dtype == np.float32
+        and y.flags.carray
+        and str(getattr(out, "dtype", y.dtype)).endswith("float32")
+    )
+    if y.shape != shape or not usable:
+        raise _c.ArgumentError(f"out must be writable, contiguous float32 of shape {shape}")
+    rows = as_rows(values)
+    stride = max(rows.strides[0] // 4, inputs)
+    call = _c.Matmul(
+        weights=w._handle.address,
+        activations=_c.choose("act", get_args(Activations), act),
+        m=len(rows),
+        x=rows.ctypes.data,
+        x_length=len(rows) * stride,
+        x_stride=stride,
+        y=y.ctypes.data,
+        y_length=y.size,
+    )
+    (context or default_context())._multiply(call)
+    return like(x, y) if out is None else out
+
+
+def prepack(w: Weights, order: Order = "panel") -> Weights:
+    """A lossless copy in another block order. Panels are the fastest."""
+    handle = _c.create(
+        "weights", "qj_weights_prepack", _checked(w)._handle, _order_number(order), None, 0
+    )
+    return Weights._of(handle, len(w.shape) == 3)
+
+
+def quantize(values: ArrayLike, format: Format | str, *, order: Order = "row-major") -> Weights:
+    """Packs finite values of shape (out, in) or (experts, out, in)."""
+    array = np.require(as_floats(values, "values"), requirements="CA")
+    arguments = (
+        as_format(format)._handle,
+        _layout(array.shape, order),
+        array.ctypes.data,
+        array.size,
+    )
+    return Weights._of(
+        _c.create("weights", "qj_weights_quantize", *arguments, None, 0), array.ndim == 3
+    )
+
+
+def dequantize(w: Weights) -> Floats:
+    values = np.empty(_checked(w).shape, np.float32)
+    _c.call("qj_weights_dequantize", w._handle, values.ctypes.data, values.size)
+    return values

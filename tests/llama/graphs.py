@@ -1,0 +1,185 @@
+"""Runs one case on ggml's libraries, which it loads privately, as llama-cpp-python does."""
+
+import ctypes as c
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+Type = gguf.GGMLQuantizationType
+GOLDEN_TYPES = [kind for kind in gguf.quants._type_traits if kind != Type.BF16]
+RNG = np.random.default_rng(3)
+
+
+class Parameters(c.Structure):
+    _fields_ = [("size", c.c_size_t), ("memory", c.c_void_p), ("without_data", c.c_bool)]
+
+
+class Ggml:
+    def __init__(self, folder):
+        self.library = c.CDLL(
+            str(min(Path(folder).glob("libggml-cpu*.so"), key=lambda p: len(p.name)))
+        )
+        self.registry = self("backend_cpu_reg")
+
+    def __call__(self, name, *arguments):
+        function = getattr(self.library, f"ggml_{name}")
+        function.restype = c.c_void_p
+        return function(*(c.c_int64(a) if isinstance(a, int) else a for a in arguments))
+
+    def first_extra_type(self):
+        """Asks as llama.cpp does, through the process's global symbols."""
+        lookup = c.CDLL(None).ggml_backend_reg_get_proc_address
+        lookup.restype = c.c_void_p
+        address = lookup(c.c_void_p(self.registry), b"ggml_backend_dev_get_extra_bufts")
+        types = c.CFUNCTYPE(c.POINTER(c.c_void_p), c.c_void_p)(address)
+        return types(self("backend_reg_dev_get", self.registry, 0))[0]
+
+    def tensor(self, kind, shape, buffer_type):
+        context = self("init", Parameters(1 << 16, None, True))
+        tensor = self("new_tensor_4d", context, int(kind), *(*reversed(shape), 1, 1, 1)[:4])
+        assert self("backend_alloc_ctx_tensors_from_buft", context, buffer_type)
+        return tensor
+
+    def write(self, tensor, array, offset=0):
+        self("backend_tensor_set", tensor, array.ctypes.data, offset, array.nbytes)
+
+    def read(self, tensor, like):
+        array = np.empty(like.shape, like.dtype)
+        self("backend_tensor_get", tensor, array.ctypes.data, 0, array.nbytes)
+        return array
+
+    def input(self, array):
+        kind = Type.I32 if array.dtype == np.int32 else Type.F32
+        tensor = self.tensor(kind, array.shape, self("backend_cpu_buffer_type"))
+        self.write(tensor, array)
+        return tensor
+
+    def weights(self, kind, shape):
+        """A tensor in the plug-in's buffer, its blocks and its values."""
+        blocks = random_blocks(kind, shape)
+        tensor = self.tensor(kind, shape, self.first_extra_type())
+        self.write(tensor, blocks)
+        return tensor, blocks, gguf.dequantize(blocks, kind).astype(np.float64)
+
+    def check(self, build, expected, tolerance=1e-5):
+        for threads in (1, 3):
+            context = self("init", Parameters(1 << 27, None, False))
+            result, graph = build(context), self("new_graph", context)
+            self("build_forward_expand", graph, result)
+            self("graph_compute_with_ctx", context, graph, threads)
+            floats = c.cast(self("get_data", result), c.POINTER(c.c_float))
+            error = np.abs(np.ctypeslib.as_array(floats, expected.shape) - expected).max()
+            assert error <= tolerance * np.abs(expected).max(), error
+            self("free", context)
+
+
+def random_blocks(kind, shape):
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    count = np.prod(shape) // weights
+    blocks = RNG.integers(0, 256, (8 * count, size), np.uint8)
+    with np.errstate(all="ignore"):
+        moderate = np.abs(gguf.dequantize(blocks, kind)).max(axis=1) < 1e4
+    return blocks[moderate][:count].reshape(*shape[:-1], -1)
+
+
+def floats(*shape):
+    return RNG.standard_normal(shape, np.float32)
+
+
+def every_type(ggml):
+    for kind in GOLDEN_TYPES:
+        w, _, values = ggml.weights(kind, (21, 512))
+        x = floats(3, 512)
+        ggml.check(
+            lambda context, w=w, x=x: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T
+        )
+
+
+def heads(ggml):
+    w, _, values = ggml.weights(Type.Q5_0, (2, 3, 37, 96))
+    x = floats(4, 6, 5, 96)
+    spread = values.repeat(2, axis=0).repeat(2, axis=1)
+    ggml.check(
+        lambda context: ggml("mul_mat", context, w, ggml.input(x)), x @ spread.swapaxes(2, 3)
+    )
+
+
+def strided_rows(ggml):
+    w, _, values = ggml.weights(Type.Q8_0, (4200, 64))
+    x = floats(70, 3, 96)
+
+    def product(context, swapped):
+        view = ggml("view_3d", context, ggml.input(x), 64, 3, 70, 96 * 4, 3 * 96 * 4, 32 * 4)
+        return ggml(
+            "mul_mat", context, w, ggml("permute", context, view, 0, 2, 1, 3) if swapped else view
+        )
+
+    expected = x[..., 32:] @ values.T
+    ggml.check(lambda context: product(context, False), expected)
+    ggml.check(lambda context: product(context, True), expected.swapaxes(0, 1))
+
+
+def experts(ggml):
+    w, _, values = ggml.weights(Type.Q4_K, (7, 150, 256))
+    # Expert 6 gets no token, and expert 0 more than fit one item of work.
+    for tokens, inputs in ((1, 1), (300, 1), (9, 2)):
+        x = floats(tokens, inputs, 256)
+        ids = np.stack([np.zeros(tokens, np.int32), RNG.integers(1, 6, tokens, np.int32)], axis=1)
+        ggml.check(
+            lambda context, x=x, ids=ids: ggml(
+                "mul_mat_id", context, w, ggml.input(x), ggml.input(ids)
+            ),
+            (values[ids] @ x[..., None])[..., 0],
+        )
+
+
+def written_in_parts(ggml):
+    w, blocks, _ = ggml.weights(Type.Q4_1, (19, 64))
+    blocks[5:9] = random_blocks(Type.Q4_1, (4, 64))
+    ggml.write(w, blocks[5:9], offset=blocks[:5].nbytes)
+    x = floats(2, 64)
+    ggml.check(
+        lambda context: ggml("mul_mat", context, w, ggml.input(x)),
+        x @ gguf.dequantize(blocks, Type.Q4_1).T,
+    )
+    assert np.array_equal(ggml.read(w, blocks), blocks)
+
+
+def other_uses(ggml):
+    w, _, values = ggml.weights(Type.Q6_K, (40, 256))
+    x, rows = floats(2, 256), np.array([39, 0, 17], np.int32)
+    ggml.check(lambda context: ggml("get_rows", context, w, ggml.input(rows)), values[rows])
+    ggml.check(lambda context: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T)
+
+    # ggml computes this one, with rounded activations.
+    w, blocks, values = ggml.weights(Type.Q6_K, (40, 256))
+    row = blocks[0].nbytes
+    ggml.check(
+        lambda context: ggml(
+            "mul_mat", context, ggml("view_2d", context, w, 256, 9, row, 3 * row), ggml.input(x)
+        ),
+        x @ values[3:12].T,
+        tolerance=0.03,
+    )
+
+
+def assert_stock(ggml):
+    first = ggml.first_extra_type()
+    assert not first or c.string_at(ggml("backend_buft_name", first)) != b"QUANTJIT"
+
+
+def newer_api(ggml):
+    c.c_int.from_address(ggml.registry).value = 99
+    assert_stock(ggml)
+
+
+def other_layout(ggml):
+    slots = (c.c_void_p * 5).from_address(ggml("backend_cpu_buffer_type"))
+    slots[4] = slots[0]
+    assert_stock(ggml)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[2]](Ggml(sys.argv[1]))

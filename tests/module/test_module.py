@@ -1,0 +1,202 @@
+"""The Python module, against gguf-py and NumPy."""
+
+import gc
+import pickle
+import threading
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+import quantjit
+
+ROOT = Path(__file__).resolve().parents[2]
+Q5_1 = gguf.GGMLQuantizationType.Q5_1
+RNG = np.random.default_rng(1)
+BLOCKS = gguf.quantize(RNG.standard_normal((3, 37, 96), np.float32), Q5_1)
+VALUES = gguf.dequantize(BLOCKS, Q5_1)
+
+
+@pytest.fixture
+def path(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "modèle.gguf", "llama")
+    writer.add_tensor("matrix", BLOCKS[0], raw_dtype=Q5_1)
+    writer.add_tensor("experts", BLOCKS, raw_dtype=Q5_1)
+    writer.add_tensor("counts", np.arange(4, dtype=np.int32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return tmp_path / "modèle.gguf"
+
+
+@pytest.fixture
+def w(path):
+    return quantjit.load(path)["matrix"]
+
+
+def floats(*shape):
+    return RNG.standard_normal(shape, np.float32)
+
+
+def assert_product(y, x, values=VALUES[0], tolerance=1e-4):
+    expected = np.asarray(x, np.float64) @ values.T
+    assert y.dtype == np.float32 and y.shape == expected.shape
+    np.testing.assert_allclose(y, expected, atol=tolerance)
+
+
+def addresses_passed(monkeypatch):
+    calls, multiply = [], quantjit.Context._multiply
+    monkeypatch.setattr(
+        quantjit.Context,
+        "_multiply",
+        lambda self, call: (calls.append(call.x), multiply(self, call)),
+    )
+    return calls
+
+
+def test_the_version_is_the_packages():
+    assert f'version = "{quantjit.__version__}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_a_model_is_a_mapping(path):
+    model = quantjit.load(path)
+    assert list(model) == ["matrix", "experts", "counts"] and "counts" in model
+    assert repr(model["experts"]) == "<quantjit.Weights q5_1 (3, 37, 96) row-major>"
+    assert model.get("absent") is None
+    with pytest.raises(quantjit.Error, match="type 26 is unknown"):
+        model["counts"]
+    assert quantjit.load(path, {26: "f32"})["counts"].shape == (1, 4)
+    with pytest.raises(OSError, match="No such file"):
+        quantjit.load(path.with_name("absent"))
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        floats(96),
+        floats(5, 96),
+        floats(2, 3, 4, 96),
+        floats(0, 96),
+        floats(96, 7).T,
+        floats(4, 96)[::-1],
+        floats(4, 192)[:, ::2],
+        np.broadcast_to(floats(96), (3, 96)),
+        floats(2, 96).astype(np.float64),
+        floats(2, 96).astype(np.float16),
+        floats(2, 96).astype(">f4"),
+        np.frombuffer(b"\0" + floats(96).tobytes(), np.float32, offset=1),
+        floats(2, 96).tolist(),
+    ],
+)
+def test_any_array_multiplies(w, x):
+    assert_product(x @ w.T, x)
+
+
+def test_arrays_pass_without_a_copy(w, monkeypatch):
+    passed = addresses_passed(monkeypatch)
+    x, out = floats(2, 5, 200)[..., 8:104], floats(2, 5, 37)
+    assert quantjit.matmul_wt(x, w, out=out) is out
+    assert passed == [x.ctypes.data]
+    assert_product(out, x)
+
+
+def test_tensors_pass_without_a_copy(w, monkeypatch):
+    torch = pytest.importorskip("torch", reason="torch is not installed")
+    passed = addresses_passed(monkeypatch)
+    x = torch.from_numpy(floats(2, 5, 96))
+    assert_product((x @ w.T).numpy(), x.numpy())
+    assert passed == [x.data_ptr()]
+    assert_product((x.bfloat16() @ w.T).numpy(), x.bfloat16().float().numpy())
+    with pytest.raises(ValueError, match="float32"):
+        quantjit.matmul_wt(x, w, out=torch.empty(2, 5, 37, dtype=torch.bfloat16))
+    with pytest.raises(ValueError, match="no_grad"):
+        x.requires_grad_() @ w.T
+
+
+def test_orders_modes_and_contexts(w):
+    x = floats(13, 96)
+    for order in ("panel", "input-major"):
+        packed = quantjit.prepack(w, order)
+        assert packed.order == order
+        assert_product(
+            quantjit.matmul_wt(x, packed, context=quantjit.Context(isa="scalar", threads=3)), x
+        )
+        assert_product(quantjit.matmul_wt(x, packed, act="i8"), x, tolerance=0.4)
+        assert np.array_equal(quantjit.prepack(packed, "row-major").data, BLOCKS[0].ravel())
+    with pytest.warns(RuntimeWarning, match="absent.toml"):
+        quantjit.Context(profile="absent.toml")
+
+
+def test_experts_and_rows_are_views_that_keep_their_bytes():
+    experts = quantjit.Weights("Q5_1", (3, 37, 96), BLOCKS.copy(), order="row-major")
+    rows, data = experts[-1][5:-2], quantjit.prepack(experts, "row-major").data
+    del experts
+    gc.collect()
+    x = floats(96)
+    assert_product(x @ rows.T, x, VALUES[2, 5:-2])
+    assert np.array_equal(rows.data, BLOCKS[2, 5:-2].ravel())
+    assert np.array_equal(data, BLOCKS.ravel()) and not data.flags.writeable
+
+
+def test_gguf_py_decodes_what_a_custom_descriptor_quantized():
+    custom = quantjit.Format.parse(quantjit.Format("q5_1").descriptor.replace('"q5_1"', '"mine"'))
+    values = floats(2, 5, 64)
+    w = quantjit.quantize(values, custom)
+    decoded = gguf.dequantize(w.data.reshape(2, 5, -1), Q5_1)
+    assert w.format.name == "mine" and "mine" not in quantjit.formats()
+    assert np.array_equal(quantjit.dequantize(w), decoded)
+    assert np.abs(decoded - values).max() < 0.15
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "w.T @ x",
+        "w @ x",
+        "w.T + 1",
+        "x * w.T",
+        "w.T[0]",
+        "w.T.T",
+        "w.T.shape",
+        "np.asarray(w.T)",
+        "np.dot(x, w.T)",
+        "list(w.T)",
+        "quantjit.matmul_wt(x, w.T)",
+    ],
+)
+def test_other_uses_of_the_transpose_are_explained(w, use):
+    with pytest.raises((TypeError, AttributeError), match="no transpose"):
+        eval(use, globals(), {"w": w, "x": floats(96)})
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        ("x @ w", r"x @ w\.T"),
+        ("x[:64] @ w.T", r"need \(\.\.\., 96\)"),
+        ("(x * 1j) @ w.T", "real numbers"),
+        ("quantjit.matmul_wt(x, w, act='int8')", "'f32', 'i8'"),
+        ("quantjit.matmul_wt(x, w, out=x[:37])", "overlap"),
+        ("quantjit.matmul_wt(x, w, out=[0.0] * 37)", "float32"),
+        ("quantjit.Weights('q4_0', (2, 32), bytes(35), order='row-major')", "need 36 bytes"),
+        ("quantjit.quantize(x, 'q4_0')", r"\(out, in\)"),
+        ("quantjit.Format.parse('version = 2')", "version"),
+        ("pickle.dumps(w)", "cannot be pickled"),
+    ],
+)
+def test_mistakes_name_their_fix(w, use, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        eval(use, globals() | {"pickle": pickle}, {"w": w, "x": floats(96)})
+
+
+def test_other_threads_run_during_a_product():
+    w = quantjit.Weights("q8_0", (2048, 2048), bytes(2048 * 64 * 34), order="row-major")
+    out = np.full((8, 2048), np.nan, np.float32)
+    options = {"out": out, "context": quantjit.Context(isa="scalar", threads=1)}
+    worker = threading.Thread(target=quantjit.matmul_wt, args=(floats(8, 2048), w), kwargs=options)
+    worker.start()
+    saw_it_unfinished = False
+    while worker.is_alive():
+        saw_it_unfinished |= out[0, 0] == 0 and np.isnan(out[-1, -1])
+    assert saw_it_unfinished
