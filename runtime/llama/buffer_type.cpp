@@ -53,10 +53,6 @@ class Buffer {
 
 Buffer& unwrap(Words buffer) { return *static_cast<Buffer*>(plugin->host.context_of(buffer)); }
 
-Weight* weight_of(const Tensor* tensor) {
-  return static_cast<Weight*>((tensor->viewed != nullptr ? tensor->viewed : tensor)->extra);
-}
-
 // Null for a tensor that is kept as it is, which only a user's override puts here.
 const Format* format_of(const Tensor& tensor) {
   if (tensor.viewed != nullptr || tensor.counts[0] * tensor.rows() == 0) return nullptr;
@@ -83,7 +79,7 @@ int initialize(Words buffer, Tensor* tensor) {
 
 // Returns the bytes of a tensor, ready for a change to some of them.
 std::byte* open_for_change(const Tensor* tensor) {
-  Weight* weight = weight_of(tensor);
+  Weight* weight = weight_of(*tensor);
   if (weight != nullptr) plugin->attempt("change a tensor", [&] { weight->abandon_panels(); });
   return tensor->data;
 }
@@ -105,7 +101,7 @@ void fill(Words /*buffer*/, Tensor* tensor, std::uint8_t value, std::size_t offs
 
 void get(Words /*buffer*/, const Tensor* tensor, void* bytes, std::size_t offset,
          std::size_t size) {
-  Weight* weight = weight_of(tensor);
+  Weight* weight = weight_of(*tensor);
   if (weight != nullptr) plugin->attempt("read a tensor", [&] { weight->restore(); });
   std::memcpy(bytes, tensor->data + offset, size);
 }

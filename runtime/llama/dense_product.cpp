@@ -33,7 +33,7 @@ Matmul DenseProduct::call_for(const Tensor& op) const {
   return {static_cast<std::uint64_t>(x.rows()),
           floats_of(x),
           row_stride(x),
-          weight_of(op).matrix(0),
+          weight_of(*op.sources[0])->matrix(0),
           floats_of(op),
           row_stride(op),
           mode_for(op)};

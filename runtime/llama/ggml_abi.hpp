@@ -29,6 +29,7 @@ struct Tensor {
   void* extra;
   std::array<char, 8> padding;
 
+  const Tensor& stored() const { return viewed != nullptr ? *viewed : *this; }
   std::int64_t rows() const { return counts[1] * counts[2] * counts[3]; }
   template <class T>
   T* at(std::int64_t i0, std::int64_t i1, std::int64_t i2 = 0, std::int64_t i3 = 0) const {

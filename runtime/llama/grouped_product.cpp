@@ -145,7 +145,8 @@ bool GroupedProduct::compute_item(const Tensor& op, const Worker& worker, int it
   const std::span x = work.staging(worker.index).first(group.rows * in);
   const std::span y = work.staging(worker.index).subspan(x.size(), group.rows * outputs);
   for (std::int64_t i = 0; i < group.rows; ++i) std::copy_n(rows[i].x, in, &x[i * in]);
-  context().matmulWT(x, weight_of(op).matrix(group.matrix).rows(first, outputs), y, mode_for(op));
+  context().matmulWT(x, weight_of(*op.sources[0])->matrix(group.matrix).rows(first, outputs), y,
+                     mode_for(op));
   for (std::int64_t i = 0; i < group.rows; ++i)
     std::copy_n(&y[i * outputs], outputs, rows[i].y + first);
   return true;

@@ -124,6 +124,7 @@ void Host::recognize_tensors() {
           "names of operations");
   mul_mat = y.op;
   mul_mat_id = routed.op;
+  get_rows = call<Tensor*>("ggml_get_rows", context.get(), w, ids)->op;
 }
 
 // Each virtual table holds two words of type data, two destructors and two functions.

@@ -43,6 +43,7 @@ class Host {
   void* device = nullptr;
   int mul_mat = 0;
   int mul_mat_id = 0;
+  int get_rows = 0;
 
  private:
   template <class Function>

@@ -14,9 +14,6 @@ class Product : public TensorTraits {
   bool compute(const Worker* worker, Tensor* op) final;
 
  protected:
-  static const Weight& weight_of(const Tensor& op) {
-    return *static_cast<Weight*>(op.sources[0]->extra);
-  }
   // More items than threads let fast cores take over from slow ones, if each is worth the trouble.
   static std::int64_t wanted_items(const Tensor& op, int threads);
   Activations mode_for(const Tensor& op) const;

@@ -5,6 +5,8 @@
 namespace quantjit::llama {
 namespace {
 
+constexpr std::string_view kEmbeddings = "token_embd.weight";
+
 bool has_float_rows(const Tensor& tensor) {
   return tensor.type == kF32Type && tensor.steps[0] == sizeof(float);
 }
@@ -15,16 +17,22 @@ Router::Router(Plugin& plugin)
     : plugin_(plugin),
       buffer_type_(make_buffer_type(plugin, *this)),
       dense_(plugin),
-      grouped_(plugin) {}
+      grouped_(plugin),
+      lookup_(plugin) {}
 
 bool Router::is_ours(const Tensor* tensor) const {
   return tensor != nullptr && tensor->buffer != nullptr &&
          plugin_.host.type_of(tensor->buffer) == buffer_type_;
 }
 
-bool Router::is_product(const Tensor& op) const {
-  return (op.op == plugin_.host.mul_mat || op.op == plugin_.host.mul_mat_id) &&
-         has_float_rows(*op.sources[1]) && has_float_rows(op);
+TensorTraits* Router::server_for(const Tensor& op) {
+  const Host& host = plugin_.host;
+  if (!has_float_rows(op)) return nullptr;
+  if (op.op == host.get_rows) return &lookup_;
+  if ((op.op != host.mul_mat && op.op != host.mul_mat_id) || !has_float_rows(*op.sources[1]))
+    return nullptr;
+  if (op.op == host.mul_mat && DenseProduct::fits(op)) return &dense_;
+  return &grouped_;
 }
 
 // llama.cpp asks this before it places a weight, with an example of its use. Once the weight is
@@ -42,8 +50,13 @@ bool Router::supports(void* /*device*/, const Tensor* op) {
 }
 
 bool Router::takes(const Tensor& weights, const Tensor& op) {
+  // Norms and biases are kept here as they are. Left in the mapped file, each would make megabytes
+  // around it resident again.
+  if (weights.type == kF32Type && weights.rows() == 1) return true;
   const auto& [format, problem] = plugin_.types.find(weights.type);
-  if (!is_product(op) || &weights != op.sources[0]) {
+  // Of the tables, only this one may also be multiplied, which llama.cpp asks about later.
+  const TensorTraits* server = &weights == op.sources[0] ? server_for(op) : nullptr;
+  if (server == nullptr || (server == &lookup_ && weights.name.data() != kEmbeddings)) {
     if (format)
       plugin_.report.decline(weights, fmt::format("it is for {}", plugin_.host.op_name(op)));
     return false;
@@ -58,18 +71,17 @@ bool Router::takes(const Tensor& weights, const Tensor& op) {
 TensorTraits* Router::traits_for(const Tensor* op) {
   TensorTraits* traits = nullptr;
   for (const Tensor* const& source : op->sources) {
-    if (source == nullptr) continue;
-    const Tensor* stored = source->viewed != nullptr ? source->viewed : source;
-    if (stored->extra == nullptr || !is_ours(stored)) continue;
-    if (&source == op->sources.data() && stored == source && is_product(*op)) {
-      const bool dense = op->op == plugin_.host.mul_mat && DenseProduct::fits(*op);
-      traits = dense ? static_cast<TensorTraits*>(&dense_) : &grouped_;
+    if (source == nullptr || source->stored().extra == nullptr || !is_ours(&source->stored()))
       continue;
+    if (&source == op->sources.data() && source->viewed == nullptr) {
+      traits = server_for(*op);
+      if (traits != nullptr) continue;
     }
     plugin_.attempt("unpack a tensor", [&] {
-      if (!static_cast<Weight*>(stored->extra)->restore()) return;
-      plugin_.report.decline(*stored, fmt::format("{} needs its plain bytes, so it is held twice",
-                                                  plugin_.host.op_name(*op)));
+      if (!weight_of(*source)->restore()) return;
+      plugin_.report.decline(
+          source->stored(),
+          fmt::format("{} needs its plain bytes, so it is held twice", plugin_.host.op_name(*op)));
     });
   }
   return traits;

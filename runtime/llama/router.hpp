@@ -3,6 +3,7 @@
 
 #include "dense_product.hpp"
 #include "grouped_product.hpp"
+#include "row_lookup.hpp"
 
 namespace quantjit::llama {
 
@@ -16,13 +17,15 @@ class Router : public ExtraBufferType {
 
  private:
   bool is_ours(const Tensor* tensor) const;
-  bool is_product(const Tensor& op) const;
+  // Null unless the plug-in can compute it from its first source.
+  TensorTraits* server_for(const Tensor& op);
   bool takes(const Tensor& weights, const Tensor& op);
 
   Plugin& plugin_;
   Words buffer_type_;
   DenseProduct dense_;
   GroupedProduct grouped_;
+  RowLookup lookup_;
 };
 
 }  // namespace quantjit::llama

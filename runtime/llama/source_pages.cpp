@@ -1,9 +1,8 @@
 #include "source_pages.hpp"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include <cstdint>
+#include <algorithm>
 #include <fstream>
 #include <limits>
 #include <string>
@@ -12,31 +11,33 @@ namespace quantjit::llama {
 namespace {
 
 // Less is not worth reading the list of mappings.
-constexpr std::size_t kLeastBytes = 128 << 10;
+constexpr std::size_t kLeastBytes = 64 << 10;
+// Reading a page maps its neighbours again, up to this far.
+constexpr std::uintptr_t kFaultReach = 2 << 20;
 
-bool in_shared_read_only_mapping(std::uintptr_t first, std::uintptr_t last) {
+}  // namespace
+
+SourcePages::SourcePages(std::span<const std::byte> bytes) {
+  if (bytes.size() < kLeastBytes) return;
+  const auto first = reinterpret_cast<std::uintptr_t>(bytes.data());
   std::ifstream mappings("/proc/self/maps");
   std::uintptr_t start = 0;
   std::uintptr_t end = 0;
   char dash = 0;
-  for (std::string access; mappings >> std::hex >> start >> dash >> end >> access;) {
-    if (end > first) return start <= first && last <= end && access == "r--s";
+  std::string access;
+  while (mappings >> std::hex >> start >> dash >> end >> access && end <= first) {
     mappings.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
   }
-  return false;
+  // Any other memory would lose its contents.
+  if (mappings && start <= first && first + bytes.size() <= end && access == "r--s")
+    mapping_ = start;
 }
 
-}  // namespace
-
-void release_if_mapped(std::span<const std::byte> bytes) {
-  const auto first = reinterpret_cast<std::uintptr_t>(bytes.data());
-  // Any other memory would lose its contents.
-  if (bytes.size() < kLeastBytes || !in_shared_read_only_mapping(first, first + bytes.size()))
-    return;
-  const std::size_t page = sysconf(_SC_PAGESIZE);
-  const std::size_t skipped = -first % page;
-  madvise(const_cast<std::byte*>(bytes.data()) + skipped, (bytes.size() - skipped) / page * page,
-          MADV_DONTNEED);
+void SourcePages::release(std::span<const std::byte> part) const {
+  if (mapping_ == 0) return;
+  const auto first = reinterpret_cast<std::uintptr_t>(part.data());
+  const std::size_t before = std::min(first % kFaultReach, first - mapping_);
+  madvise(const_cast<std::byte*>(part.data()) - before, before + part.size(), MADV_DONTNEED);
 }
 
 }  // namespace quantjit::llama

@@ -1,12 +1,20 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 namespace quantjit::llama {
 
-// If `bytes` lie in a mapped, read-only file, lets the process shed their pages. They stay
-// readable.
-void release_if_mapped(std::span<const std::byte> bytes);
+// Bytes that the host hands over. If they lie in a mapped, read-only file, the process can shed
+// their pages, and they stay readable.
+class SourcePages {
+ public:
+  explicit SourcePages(std::span<const std::byte> bytes);
+  void release(std::span<const std::byte> part) const;
+
+ private:
+  std::uintptr_t mapping_ = 0;  // its start, if it is such a file
+};
 
 }  // namespace quantjit::llama

@@ -63,16 +63,19 @@ void Weight::store_whole(const std::byte* bytes) {
   const std::uint64_t panel_bytes = format.packed_size(Order::panel, {kPanelRows, plain_.in()});
   const std::uint64_t piece_rows = kPanelRows * (1 + kPieceBytes / panel_bytes);
   const std::uint64_t pieces = (out + piece_rows - 1) / piece_rows;
-  in_parallel(pieces * source.experts(), threads_, [&](std::uint64_t piece) {
-    const std::uint64_t first = piece % pieces * piece_rows;
-    source.expert(piece / pieces)
-        .rows(first, std::min(piece_rows, out - first))
-        .prepack(
-            Order::panel,
-            writable(packed_.expert(piece / pieces)).subspan(first / kPanelRows * panel_bytes));
-  });
+  const std::uint64_t row_bytes = format.packed_size(Order::row_major, {1, plain_.in()});
   if (restored_) std::ranges::copy(source.bytes(), writable(plain_).begin());
-  release_if_mapped(source.bytes());
+  const SourcePages pages(source.bytes());
+  in_parallel(pieces * source.experts(), threads_, [&](std::uint64_t piece) {
+    const AnyWeights matrix = source.expert(piece / pieces);
+    const std::uint64_t first = piece % pieces * piece_rows;
+    const std::uint64_t rows = std::min(piece_rows, out - first);
+    const std::span panels = writable(packed_.expert(piece / pieces));
+    matrix.rows(first, rows)
+        .prepack(Order::panel, panels.subspan(first / kPanelRows * panel_bytes));
+    pages.release(matrix.bytes().subspan(first * row_bytes, rows * row_bytes));
+  });
+  pages.release(source.bytes());
 }
 
 bool Weight::restore() {

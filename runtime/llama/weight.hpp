@@ -38,4 +38,9 @@ class Weight {
   std::atomic<bool> restored_ = false;
 };
 
+// For a tensor in the plug-in's buffers; null if it is kept as it is.
+inline Weight* weight_of(const Tensor& tensor) {
+  return static_cast<Weight*>(tensor.stored().extra);
+}
+
 }  // namespace quantjit::llama

@@ -148,13 +148,11 @@ def written_in_parts(ggml):
 
 
 def other_uses(ggml):
-    w, _, values = ggml.weights(Type.Q6_K, (40, 256))
+    w, blocks, values = ggml.weights(Type.Q6_K, (40, 256))
     x, rows = floats(2, 256), np.array([39, 0, 17], np.int32)
     ggml.check(lambda context: ggml("get_rows", context, w, ggml.input(rows)), values[rows])
-    ggml.check(lambda context: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T)
 
     # ggml computes this one, with rounded activations.
-    w, blocks, values = ggml.weights(Type.Q6_K, (40, 256))
     row = blocks[0].nbytes
     ggml.check(
         lambda context: ggml(
@@ -163,6 +161,7 @@ def other_uses(ggml):
         x @ values[3:12].T,
         tolerance=0.03,
     )
+    ggml.check(lambda context: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T)
 
 
 def assert_stock(ggml):

@@ -35,7 +35,7 @@ def test_products_match_numpy(graph, case):
 
 
 def test_other_uses_of_a_packed_weight_get_its_plain_bytes(graph):
-    assert "GET_ROWS needs its plain bytes" in graph("other_uses")
+    assert "VIEW needs its plain bytes" in graph("other_uses")
 
 
 @pytest.mark.parametrize(

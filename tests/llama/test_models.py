@@ -75,7 +75,7 @@ def test_it_serves_every_product_and_stays_close_to_stock(bench, kind, recipe):
     divergence, said = bench.compare(model, bench.logits(model))
     assert served(said) == CHUNKS * PRODUCTS
     assert divergence < ROUNDED[kind]
-    assert "declined token_embd.weight: it is for GET_ROWS" in said
+    assert ("declined" in said) == (kind == "experts")
 
 
 @pytest.mark.parametrize("batch", [1, 13])
