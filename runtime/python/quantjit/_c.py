@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 library = ctypes.CDLL(str(Path(__file__).with_name("libquantjit.so")))
 library.qj_last_error.restype = c_char_p
@@ -44,7 +44,7 @@ _ERRORS: dict[int, type[Error]] = {
 
 
 class Struct(ctypes.Structure):
-    _fields_ = [("struct_size", c_uint64)]
+    _fields_: ClassVar[list[tuple[str, Any]]] = [("struct_size", c_uint64)]
 
     def __init__(self, **members: object) -> None:
         super().__init__(struct_size=ctypes.sizeof(self), **members)

@@ -105,9 +105,7 @@ class Weights(_NotAnArray):
             rows = range(self.shape[0])[index]
             arguments = rows.start, len(rows)
         else:
-            raise TypeError(
-                "use w[expert] or w[first:last], or for values quantjit.dequantize(w)"
-            )
+            raise TypeError("use w[expert] or w[first:last], or for values quantjit.dequantize(w)")
         function = "qj_weights_expert" if has_experts else "qj_weights_rows"
         view = Weights._of(
             _c.create("weights", function, self._handle, *arguments, keep=self._handle), False
@@ -129,7 +127,7 @@ class Transposed(_NotAnArray):
         self._weights = weights
 
     @overload
-    def __rmatmul__(self, x: NDArray[Any]) -> Floats: ...
+    def __rmatmul__(self, x: NDArray[Any]) -> Floats: ...  # type: ignore[misc]
     @overload
     def __rmatmul__(self, x: Any) -> Any: ...
     def __rmatmul__(self, x: Any) -> Any:
@@ -209,7 +207,7 @@ def prepack(w: Weights, order: Order = "panel") -> Weights:
 
 def quantize(values: ArrayLike, format: Format | str, *, order: Order = "row-major") -> Weights:
     """Packs finite values of shape (out, in) or (experts, out, in)."""
-    array = np.require(as_floats(values, "values"), requirements="CA")
+    array = np.require(as_floats(values, "values"), requirements=["C", "A"])
     arguments = (
         as_format(format)._handle,
         _layout(array.shape, order),

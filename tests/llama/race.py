@@ -76,7 +76,8 @@ def measure(command: list[str]) -> dict[str, float]:
 
 
 def compare(command: list[str], rounds: int) -> None:
-    stock, ours = [], []
+    stock: list[dict[str, float]] = []
+    ours: list[dict[str, float]] = []
     for index in range(rounds):
         turns = [(stock, command), (ours, [str(LAUNCHER), *command])]
         for results, turn in turns[:: 1 if index % 2 else -1]:
