@@ -7,6 +7,6 @@
 namespace quantjit::llama {
 
 // ggml's callbacks carry no state, so this is called once. `handler` answers for its operations.
-Words make_buffer_type(Plugin& plugin, ExtraBufferType& handler);
+Words make_buffer_type(Plugin& shared, ExtraBufferType& handler);
 
 }  // namespace quantjit::llama

@@ -90,7 +90,8 @@ void Host::recognize_buffers() {
       find<void(Words)>("ggml_backend_buffer_free"));
   if (!buffer) throw std::bad_alloc();
   for (const std::string_view layout : kBufferLayouts) {
-    if (matches(layout, buffer.get()) && buffer.get()[layout.size()] == type) buffer_slots = layout;
+    if (matches(layout, buffer.get()) && buffer.get()[layout.size()] == static_cast<void*>(type))
+      buffer_slots = layout;
   }
   require(!buffer_slots.empty() &&
               context_of(buffer.get()) == call<void*>("ggml_backend_buffer_get_base", buffer.get()),

@@ -98,7 +98,7 @@ def check_tokens(programs: Path, model: Path) -> bool:
 
 
 def check_perplexity(programs: Path, model: Path, text: Path) -> bool:
-    command = (programs / "llama-perplexity", "-m", model, "-f", text, "-c", "512", "--chunks", "8")
+    command = (programs / "llama-perplexity", "-m", model, "-f", text, "-c", "512")
     outputs = run(*command), run(LAUNCHER, *command, QUANTJIT_ACT="i8", QUANTJIT_VERBOSE="1")
     require_service(outputs[1])
     stock, ours = (float(re.findall(r"PPL = (\S+)", said)[-1]) for said in outputs)
@@ -110,12 +110,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path, help="the folder of llama.cpp's programs")
     parser.add_argument("model", type=Path, help="a GGUF file in F16 or F32")
-    parser.add_argument("text", type=Path, help="at least 4096 tokens, for perplexity")
+    parser.add_argument("text", type=Path, help="for perplexity; under 20,000 tokens, it is noisy")
+    parser.add_argument("--recipes", nargs="+", default=RECIPES)
     options = parser.parse_args()
     passed = True
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "quantized.gguf"
-        for recipe in RECIPES:
+        for recipe in options.recipes:
             print(recipe)
             run(options.programs / "llama-quantize", options.model, model, recipe)
             passed &= check_tokens(options.programs, model)

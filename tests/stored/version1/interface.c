@@ -4,7 +4,8 @@
 #include <stddef.h>
 
 #define MEMBER(type, name, offset, size) \
-  _Static_assert(offsetof(type, name) == (offset) && sizeof(((type*)0)->name) == (size), #name)
+  _Static_assert(                        \
+      offsetof(type, name) == (offset) && sizeof(__typeof__(((type*)0)->name)) == (size), #name)
 #define VALUE(name, value) _Static_assert((name) == (value), #name)
 #define FUNCTION(name, ...) \
   _Static_assert(__builtin_types_compatible_p(__typeof__(name), __VA_ARGS__), #name)
