@@ -142,15 +142,13 @@ Value FieldDecoder::parity_quad(const Field& field, int weight, const Places& pl
   auto [bits, own] = code_byte(field, weight);
   std::uint32_t tested = 0;
   for (int byte = 0; byte < kQuad; ++byte) tested |= 1U << (8 * byte + places[byte].column);
-  if (field.width < 8) {
-    std::array<std::uint8_t, kShuffleEntries> parities{};
-    for (unsigned i = 0; i < parities.size(); ++i)
-      parities[i] = std::popcount(i) % 2 << field.width;
-    const Value folded = builder_(Op::bit_xor, bits, builder_.shift(Op::shift_right32, bits, 4));
-    bits = builder_(
-        Op::bit_or, bits,
-        look_up_bytes(builder_, parities, builder_(Op::bit_and, folded, builder_.splat8(15))));
-  }
+
+  std::array<std::uint8_t, kShuffleEntries> parities{};
+  for (unsigned i = 0; i < parities.size(); ++i) parities[i] = std::popcount(i) % 2 << field.width;
+  const Value folded = builder_(Op::bit_xor, bits, builder_.shift(Op::shift_right32, bits, 4));
+  bits = builder_(
+      Op::bit_or, bits,
+      look_up_bytes(builder_, parities, builder_(Op::bit_and, folded, builder_.splat8(15))));
   return builder_.flag_where_set(kNoValue, builder_.move_bytes(bits, {own, own, own, own}), tested,
                                  0x01010101U << shift);
 }

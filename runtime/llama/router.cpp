@@ -61,10 +61,15 @@ bool Router::takes(const Tensor& weights, const Tensor& op) {
       plugin_.report.decline(weights, fmt::format("it is for {}", plugin_.host.op_name(op)));
     return false;
   }
-  const bool whole_blocks = format && weights.counts[0] % format->info().in_multiple == 0;
-  if (!whole_blocks)
+  if (!format || weights.counts[0] % format->info().in_multiple != 0) {
     plugin_.report.decline(weights, format ? "its rows end inside a rotation" : problem);
-  return whole_blocks;
+    return false;
+  }
+  if (budget_.admit(weights.name.data(), plugin_.host.bytes_of(weights))) return true;
+  plugin_.report.warn(
+      "the model exceeds three quarters of the memory, so the rest stays with ggml");
+  plugin_.report.decline(weights, "there is no memory to prepack it");
+  return false;
 }
 
 // ggml asks this of every operation, first while it plans the graph on one thread.

@@ -3,6 +3,7 @@
 
 #include "dense_product.hpp"
 #include "grouped_product.hpp"
+#include "memory_budget.hpp"
 #include "row_lookup.hpp"
 
 namespace quantjit::llama {
@@ -26,6 +27,7 @@ class Router : public ExtraBufferType {
   DenseProduct dense_;
   GroupedProduct grouped_;
   RowLookup lookup_;
+  MemoryBudget budget_;
 };
 
 }  // namespace quantjit::llama

@@ -164,6 +164,22 @@ def other_uses(ggml):
     ggml.check(lambda context: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T)
 
 
+def larger_than_memory(ggml):
+    def is_taken(rows):
+        context = ggml("init", Parameters(1 << 16, None, True))
+        w = ggml("new_tensor_2d", context, int(Type.Q8_0), 4096, rows)
+        x = ggml("new_tensor_2d", context, int(Type.F32), 4096, 1)
+        # llama.cpp asks with an empty buffer, in the tensor's second word.
+        c.c_void_p.from_address(w + 8).value = ggml(
+            "backend_buft_alloc_buffer", ggml.first_extra_type(), 0
+        )
+        device = ggml("backend_reg_dev_get", ggml.registry, 0)
+        return (ggml("backend_dev_supports_op", device, ggml("mul_mat", context, w, x)) or 0) & 1
+
+    assert not is_taken(1 << 36)
+    assert all(is_taken(1 << 16) for _ in range(1000))
+
+
 def assert_stock(ggml):
     first = ggml.first_extra_type()
     assert not first or c.string_at(ggml("backend_buft_name", first)) != b"QUANTJIT"

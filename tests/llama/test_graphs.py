@@ -38,6 +38,10 @@ def test_other_uses_of_a_packed_weight_get_its_plain_bytes(graph):
     assert "VIEW needs its plain bytes" in graph("other_uses")
 
 
+def test_what_exceeds_the_memory_stays_with_ggml(graph):
+    assert "exceeds three quarters of the memory" in graph("larger_than_memory")
+
+
 @pytest.mark.parametrize(
     ("case", "reason"),
     [("newer_api", "backend API, version 99"), ("other_layout", "a layout of buffer types")],
