@@ -7,8 +7,11 @@ target_link_libraries(quantjit_runtime PUBLIC quantjit_dispatch PRIVATE ${PTHREA
 # Xbyak or toml++ with a host's.
 set(layers quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime)
 list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+# With Clang, CMAKE_LINKER may be an lld that cannot dissolve section groups.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-prog-name=ld.bfd OUTPUT_VARIABLE gnu_linker
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
 add_custom_command(OUTPUT quantjit.o DEPENDS ${layers} ${objects} COMMAND_EXPAND_LISTS VERBATIM
-  COMMAND ${CMAKE_LINKER} -r --force-group-allocation -o layers.o ${objects}
+  COMMAND ${gnu_linker} -r --force-group-allocation -o layers.o ${objects}
   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=qj_* layers.o quantjit.o)
 
 add_library(quantjit ${CMAKE_CURRENT_BINARY_DIR}/quantjit.o)

@@ -1,7 +1,7 @@
 foreach(reader descriptor gguf npy profile)
   add_executable(fuzz_${reader} ${reader}.cpp)
   target_include_directories(fuzz_${reader} PRIVATE .. ${PROJECT_SOURCE_DIR}/bench)
-  target_link_libraries(fuzz_${reader} PRIVATE quantjit::quantjit fmt::fmt)
+  target_link_libraries(fuzz_${reader} PRIVATE quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime)
   target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
 endforeach()
 foreach(source npy input_file terminal)
