@@ -24,10 +24,15 @@ class Assembler : public Xbyak::CodeGenerator {
         wide_(is_avx512(isa_)),
         frame_(*this, program, allocation) {
     db(program.constants.data(), program.constants.size());
+    // Clang's sanitizers read the bytes before a function that is called through a pointer.
+    if (program.constants.empty()) nop(16);
+    entry = getSize();
     frame_.enter();
     for (const MachineInstruction& instruction : allocation.instructions) encode(instruction);
     frame_.leave();
   }
+
+  std::size_t entry = 0;
 
  private:
   Ymm vector(int index) const { return wide_ ? Xbyak::Zmm(index) : Ymm(index); }
@@ -237,7 +242,7 @@ MachineCode assemble(const Program& program) {
   std::uint8_t* buffer = storage.get() + (64 - misalignment);
   try {
     const Assembler assembler(program, allocation, buffer, most);
-    return {{buffer, buffer + assembler.getSize()}, program.constants.size(), loop_instructions};
+    return {{buffer, buffer + assembler.getSize()}, assembler.entry, loop_instructions};
   } catch (const Xbyak::Error& error) {
     fail(Fault::internal, "the assembler failed: {}", error.what());
   }
