@@ -65,6 +65,7 @@ BOOST_AUTO_TEST_CASE(an_error_gives_the_line_the_key_and_the_fix) {
       {"[field]", "[field]\nreserved = []", ":7: field.reserved: a field is a table with `bits`"},
       {"[field]", "[field", ":6: not valid TOML"},
       {"[field]", "[!field]", ":6: not valid TOML"},
+      {"[field]", "é = 1\n[field]", ":6: not valid TOML"},
   };
   for (const auto& [from, to, message] : mistakes)
     BOOST_TEST(mentions(error_for(replaced(kValid, from, to)), message));
