@@ -13,7 +13,7 @@ namespace qj {
 namespace {
 
 constexpr std::int64_t kVersion = 1;
-constexpr std::size_t kMostEntries = 1 << 16;
+constexpr std::size_t kMostEntries = 1 << 12;
 constexpr std::size_t kHashDigits = 16;
 constexpr std::string_view kAllOrders = "all";
 constexpr const char* kHeading = "# A quantjit tuning profile; `jitbench tune` rewrites it.\n";
@@ -85,11 +85,8 @@ KnobValues read_values(const TomlValue& entry, const ProfileKey& key) {
   return values;
 }
 
-// Reasons quote the file, whose control characters must not reach a terminal.
-void set_aside(Profile& profile, const char* what, std::string reason) {
-  std::ranges::replace_if(
-      reason, [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
-  profile.problems.push_back(fmt::format("{} is set aside: {}", what, reason));
+void set_aside(Profile& profile, const char* what, const Error& reason) {
+  profile.problems.push_back(fmt::format("{} is set aside: {}", what, reason.what()));
 }
 
 void read_entries(const toml::table& document, const Cpu& cpu, Profile& profile) {
@@ -109,7 +106,7 @@ void read_entries(const toml::table& document, const Cpu& cpu, Profile& profile)
         entry.reject("an earlier entry has the same content, isa, act and order; remove one");
       }
     } catch (const Error& error) {
-      set_aside(profile, "a profile entry", error.what());
+      set_aside(profile, "a profile entry", error);
     }
   }
 }
@@ -154,7 +151,7 @@ Profile load_profile(const std::filesystem::path& path, const Cpu& cpu) {
   try {
     read_entries(parse_document(read_profile_text(path), path.string()), cpu, profile);
   } catch (const Error& error) {
-    set_aside(profile, "the profile", error.what());
+    set_aside(profile, "the profile", error);
   }
   return profile;
 }
@@ -179,6 +176,11 @@ std::string record_in_profile(const std::filesystem::path& path, const Cpu& cpu,
 
   std::ostringstream merged;
   merged << kHeading << toml::toml_formatter(document, toml::format_flags::none) << '\n';
+  try {
+    parse_document(merged.str(), path.string());
+  } catch (const Error&) {
+    fail(Fault::file, "the profile '{}' is full; remove entries or use another", path.string());
+  }
   file.replace(merged.str());
   return notice;
 }

@@ -8,13 +8,12 @@
 #include <fstream>
 
 #include "formats/error.hpp"
+#include "formats/toml_limits.hpp"
 
 namespace qj {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::size_t kMostBytes = 4 << 20;
 
 std::string last_cause() { return std::generic_category().message(errno); }
 
@@ -30,7 +29,8 @@ std::string read_profile_text(const fs::path& path) {
   if (!file) refuse(last_cause());
   std::string text;
   for (char byte = 0; file.get(byte); text += byte) {
-    if (text.size() == kMostBytes) refuse(fmt::format("it has over {} MiB", kMostBytes >> 20));
+    if (text.size() == kMaxTomlBytes)
+      refuse(fmt::format("it has over {} MiB", kMaxTomlBytes >> 20));
   }
   if (file.bad()) refuse(last_cause());
   return text;
@@ -58,9 +58,6 @@ std::string LockedProfile::back_up() const {
 }
 
 void LockedProfile::replace(const std::string& text) const {
-  if (text.size() > kMostBytes) {
-    fail(Fault::file, "the profile '{}' is full; remove entries or use another", path_.string());
-  }
   const fs::path temporary = path_.parent_path() / ("." + path_.filename().string() + ".part");
   fs::remove(temporary);  // a killed writer may have left it
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(temporary.c_str(), "wbxe"),

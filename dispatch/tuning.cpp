@@ -52,7 +52,8 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   const bool exact = format.effective(mode) == Activations::f32;
   const bool wide = is_avx512(isa);
   Tuning tuning;
-  const bool wide_codes = DotPlan(format, isa, mode, false).planes > 1;
+  const DotPlan batched(format, isa, mode, true);
+  const bool wide_codes = batched.planes > 1;
   const bool gathers = std::ranges::any_of(format.fields, [](const Field& field) {
     return field.type == FieldType::table && !field.level_of.empty();
   });
@@ -67,7 +68,7 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   tuning.tile_strips = wide ? 2 : 1;
   tuning.tile_rows = wide ? (exact ? 12 : 8) : 6;
 
-  const int weight_bytes = exact ? 4 : DotPlan(format, isa, mode, true).words ? 2 : 1;
+  const int weight_bytes = exact ? 4 : batched.words ? 2 : 1;
   const int strip_unit_bytes = kPanelRows * weight_bytes * format.unit_weights;
   tuning.block_units =
       std::max(1, static_cast<int>(cpu.l1_bytes / 2) / (tuning.tile_strips * strip_unit_bytes));

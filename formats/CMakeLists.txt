@@ -18,3 +18,4 @@ target_sources(quantjit_formats PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp
 target_include_directories(quantjit_formats SYSTEM PUBLIC ${TOMLPLUSPLUS_INCLUDE_DIR})
 target_compile_definitions(quantjit_formats PUBLIC TOML_HEADER_ONLY=0)
 target_link_libraries(quantjit_formats PUBLIC fmt::fmt)
+set_source_files_properties(toml_library.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

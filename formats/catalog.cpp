@@ -13,6 +13,7 @@
 #include "formats/descriptor.hpp"
 #include "formats/embedded.hpp"
 #include "formats/error.hpp"
+#include "formats/toml_limits.hpp"
 
 namespace qj {
 namespace {
@@ -68,7 +69,7 @@ std::vector<fs::path> files_on_path() {
 
 FormatPtr load_format(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
-  std::string text(kMaxDescriptorBytes + 1, '\0');
+  std::string text(kMaxTomlBytes + 1, '\0');
   file.read(text.data(), std::ssize(text));
   if (!file.is_open() || file.bad()) {
     fail(Fault::file, "cannot read the descriptor '{}': {}", path.string(),
@@ -101,8 +102,8 @@ FormatPtr find_format(std::string_view name) {
   }
   if (const EmbeddedFile* file = builtin_file(name)) return builtin(*file);
   fail(Fault::not_found,
-       "there is no format '{}'. Load its descriptor, add its folder to QUANTJIT_FORMAT_PATH, or "
-       "use one of: {}",
+       "there is no format '{}' to be found by name. Use a loaded descriptor in its place, add its "
+       "folder to QUANTJIT_FORMAT_PATH, or use one of: {}",
        name, fmt::join(format_names(), ", "));
 }
 

@@ -272,10 +272,6 @@ class DescriptorReader {
 }  // namespace
 
 FormatPtr parse_descriptor(std::string_view text, const std::string& origin) {
-  if (text.size() > kMaxDescriptorBytes) {
-    fail(Fault::descriptor, "{}: a descriptor is a TOML file of at most {} bytes; this is larger",
-         origin, kMaxDescriptorBytes);
-  }
   const toml::table file = parse_toml(text, origin);
   auto format = std::make_shared<Format>();
   format->descriptor = text;

@@ -7,8 +7,6 @@
 
 namespace qj {
 
-inline constexpr std::size_t kMaxDescriptorBytes = 1 << 20;
-
 // Reads and checks a descriptor; docs/descriptors.md defines the language. `origin` names the text
 // in errors.
 FormatPtr parse_descriptor(std::string_view text, const std::string& origin);

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include "formats/control_characters.hpp"
 
 namespace qj {
 
@@ -23,7 +24,9 @@ class Error : public std::runtime_error {
 
 template <class... Args>
 [[noreturn]] void fail(Fault fault, fmt::format_string<Args...> message, Args&&... args) {
-  throw Error(fault, fmt::format(message, std::forward<Args>(args)...));
+  std::string text = fmt::format(message, std::forward<Args>(args)...);
+  mask_control_characters(text);
+  throw Error(fault, text);
 }
 
 }  // namespace qj

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "formats/arithmetic.hpp"
+
 namespace qj {
 namespace {
 
@@ -66,7 +68,7 @@ std::vector<std::string> Format::field_names() const {
 void derive_properties(Format& format) {
   format.in_multiple = std::max(format.block_weights, format.transform.group());
   const int shortest = std::lcm(format.in_multiple, kQuad);
-  format.unit_weights = (kMinUnitWeights + shortest - 1) / shortest * shortest;
+  format.unit_weights = round_up(kMinUnitWeights, shortest);
   format.unit_blocks = format.unit_weights / format.block_weights;
   format.unit_bytes = format.unit_blocks * format.block_bytes;
   for (Field& field : format.fields) {

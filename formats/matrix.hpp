@@ -22,6 +22,7 @@ struct Geometry {
   std::uint64_t unit_offset(std::uint64_t row, std::uint64_t unit) const;
   // Fewer than the format's unit_blocks only where a row ends inside `unit`.
   int blocks_in(std::uint64_t unit) const;
+  bool is_padded() const { return padded_size != size; }
 
   const Format* format;
   Order order;

@@ -5,35 +5,13 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include "formats/toml_limits.hpp"
 
 namespace qj {
 namespace {
 
-constexpr int kMaxDottedKeys = 16;
-
-// toml++ limits the nesting of values, but recurses without limit on keys like a.b.c...
-void reject_deep_keys(std::string_view text, const std::string& origin) {
-  int line = 1;
-  int dots = 0;
-  char quote = '\0';
-  bool in_comment = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char symbol = text[i];
-    if (symbol == '\n') {
-      std::tie(line, dots, quote, in_comment) = std::tuple(line + 1, 0, '\0', false);
-    } else if (quote != '\0') {
-      if (symbol == '\\' && quote == '"') ++i;
-      if (symbol == quote) quote = '\0';
-    } else if (!in_comment) {
-      in_comment = symbol == '#';
-      if (symbol == '"' || symbol == '\'') quote = symbol;
-      if (symbol == ',' || symbol == '=') dots = 0;
-      if (symbol == '.' && ++dots > kMaxDottedKeys) {
-        fail(Fault::descriptor, "{}:{}: a key nests over {} deep", origin, line, kMaxDottedKeys);
-      }
-    }
-  }
-}
+// Each item of a list holds its key's name, so a long one must not be repeated in full.
+constexpr std::size_t kShownKeyBytes = 80;
 
 }  // namespace
 
@@ -106,7 +84,9 @@ void TomlValue::allow_keys(std::initializer_list<std::string_view> keys) const {
 std::optional<TomlValue> TomlValue::find(std::string_view key) const {
   const toml::node* node = table().get(key);
   if (node == nullptr) return {};
-  return TomlValue(*node, key_.empty() ? std::string(key) : fmt::format("{}.{}", key_, key));
+  return TomlValue(
+      *node, fmt::format("{}{}{}{}", key_, key_.empty() ? "" : ".", key.substr(0, kShownKeyBytes),
+                         key.size() > kShownKeyBytes ? "..." : ""));
 }
 
 TomlValue TomlValue::at(std::string_view key) const {
@@ -125,7 +105,7 @@ toml::table parse_toml(std::string_view text, const std::string& origin) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     fail(Fault::descriptor, "{}:1: the file is UTF-16; save it as UTF-8", origin);
   }
-  reject_deep_keys(text, origin);
+  check_toml_limits(text, origin);
   try {
     return toml::parse(text, std::string_view(origin));
   } catch (const toml::parse_error& error) {

@@ -10,7 +10,6 @@
 namespace qj {
 namespace {
 
-using Xbyak::Operand;
 using Xbyak::Xmm;
 using Xbyak::Ymm;
 
@@ -75,11 +74,11 @@ class Assembler : public Xbyak::CodeGenerator {
     }
   }
 
-  void insert_part(const Ymm& whole, const Operand& part, int index) {
+  void insert_part(const Ymm& whole, const Xbyak::Operand& part, int index) {
     wide_ ? vinserti32x4(whole, whole, part, index) : vinserti128(whole, whole, part, index);
   }
 
-  void exclusive_or(const Xmm& result, const Xmm& a, const Operand& b) {
+  void exclusive_or(const Xmm& result, const Xmm& a, const Xbyak::Operand& b) {
     wide_ ? vpxord(result, a, b) : vpxor(result, a, b);
   }
 
@@ -133,7 +132,7 @@ class Assembler : public Xbyak::CodeGenerator {
                ptr[frame_.gather_registers().constants + index * 4 + in.address.offset]);
   }
 
-  void compare(Op op, const Ymm& result, const Ymm& a, const Operand& b) {
+  void compare(Op op, const Ymm& result, const Ymm& a, const Xbyak::Operand& b) {
     if (op == Op::equal8) wide_ ? vpcmpeqb(k1, a, b) : vpcmpeqb(result, a, b);
     if (op == Op::equal32) wide_ ? vpcmpeqd(k1, a, b) : vpcmpeqd(result, a, b);
     if (op == Op::greater8) wide_ ? vpcmpgtb(k1, a, b) : vpcmpgtb(result, a, b);
@@ -153,7 +152,7 @@ class Assembler : public Xbyak::CodeGenerator {
 
   // `last` is the last operand, which may be in memory.
   void compute(const MachineInstruction& in, const std::array<Ymm, 3>& operands,
-               const Operand& last) {
+               const Xbyak::Operand& last) {
     const Ymm result = vector(in.result);
     const auto& [a, b, c] = operands;
     const auto count = static_cast<std::uint8_t>(in.immediate);

@@ -11,7 +11,9 @@
 namespace qj {
 namespace {
 
-constexpr std::uint64_t kAlignment = 64;
+// No more than a garbage collector keeps when it moves a workspace.
+constexpr std::uint64_t kAlignment = 8;
+constexpr std::uint64_t kHeaderBytes = kLineBytes;
 // Longer batches are prepared and multiplied in parts, which bounds the memory held.
 constexpr std::uint64_t kRowsAtOnce = 1024;
 // More shares than threads let the fast ones take over from the slow.
@@ -29,14 +31,15 @@ Profile profile_from_environment() {
   return path == nullptr || *path == '\0' ? Profile{} : load_profile(path, host_cpu());
 }
 
-// The signature takes the first aligned line, and the activations follow.
+// A header holds the signature, and the activations follow.
 template <class Byte>
 Byte* open_workspace(const Job& job, std::span<Byte> workspace, std::uint64_t ith,
                      std::uint64_t nth) {
   if (ith >= nth) fail(Fault::argument, "share ith = {} must be below nth = {}", ith, nth);
   if (workspace.size() < Context::workspace_size(job)) {
-    fail(Fault::argument, "the workspace has {} bytes, but this call needs {}", workspace.size(),
-         Context::workspace_size(job));
+    fail(Fault::argument,
+         "the workspace has {} bytes, but this call needs {}; each format needs one of its own",
+         workspace.size(), Context::workspace_size(job));
   }
   const auto address = reinterpret_cast<std::uint64_t>(workspace.data());
   return workspace.data() + (round_up(address, kAlignment) - address);
@@ -78,7 +81,7 @@ void Context::multiply(const Job& job) {
 }
 
 std::uint64_t Context::workspace_size(const Job& job) {
-  return job.prepared_bytes() + 2 * kAlignment;
+  return job.prepared_bytes() + kHeaderBytes + kAlignment;
 }
 
 void Context::prepare(const Job& job, std::span<std::uint8_t> workspace, std::uint64_t ith,
@@ -88,7 +91,7 @@ void Context::prepare(const Job& job, std::span<std::uint8_t> workspace, std::ui
     const std::uint64_t signature = job.prepared_signature();
     std::memcpy(start, &signature, sizeof signature);
   }
-  job.prepare(start + kAlignment, ith, nth);
+  job.prepare(start + kHeaderBytes, ith, nth);
 }
 
 void Context::compute(const Job& job, std::span<const std::uint8_t> workspace, std::uint64_t ith,
@@ -98,9 +101,9 @@ void Context::compute(const Job& job, std::span<const std::uint8_t> workspace, s
   if (std::memcmp(start, &signature, sizeof signature) != 0) {
     fail(Fault::argument,
          "the workspace was not prepared for this format, in, m and activation mode; "
-         "run every share of the preparation first");
+         "prepare it for this call first");
   }
-  job.compute(start + kAlignment, scratch_, ith, nth);
+  job.compute(start + kHeaderBytes, scratch_, ith, nth);
 }
 
 }  // namespace qj

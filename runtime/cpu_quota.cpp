@@ -8,6 +8,7 @@
 #include <string>
 
 #include "formats/arithmetic.hpp"
+#include "runtime/cgroups.hpp"
 
 namespace qj {
 namespace {
@@ -33,22 +34,11 @@ long limit_by_quota(const fs::path& group, long cpus) {
 
 }  // namespace
 
-int usable_cpus(const fs::path& root) {
-  long cpus = affinity_cpus();
-  std::ifstream groups(root / "proc/self/cgroup");
-  std::string id;
-  std::string controllers;
-  std::string path;
-  while (std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
-         std::getline(groups, path)) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
-      continue;
-    fs::path group = root / "sys/fs/cgroup" / controllers;
-    cpus = limit_by_quota(group, cpus);
-    for (const fs::path& part : fs::path(path).relative_path())
-      cpus = limit_by_quota(group /= part, cpus);
-  }
-  return static_cast<int>(cpus);
+int cpus_within_quotas(int cpus, const fs::path& root) {
+  for (const fs::path& group : cgroup_folders("cpu", root)) cpus = limit_by_quota(group, cpus);
+  return cpus;
 }
+
+int usable_cpus() { return cpus_within_quotas(affinity_cpus(), "/"); }
 
 }  // namespace qj

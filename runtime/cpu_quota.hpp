@@ -4,7 +4,9 @@
 
 namespace qj {
 
-// The CPUs that the affinity mask and the cgroup quotas allow. /proc and /sys lie under `root`.
-int usable_cpus(const std::filesystem::path& root = "/");
+// How many of `cpus` the cgroup quotas allow. /proc and /sys lie under `root`.
+int cpus_within_quotas(int cpus, const std::filesystem::path& root);
+// The CPUs that the affinity mask and those quotas allow.
+int usable_cpus();
 
 }  // namespace qj

@@ -4,11 +4,40 @@
 #include <unistd.h>
 
 #include <exception>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
 
+#include "formats/error.hpp"
 #include "runtime/cpu_quota.hpp"
 #include "runtime/float_environment.hpp"
+#include "runtime/happens_before.hpp"
 
 namespace qj {
+
+namespace {
+
+// pthreadpool would wait for ever on a thread that the system refuses, so they are tried first.
+pthreadpool* start_threads(std::size_t threads) {
+  std::mutex gate;
+  std::vector<std::jthread> trial;
+  try {
+    const std::scoped_lock closed(gate);
+    while (trial.size() + 1 < threads)
+      trial.emplace_back([&] { const std::scoped_lock pass(gate); });
+  } catch (const std::system_error& error) {
+    fail(Fault::memory, "cannot start {} threads: {}; give the context fewer", threads,
+         error.what());
+  }
+  trial.clear();
+  pthreadpool* pool = pthreadpool_create(threads);
+  if (pool == nullptr) throw std::bad_alloc();
+  return pool;
+}
+
+}  // namespace
 
 ThreadPool::ThreadPool(std::size_t threads) {
   const std::size_t cpus = threads == 1 ? 1 : usable_cpus();
@@ -25,9 +54,13 @@ void ThreadPool::run(std::size_t count, const void* task, Call call) {
     for (std::size_t index = 0; index < count; ++index) call(task, index);
     return;
   }
+  const auto release = [](std::atomic<bool>* busy) {
+    busy->store(false, std::memory_order_release);
+  };
+  const std::unique_ptr<std::atomic<bool>, decltype(release)> turn(&busy_);
   // A fork copies no threads, so the parent's pool can be neither used nor destroyed.
   if (const pid_t process = getpid(); owner_ != process) {
-    pool_ = pthreadpool_create(threads_);
+    pool_ = start_threads(threads_);
     owner_ = process;
   }
   struct Shared {
@@ -38,17 +71,20 @@ void ThreadPool::run(std::size_t count, const void* task, Call call) {
   } shared = {task, call, false, nullptr};
   const auto work = [](void* context, std::size_t index) {
     Shared& shared = *static_cast<Shared*>(context);
+    happens_after(&shared.task);
     try {
       const FloatEnvironment environment;
       shared.call(shared.task, index);
     } catch (...) {
       if (!shared.failed.exchange(true)) shared.failure = std::current_exception();
     }
+    happens_before(&shared.failure);
   };
+  happens_before(&shared.task);
   // Spinning workers would take the CPUs from those that have work.
   pthreadpool_parallelize_1d(pool_, work, &shared, count,
                              oversubscribed_ ? PTHREADPOOL_FLAG_YIELD_WORKERS : 0);
-  busy_.store(false, std::memory_order_release);
+  happens_after(&shared.failure);
   if (shared.failure) std::rethrow_exception(shared.failure);
 }
 

@@ -18,13 +18,20 @@ Weights::Weights(FormatPtr format, const Geometry& geometry, std::uint64_t exper
       matrix_(geometry, bytes.data()),
       experts_(experts),
       owner_(std::move(owner)) {
-  const std::uint64_t needed = packed_size(geometry, experts);
-  if (bytes.size() < needed) {
-    fail(Fault::argument,
-         "{}{} weights of [out, in] = [{}, {}] in {} order need {} bytes, but the buffer has {}",
-         experts > 1 ? fmt::format("{} experts of ", experts) : "", format_->name, geometry.rows,
-         geometry.in, order_name(geometry.order), needed, bytes.size());
-  }
+  if (bytes.size() < packed_size(geometry, experts)) reject_size(bytes.size());
+}
+
+void Weights::require_no_excess(std::uint64_t size) const {
+  if (size > experts_ * matrix_.stored.padded_size) reject_size(size);
+}
+
+void Weights::reject_size(std::uint64_t size) const {
+  const Geometry& stored = matrix_.stored;
+  fail(Fault::argument,
+       "{}{} weights of [out, in] = [{}, {}] in {} order need {} bytes, but the buffer has {}; "
+       "check the format, the shape and the order",
+       experts_ > 1 ? fmt::format("{} experts of ", experts_) : "", format_->name, stored.rows,
+       stored.in, order_name(stored.order), packed_size(stored, experts_), size);
 }
 
 Weights Weights::create(FormatPtr format, const Geometry& geometry, std::uint64_t experts,

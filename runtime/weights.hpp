@@ -21,6 +21,9 @@ class Weights {
   static Weights create(FormatPtr format, const Geometry& geometry, std::uint64_t experts,
                         std::span<std::uint8_t> buffer, const Fill& fill);
 
+  // Throws if `size` bytes are more than these weights and their padding.
+  void require_no_excess(std::uint64_t size) const;
+
   Weights rows(std::uint64_t first, std::uint64_t count) const;
   Weights expert(std::uint64_t index) const;
   Weights prepack(Order order, std::span<std::uint8_t> buffer) const;
@@ -34,6 +37,8 @@ class Weights {
   std::span<const std::uint8_t> bytes() const;
 
  private:
+  [[noreturn]] void reject_size(std::uint64_t size) const;
+
   FormatPtr format_;
   Matrix matrix_;
   std::uint64_t experts_;

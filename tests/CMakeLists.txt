@@ -10,6 +10,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c stored/*/*.c support/*.cpp)
 add_executable(quantjit_tests main.cpp transpose.cpp ${suites} ${sources})
 target_include_directories(quantjit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(quantjit_tests PRIVATE QUANTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Tests spend their time in the library, so they are built for a quick compile.
 target_compile_options(quantjit_tests PRIVATE -Og)
 target_link_libraries(quantjit_tests PRIVATE
@@ -21,6 +22,12 @@ foreach(suite ${suites})
   add_test(NAME ${suite} COMMAND quantjit_tests --run_test=${suite} --log_level=message --color_output=no)
   set_tests_properties(${suite} PROPERTIES LABELS suite)
 endforeach()
+
+# The suites link the layers, so this is what runs the merged library under a sanitizer.
+add_executable(custom_format ${PROJECT_SOURCE_DIR}/docs/examples/custom_format.cpp)
+target_link_libraries(custom_format PRIVATE quantjit::quantjit)
+add_test(NAME example COMMAND custom_format)
+set_tests_properties(example PROPERTIES LABELS suite PASS_REGULAR_EXPRESSION "^-16 -64\n$")
 
 add_test(NAME transpose COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only
          -I${PROJECT_SOURCE_DIR}/runtime/include -DTRANSPOSE ${CMAKE_CURRENT_SOURCE_DIR}/transpose.cpp)

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstdlib>
 
+#include <quantjit/tuning.hpp>
+
 #include "support/blocks.hpp"
 
 using namespace test;
@@ -60,6 +62,45 @@ BOOST_AUTO_TEST_CASE(c_callers_multiply_and_get_statuses) {
                "`x` is NULL");
 }
 
+BOOST_AUTO_TEST_CASE(one_flat_call_multiplies_a_row) {
+  const Bytes array =
+      filled(1, 0) + q8_block(1) + q8_block(3) + q8_block(2) + q8_block(4) + filled(9, 0);
+  const Floats x(64, 127);
+  Floats y(2, NAN);
+  const auto matvec = [&](qj_order order, std::uint64_t size, std::uint64_t in) {
+    return qj_matvec(contexts().back().handle(), Format::find("q8_0").handle(), order, &array[1],
+                     size, 2, in, QJ_ACTIVATIONS_I8, x.data(), y.data());
+  };
+  BOOST_TEST(matvec(QJ_ORDER_INPUT_MAJOR, array.size() - 1, 64) == QJ_OK);
+  BOOST_TEST((y == Floats{3 * 4064, 7 * 4064}));
+  BOOST_TEST(matvec(QJ_ORDER_ROW_MAJOR, 136, 64) == QJ_OK);
+  expect_error(matvec(QJ_ORDER_ROW_MAJOR, 135, 64), QJ_ERROR_ARGUMENT, "need 136 bytes");
+  expect_error(matvec(QJ_ORDER_ROW_MAJOR, 136, 40), QJ_ERROR_ARGUMENT, "multiple of 32");
+  BOOST_TEST((y == Floats{4 * 4064, 6 * 4064}));
+  BOOST_TEST(matvec(QJ_ORDER_INPUT_MAJOR, 0, 0) == QJ_OK);
+  BOOST_TEST((y == Floats{0, 0}));
+}
+
+// Under ASan, each of these would show a use after free.
+BOOST_AUTO_TEST_CASE(what_comes_from_a_temporary_outlives_it) {
+  const auto format = Format::parse(Format::find("q8_0").info().descriptor).info();
+  const auto kernel = Context().kernel(weights_of("q8_0", 1, q8_block(1)), 1);
+  BOOST_TEST(format.name == std::string("q8_0"));
+  BOOST_TEST(mentions(kernel.name, "q8_0.row-major"));
+
+  std::string log;
+  std::optional<quantjit::ContextOptions> options(
+      {.log = [&](std::string_view line) { log += line; }, .profile = quantjit::Profile()});
+  const Context context(*options);
+  options.reset();
+  const Floats x(32, 127);
+  Floats y(1);
+  const Matmul call(x, weights_of("q8_0", 2, q8_block(1) + q8_block(2)).rows(1, 1), y);
+  context.matmulWT(call);
+  BOOST_TEST(y[0] == 8128);
+  BOOST_TEST(mentions(log, "q8_0.row-major"));
+}
+
 BOOST_AUTO_TEST_CASE(no_order_is_assumed) {
   const qj_layout layout = QJ_INIT(qj_layout);
   std::uint64_t size = 0;
@@ -71,7 +112,7 @@ BOOST_AUTO_TEST_CASE(a_failure_leaves_a_null_handle) {
   qj_format* format = nullptr;
   BOOST_TEST(qj_format_find("q4_0", &format) == QJ_OK);
   qj_format_destroy(format);
-  expect_error(qj_format_find("q9\x1b", &format), QJ_ERROR_NOT_FOUND, "no format 'q9?'");
+  expect_error(qj_format_find("é\x1b\u009B", &format), QJ_ERROR_NOT_FOUND, "no format 'é\?\?\?'");
   BOOST_TEST(format == nullptr);
   expect_error(qj_format_parse("x", 1, &format), QJ_ERROR_DESCRIPTOR, "not valid TOML");
   expect_error(qj_format_find(nullptr, &format), QJ_ERROR_ARGUMENT, "`name` is NULL");
@@ -119,19 +160,21 @@ BOOST_AUTO_TEST_CASE(short_or_overlapping_operands_are_refused_untouched) {
   const Context& context = contexts().back();
   Floats x(64, 127);
   Floats y(3, -1);
-  BOOST_TEST(mentions(error_of([&] { context.matmulWT(x, weights, y); }),
+  BOOST_TEST(mentions(error_of([&] { context.matmulWT(Matmul(2, x, 0, weights, y, 0)); }),
                       "y holds 3 floats, but 2 rows of 2 need 4"));
+  BOOST_TEST(mentions(error_of([&] { context.matmulWT(std::span(x).first(32), weights, y); }),
+                      "y has 3; give them equally many rows"));
   BOOST_TEST(
       mentions(error_of([&] { context.matmulWT(Matmul(3, x, 0, weights, y, 0)); }), "x holds 64"));
   BOOST_TEST(mentions(error_of([&] { context.matmulWT(Matmul(1, x, 31, weights, y, 0)); }),
                       "x_stride is 31"));
   BOOST_TEST(mentions(error_of([&] { context.matmulWT(std::span(x).first(33), weights, y); }),
-                      "no whole number"));
+                      "x has 33 values"));
   BOOST_TEST(
       mentions(error_of([&] { context.matmulWT(x, weights, std::span(x).last(4)); }), "overlap"));
   BOOST_TEST(mentions(error_of([&] { weights.dequantize(y); }), "holds 3"));
   BOOST_TEST(mentions(error_of([&] { weights.get(2, 0); }), "outside"));
-  context.matmulWT({}, weights, y);
+  context.matmulWT(Matmul(0, {}, 0, weights, y, 0));
   BOOST_TEST((x == Floats(64, 127) && y == Floats(3, -1)));
 }
 

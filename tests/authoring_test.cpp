@@ -12,7 +12,7 @@ using quantjit::Lowering;
 
 namespace {
 
-constexpr const char* kWithHeader = R"(
+constexpr const char* kWithReservedBits = R"(
 version = 1
 name = "headed"
 block_weights = 8
@@ -79,7 +79,7 @@ BOOST_AUTO_TEST_CASE(packing_inverts_unpacking) {
 }
 
 BOOST_AUTO_TEST_CASE(packing_keeps_reserved_bits) {
-  const Format format = Format::parse(kWithHeader);
+  const Format format = Format::parse(kWithReservedBits);
   Bytes header(3, std::byte{0xA5});
   Bytes block(4, std::byte{0xA5});
   field_named(format, "d").pack(std::array{0x3C00U}, header);
@@ -179,7 +179,7 @@ BOOST_AUTO_TEST_CASE(general_lowerings_are_named) {
   BOOST_TEST(mentions(general_steps("tq3_1s", "q", Order::row_major), "shift groups"));
   BOOST_TEST(general_steps("tq3_1s", "q", Order::panel).empty());
 
-  const Format tiny = Format::parse(kWithHeader);
+  const Format tiny = Format::parse(kWithReservedBits);
   BOOST_TEST(mentions(Lowering(tiny, Order::row_major).general_steps(field_named(tiny, "d")),
                       "lane-by-lane"));
   const Format curved = Format::parse(

@@ -16,8 +16,8 @@ std::string chosen(const qj::Cpu& cpu, std::optional<qj::Isa> option, const char
 
 int cpus_with(std::initializer_list<std::pair<const char*, std::string>> files) {
   const TemporaryFolder root;
-  for (const auto& [name, text] : files) write_file(root / name, std::as_bytes(std::span(text)));
-  return qj::usable_cpus(root / "");
+  for (const auto& [name, text] : files) write_text(root / name, text);
+  return qj::cpus_within_quotas(16, root / "");
 }
 
 }  // namespace
@@ -77,12 +77,10 @@ BOOST_AUTO_TEST_CASE(the_variable_caps_a_context) {
 }
 
 BOOST_AUTO_TEST_CASE(quotas_and_affinity_limit_the_default_threads) {
-  const int all = cpus_with({});
+  BOOST_TEST(cpus_with({}) == 16);
   const char* const groups = "proc/self/cgroup";
-  BOOST_TEST(cpus_with({{groups, "0::/a/b\n"}, {"sys/fs/cgroup/a/b/cpu.max", "max 100000"}}) ==
-             all);
-  BOOST_TEST(cpus_with({{groups, "0::/\n"}, {"sys/fs/cgroup/cpu.max", "200000 100000"}}) ==
-             std::min(all, 2));
+  BOOST_TEST(cpus_with({{groups, "0::/a/b\n"}, {"sys/fs/cgroup/a/b/cpu.max", "max 100000"}}) == 16);
+  BOOST_TEST(cpus_with({{groups, "0::/\n"}, {"sys/fs/cgroup/cpu.max", "200000 100000"}}) == 2);
   BOOST_TEST(cpus_with({{groups, "0::/a/b\n"}, {"sys/fs/cgroup/a/cpu.max", "50000 100000"}}) == 1);
   BOOST_TEST(cpus_with({{groups, "4:memory:/\n3:cpu,cpuacct:/a\n"},
                         {"sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_quota_us", "100000"},

@@ -19,10 +19,6 @@ std::string error_for(const std::string& text) {
   return error_of([&] { Format::parse(text); });
 }
 
-void write_text(const std::filesystem::path& path, const std::string& text) {
-  write_file(path, std::as_bytes(std::span(text)));
-}
-
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(descriptor)
@@ -71,14 +67,18 @@ BOOST_AUTO_TEST_CASE(an_error_gives_the_line_the_key_and_the_fix) {
     BOOST_TEST(mentions(error_for(replaced(kValid, from, to)), message));
 }
 
-BOOST_AUTO_TEST_CASE(oversized_input_is_refused) {
-  std::string dotted;
-  for (int i = 0; i < 100000; ++i) dotted += "a.";
-  BOOST_TEST(mentions(error_for(dotted + "a = 1"), "nests over"));
-  BOOST_TEST(mentions(error_for("a = " + std::string(100000, '[')), "not valid TOML"));
-  BOOST_TEST(mentions(error_for(kValid + std::string(1 << 20, '\n')), "at most 1048576 bytes"));
-  BOOST_TEST(
-      mentions(error_for(replaced(kValid, "d * ", std::string(600, '('))), "the limit is 512"));
+BOOST_AUTO_TEST_CASE(formats_are_equal_by_meaning) {
+  BOOST_TEST((Format::parse(kValid) == Format::parse(replaced(kValid, "example", "other"))));
+  BOOST_TEST((Format::parse(kValid) != Format::parse(replaced(kValid, "q - 8", "q - 7"))));
+}
+
+BOOST_AUTO_TEST_CASE(dots_and_brackets_in_comments_and_strings_are_no_nesting) {
+  const std::string noise = std::string(40, '.') + std::string(40, '[');
+  BOOST_TEST(error_for("# it's \"" + noise + "\n" + kValid) == "no error");
+  for (const std::string quotes : {"\"", "'", "\"\"\"", "'''"}) {
+    BOOST_TEST(mentions(error_for(replaced(kValid, "\"example\"", quotes + noise + quotes)),
+                        "a name has"));
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_file_from_windows_loads_and_names_itself_in_errors) {

@@ -68,7 +68,7 @@ BOOST_FIXTURE_TEST_SUITE(gguf, Files)
 
 BOOST_AUTO_TEST_CASE(tensors_are_out_by_in_views_that_outlive_the_file) {
   for (const std::uint32_t version : {2, 3}) {
-    for (const std::uint32_t alignment : {8, 32, 4096}) {
+    for (const std::uint32_t alignment : {1, 8, 24, 32, 4096}) {
       const Tensor bias = {"bias", {3}, 1, repeated(half(kOne), 3)};
       const auto weights =
           Gguf(write(gguf_bytes({bias, kMatrix}, {}, alignment, version))).weights("w");
@@ -148,6 +148,9 @@ BOOST_AUTO_TEST_CASE(other_files_are_named_for_what_they_are) {
   BOOST_TEST(mentions(error_for(raw("<html></html>")), "not a GGUF"));
   BOOST_TEST(mentions(error_for(raw("GGUF") + u32(3) + u64(1ULL << 60) + u64(0)), "the limit is"));
   BOOST_TEST(mentions(error_for(gguf_bytes({kMatrix, kMatrix})), "two tensors"));
+  BOOST_TEST(mentions(error_for(gguf_bytes({kMatrix}, {}, 12)), "its alignment is 12"));
+  BOOST_TEST(mentions(error_for(gguf_bytes({{std::string("w\0x", 3), {32}, 8, q8_block(1)}})),
+                      "'w?x' holds a null character"));
   BOOST_TEST(
       mentions(error_for(gguf_bytes({{"w", {1ULL << 40, 1ULL << 40}, 8, {}}})), "overflows"));
   BOOST_TEST(mentions(error_of([&] { Gguf{folder / "absent.gguf"}; }), "No such file"));

@@ -11,14 +11,12 @@ using namespace test;
 
 namespace {
 
-const std::filesystem::path kFolder = QUANTJIT_SOURCE_DIR "/tests/golden";
 constexpr quantjit::Shape kShape = {.out = 5, .in = 768};
 
 struct Golden {
   explicit Golden(const std::string& name)
-      : blocks(read_file(kFolder / (name + ".blocks"))), values(kShape.out * kShape.in) {
-    std::memcpy(values.data(), read_file(kFolder / (name + ".f32")).data(), 4 * values.size());
-  }
+      : blocks(read_file(kGoldenFolder / (name + ".blocks"))),
+        values(read_floats(kGoldenFolder / (name + ".f32"))) {}
 
   AnyWeights read_as(const Format& format) const {
     return {format, Order::row_major, kShape, blocks};
@@ -68,7 +66,7 @@ BOOST_AUTO_TEST_SUITE(golden)
 
 BOOST_AUTO_TEST_CASE(every_format_has_its_sizes_and_id) {
   const nlohmann::json index =
-      nlohmann::json::parse(std::ifstream(kFolder / "index.json"))["formats"];
+      nlohmann::json::parse(std::ifstream(kGoldenFolder / "index.json"))["formats"];
   BOOST_TEST(index.size() == Format::names().size());
   for (const std::string& name : Format::names()) {
     BOOST_TEST_INFO_SCOPE(name);

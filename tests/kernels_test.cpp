@@ -1,5 +1,6 @@
 // Properties that the kernels of every built-in format have.
 #include <cmath>
+#include <map>
 
 #include "support/kernel_check.hpp"
 
@@ -141,6 +142,36 @@ BOOST_AUTO_TEST_CASE(a_nan_or_infinity_in_x_stays_in_its_row) {
             as_expected &= i / 5 == 1 || i / 5 == 2 ? !std::isfinite(y[i]) : y[i] == expected[i];
           }
           BOOST_TEST(as_expected);
+        }
+      }
+    }
+  });
+}
+
+// Bytes of 0xFF make most kinds of float a NaN, and those of 0x7C and 0x7F are huge.
+BOOST_AUTO_TEST_CASE(a_nan_or_infinity_in_the_weights_stays_in_its_column) {
+  for_each_format([](const Format& format, const qj_format_info& info) {
+    const std::uint64_t in = odd_width(info, 70);
+    const AnyWeights clean = random_weights(format, 19, in);
+    Bytes bytes(clean.bytes().begin(), clean.bytes().end());
+    const std::map<std::size_t, int> poison = {{0, 0xFF}, {7, 0x7C}, {17, 0x7F}};
+    for (const auto& [row, byte] : poison) {
+      std::fill_n(&bytes[row * bytes.size() / 19], bytes.size() / 19, static_cast<std::byte>(byte));
+    }
+    for (const Order order : kOrders) {
+      const AnyWeights poisoned =
+          AnyWeights(format, Order::row_major, {19, in}, bytes).prepack(order);
+      for (const Context& context : contexts()) {
+        for (const Activations mode : kModes) {
+          for (const std::size_t m : {1, 12}) {
+            const Floats x = gaussian(m * in, 8);
+            const Floats expected = multiply(context, x, clean, mode);
+            Floats y = multiply(context, x, poisoned, mode);
+            if (std::isnan(poisoned.get(0, 0))) BOOST_TEST(std::isnan(y[0]));
+            for (std::size_t i = 0; i < y.size(); ++i)
+              y[i] = poison.contains(i % 19) ? expected[i] : y[i];
+            BOOST_TEST(same_bits(y, expected));
+          }
         }
       }
     }

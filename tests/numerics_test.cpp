@@ -1,11 +1,11 @@
 // Small products with known answers, each of a kind that other engines got wrong.
-#include <sys/mman.h>
 #include <xmmintrin.h>
 
 #include <cfloat>
 #include <cmath>
 
 #include "support/blocks.hpp"
+#include "support/zero_pages.hpp"
 
 using namespace test;
 
@@ -126,6 +126,20 @@ BOOST_AUTO_TEST_CASE(every_byte_of_the_small_float_types_decodes_alike) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(every_byte_of_an_8_bit_scale_multiplies_as_it_decodes) {
+  Bytes exponents;
+  Bytes small_floats;
+  for (int byte = 0; byte < 256; ++byte) {
+    exponents = exponents + filled(1, byte) + filled(16, 0x22);
+    small_floats = small_floats + filled(4, byte) + filled(32, 0x22);
+  }
+  for (const AnyWeights& weights :
+       {weights_of("mxfp4", 256, exponents), weights_of("nvfp4", 256, small_floats)}) {
+    const Floats x(weights.in(), 127);
+    expect(weights, x, multiply(contexts().front(), x, weights, Activations::f32));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_nan_scale_stays_in_its_output) {
   const AnyWeights weights =
       weights_of("q8_0", 3, q8_block(1) + half(0x7E00) + filled(32, 1) + q8_block(2));
@@ -153,7 +167,6 @@ BOOST_AUTO_TEST_CASE(scales_land_on_their_own_sub_blocks) {
 }
 
 BOOST_AUTO_TEST_CASE(pointers_need_no_alignment) {
-  const Floats x(33, 127);
   for (const std::size_t offset : {1, 2, 129, 257}) {
     for (const Order order : kOrders) {
       Bytes buffer(offset + 16 * 34);
@@ -161,31 +174,63 @@ BOOST_AUTO_TEST_CASE(pointers_need_no_alignment) {
           weights_of("q8_0", 1, q8_block(1)).prepack(order, std::span(buffer).subspan(offset));
       for (const Context& context : contexts()) {
         for (const Activations mode : kModes) {
-          Floats y(2);
-          context.matmulWT(std::span(x).subspan(1), weights, std::span(y).subspan(1), mode);
-          BOOST_TEST((y == Floats{0, 4064}));
+          for (const int m : {1, 64}) {
+            const Floats x(1 + 32 * m, 127);
+            Floats y(1 + m);
+            context.matmulWT(std::span(x).subspan(1), weights, std::span(y).subspan(1), mode);
+            BOOST_TEST((y == Floats{0} + Floats(m, 4064)));
+          }
         }
       }
     }
   }
 }
 
-BOOST_AUTO_TEST_CASE(offsets_have_64_bits) {
-  constexpr std::uint64_t kRows = 1100000;
-  constexpr std::uint64_t kRowBytes = 4096 / 32 * 34;
-  void* pages = mmap(nullptr, kRows * kRowBytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  BOOST_TEST_REQUIRE(pages != MAP_FAILED);
-  const std::span bytes(static_cast<std::byte*>(pages), kRows * kRowBytes);
-  std::ranges::copy(repeated(q8_block(1), 128), bytes.last(kRowBytes).begin());
-  const AnyWeights all(Format::find("q8_0"), Order::row_major, {kRows, 4096}, bytes);
-  // The interpreter would take minutes over all rows.
-  const bool whole = contexts().size() > 1 && !quick();
-  const AnyWeights weights = whole ? all : all.rows(kRows - 40, 40);
-  const Floats y = multiply(contexts().back(), Floats(4096, 127), weights, Activations::i8);
-  BOOST_TEST(y.back() == 520192);
-  BOOST_TEST(std::ranges::count(y, 0.0F) == std::ssize(y) - 1);
-  munmap(pages, bytes.size());
+BOOST_AUTO_TEST_CASE(offsets_into_the_weights_have_64_bits) {
+  constexpr quantjit::Shape kHuge = {.out = 1100000, .in = 4096};
+  const Format format = Format::find("q8_0");
+  const Bytes last_rows = filled(15 * 128 * 34, 0) + repeated(q8_block(1), 128);
+  for (const Order order : kOrders) {
+    const ZeroPages<std::byte> pages(format.packed_size(order, kHuge));
+    const std::span bytes = pages.values();
+    if (order == Order::input_major) {
+      for (std::uint64_t block = 1; block <= 128; ++block) {
+        std::ranges::copy(q8_block(1), &bytes[34 * (block * kHuge.out - 1)]);
+      }
+    } else {
+      weights_of("q8_0", 16, last_rows).prepack(order, bytes.last(last_rows.size()));
+    }
+    const AnyWeights all(format, order, kHuge, bytes);
+    const auto check = [&](const Context& context, const AnyWeights& w, int m, Activations mode) {
+      const Floats expected = repeated(Floats(w.out() - 1) + Floats{520192}, m);
+      BOOST_TEST((multiply(context, Floats(m * 4096, 127), w, mode) == expected));
+    };
+    for (const Context& context : contexts()) {
+      for (const Activations mode : kModes) {
+        for (const int m : {1, 13}) check(context, all.rows(kHuge.out - 40, 40), m, mode);
+      }
+    }
+    // The interpreter would take minutes over all rows.
+    if (contexts().size() > 1 && !quick()) check(contexts().back(), all, 1, Activations::i8);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(offsets_into_x_and_y_have_64_bits) {
+  const AnyWeights ones = weights_of("q8_0", 1, q8_block(1));
+  for (const std::uint64_t m : {2, 13}) {
+    // Each row holds x, and then y.
+    const std::uint64_t stride = (std::uint64_t{1} << 32) / (m - 1) + 1;
+    const ZeroPages<float> pages((m - 1) * stride + 33);
+    const std::span rows = pages.values();
+    std::ranges::fill(rows.last(33), 127);
+    for (const Context& context : contexts()) {
+      for (const Activations mode : kModes) {
+        rows.back() = NAN;
+        context.matmulWT({m, rows, stride, ones, rows.subspan(32), stride, mode});
+        BOOST_TEST(rows.back() == 4064);
+      }
+    }
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -1,10 +1,10 @@
 // Block orders, prepacking and views.
-#include <sys/resource.h>
 
 #include <fstream>
 #include <map>
 
 #include "support/blocks.hpp"
+#include "support/zero_pages.hpp"
 
 using namespace test;
 using quantjit::Shape;
@@ -43,12 +43,6 @@ void expect_product(const AnyWeights& weights, const Floats& y) {
       }
     }
   }
-}
-
-std::uint64_t mapped_bytes() {
-  std::uint64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  return pages * 4096;
 }
 
 }  // namespace
@@ -122,6 +116,7 @@ BOOST_AUTO_TEST_CASE(strides_skip_padding) {
   const Bytes rows = repeated(repeated(q8_block(1), 48) + filled(68, 0xFF), 18);
   const AnyWeights by_row(format, Order::row_major, {.out = 18, .in = 1536, .stride = 1700}, rows);
   expect_product(by_row, Floats(18, 195072));
+  BOOST_TEST(mentions(error_of([&] { by_row.bytes(); }), "among other bytes"));
   expect_product(by_row.prepack(Order::panel), Floats(18, 195072));
   const AnyWeights by_input(format, Order::input_major, {.out = 48, .in = 576, .stride = 1700},
                             rows);
@@ -142,7 +137,11 @@ BOOST_AUTO_TEST_CASE(row_ranges_and_experts_are_views) {
                            std::span<const float>(experts.dequantize()).last(53 * 512)));
       BOOST_TEST(same_bytes(experts.prepack(Order::panel).expert(2), whole.prepack(Order::panel)));
       const AnyWeights part = whole.rows(3, 45).rows(10, 34);
-      BOOST_TEST(part.bytes().data() == whole.bytes().data());
+      const auto stored =
+          quantjit::detail::query<qj_weights_info>(qj_weights_get_info, part.handle());
+      BOOST_TEST((stored.data == whole.bytes().data() && stored.first_row == 13 &&
+                  stored.stored_out == 53));
+      BOOST_TEST(mentions(error_of([&] { part.bytes(); }), "among other bytes"));
       BOOST_TEST(same_bits(part.prepack(order).dequantize(),
                            std::span<const float>(whole.dequantize()).subspan(13 * 512, 34 * 512)));
       for (const Context& context : contexts()) {
@@ -167,7 +166,14 @@ BOOST_AUTO_TEST_CASE(a_short_or_overlapping_buffer_is_refused_untouched) {
                         AnyWeights(Format::parse(kWithHeader), Order::row_major, {2, 4096}, bytes);
                       }),
                       "need 4104 bytes"));
-  const AnyWeights weights(Format::find("q8_0"), Order::row_major, {2, 32}, bytes);
+  BOOST_TEST(mentions(error_of([&] {
+                        AnyWeights(Format::find("q8_0"), Order::row_major, {2, 32}, bytes);
+                      }),
+                      "need 68 bytes, but the buffer has 4096"));
+  const AnyWeights weights(Format::find("q8_0"), Order::row_major, {2, 32},
+                           std::span(bytes).first(68));
+  Bytes empty;
+  BOOST_TEST(mentions(error_of([&] { weights.prepack(Order::panel, empty); }), "the buffer has 0"));
   BOOST_TEST(mentions(error_of([&] { weights.prepack(Order::panel, bytes); }), "in place"));
   BOOST_TEST(mentions(error_of([&] { weights.prepack(Order::panel, std::span(bytes).last(543)); }),
                       "need 544"));
@@ -176,17 +182,18 @@ BOOST_AUTO_TEST_CASE(a_short_or_overlapping_buffer_is_refused_untouched) {
 
 BOOST_AUTO_TEST_CASE(multiplying_in_place_allocates_nothing_of_the_weights_size) {
   const Format format = Format::find("q4_k");
-  const Shape shape = {contexts().size() > 1 ? 28000U : 2800U, 4096};
-  const Bytes bytes(format.packed_size(Order::row_major, shape));
+  const Shape shape = {contexts().size() > 1 ? 116512U : 2800U, 4096};  // 256 MiB
+  const ZeroPages<const std::byte> pages(format.packed_size(Order::row_major, shape));
+  const std::span bytes = pages.values();
   const Floats x(12 * 4096, 1);
   BOOST_TEST(holds_in_child([&] {
     Floats y(12 * shape.out);
-    const rlimit limit = {mapped_bytes() + bytes.size() / 4, RLIM_INFINITY};
-    setrlimit(RLIMIT_AS, &limit);
+    limit_address_space(bytes.size() / 4);
     for (const Order order : {Order::row_major, Order::input_major}) {
       for (const std::size_t m : {1, 12}) {
         contexts().back().matmulWT(std::span(x).first(m * 4096),
-                                   AnyWeights(format, order, shape, bytes), y);
+                                   AnyWeights(format, order, shape, bytes),
+                                   std::span(y).first(m * shape.out));
       }
     }
     const AnyWeights weights(format, Order::row_major, shape, bytes);

@@ -29,7 +29,7 @@ TuningTarget target_of(const std::string& format, Order order = Order::panel) {
 }
 
 Context context_with(const Profile& profile, std::uint64_t threads = 1) {
-  return Context({.threads = threads, .profile = profile.handle()});
+  return Context({.threads = threads, .profile = profile});
 }
 
 std::string problems_of(const Profile& profile) {
@@ -69,7 +69,7 @@ struct Recorded {
     const Bytes bytes = read_file(file);
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
   }
-  void write(const std::string& text) const { write_file(path, std::as_bytes(std::span(text))); }
+  void write(const std::string& text) const { write_text(path, text); }
   std::int64_t streams(const TuningTarget& target) const {
     return Profile::load(path).get(target, "streams");
   }
@@ -236,10 +236,8 @@ BOOST_FIXTURE_TEST_CASE(a_damaged_file_is_set_aside_and_kept, Recorded) {
 
 BOOST_FIXTURE_TEST_CASE(the_log_hears_of_a_missing_file, Recorded) {
   std::string heard;
-  const Context context(
-      {.log = [](void* to, const char* line) { *static_cast<std::string*>(to) += line; },
-       .log_data = &heard,
-       .profile = Profile::load(folder / "missing.toml").handle()});
+  const Context context({.log = [&](std::string_view line) { heard += line; },
+                         .profile = Profile::load(folder / "missing.toml")});
   BOOST_TEST(mentions(heard, "missing.toml': No such file"));
 }
 

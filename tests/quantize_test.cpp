@@ -13,7 +13,6 @@ using namespace test;
 namespace {
 
 constexpr std::uint64_t kIn = 768;
-const std::filesystem::path kGolden = QUANTJIT_SOURCE_DIR "/tests/golden";
 
 // The relative MSE on Gaussian data that each format must stay under.
 const std::map<std::string, double> kLimits = {
@@ -52,13 +51,6 @@ double loss(const Format& format, const Floats& values) {
 Floats normal_rows(std::size_t rows, float deviation = 1, float mean = 0) {
   Floats values = gaussian(rows * kIn, 1);
   for (float& value : values) value = value * deviation + mean;
-  return values;
-}
-
-Floats read_floats(const std::filesystem::path& path) {
-  const Bytes bytes = read_file(path);
-  Floats values(bytes.size() / sizeof(float));
-  std::memcpy(values.data(), bytes.data(), bytes.size());
   return values;
 }
 
@@ -134,8 +126,8 @@ BOOST_AUTO_TEST_CASE(rotated_formats_lose_no_more_than_their_authors_quantizers)
   for (const auto& [name, limit] : kLimits) {
     const Format format = Format::find(name);
     if (format.info().rotation == 0) continue;
-    const Floats source = read_floats(kGolden / (name + ".source.f32"));
-    Floats theirs = read_floats(kGolden / (name + ".f32"));
+    const Floats source = read_floats(kGoldenFolder / (name + ".source.f32"));
+    Floats theirs = read_floats(kGoldenFolder / (name + ".f32"));
     theirs.resize(source.size());
     BOOST_TEST_INFO(name);
     BOOST_TEST(loss(format, source) <= relative_mse(theirs, source));
@@ -303,7 +295,7 @@ BOOST_AUTO_TEST_CASE(bad_values_are_named_before_anything_is_written) {
 
 BOOST_AUTO_TEST_CASE(buffers_are_checked) {
   Floats values = normal_rows(2);
-  const auto attempt = [&](std::uint64_t out, std::span<std::byte> buffer) {
+  const auto attempt = [&](std::uint64_t out, quantjit::Buffer buffer) {
     const quantjit::Shape shape{.out = out, .in = kIn};
     return error_of([&] {
       AnyWeights::quantize(Format::find("q8_0"), Order::row_major, shape, values, buffer);

@@ -18,14 +18,13 @@ BOOST_AUTO_TEST_SUITE(stored)
 
 BOOST_AUTO_TEST_CASE(a_descriptor_gives_its_bytes_the_same_values_in_every_order) {
   const Format format = Format::load(kVersion1 / "descriptor.toml");
-  const Bytes values = read_file(kVersion1 / "values.f32");
+  const Floats values = read_floats(kVersion1 / "values.f32");
+  BOOST_TEST(format.info().fingerprint == 0x37D99554A271EBCBU);
   const std::array names = {"row-major.bin", "input-major.bin", "panel.bin"};
   for (std::size_t i = 0; i < kOrders.size(); ++i) {
     const Bytes bytes = read_file(kVersion1 / names[i]);
     const AnyWeights weights(format, kOrders[i], {19, 160}, bytes);
-    BOOST_TEST(
-        std::ranges::equal(std::as_bytes(std::span<const float>(weights.dequantize())), values),
-        names[i]);
+    BOOST_TEST(same_bits(weights.dequantize(), values), names[i]);
     if (kOrders[i] == Order::panel) check_kernels(weights, gaussian(13 * 160, 1), {1, 13});
   }
 }

@@ -10,6 +10,8 @@
 
 #include <cerrno>
 #include <fstream>
+#include <latch>
+#include <thread>
 
 #include "formats/catalog.hpp"
 #include "support/blocks.hpp"
@@ -50,8 +52,6 @@ bool forbid_executable_pages() {
          prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
-void collect(void* lines, const char* line) { *static_cast<std::string*>(lines) += line; }
-
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(table)
@@ -73,12 +73,39 @@ BOOST_AUTO_TEST_CASE(a_corrupted_kernel_is_refused, *boost::unit_test::precondit
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_slow_emission_holds_up_no_other_call,
+                     *boost::unit_test::precondition(has_avx2)) {
+  BOOST_TEST(holds_in_child([] {
+    std::latch emitting(1);
+    std::latch others_done(1);
+    qj::KernelTable table(
+        {qj::Isa::avx2, "a test"}, nullptr,
+        [&](const qj::Format& format, qj::Order order, qj::Isa isa, const qj::Variant& variant) {
+          if (variant.rows == 2) {
+            emitting.count_down();
+            others_done.wait();
+          }
+          return qj::emit_kernel(format, order, isa, variant);
+        });
+    const auto serves = [&](int rows) {
+      return table.select(table.entry(qj::find_format("q4_0"), qj::Order::panel), {.rows = rows})
+                 .kernel != nullptr;
+    };
+    serves(1);
+    const std::jthread slow(serves, 2);
+    emitting.wait();
+    const bool warm_and_cold = serves(1) && serves(3);
+    others_done.count_down();
+    return warm_and_cold;
+  }));
+}
+
 BOOST_AUTO_TEST_CASE(without_executable_pages_the_interpreter_serves_and_says_so,
                      *boost::unit_test::precondition(has_avx2)) {
   const AnyWeights ones = weights_of("q8_0", 1, q8_block(1));
   BOOST_TEST(holds_in_child([&] {
     std::string log;
-    const Context context({.threads = 1, .log = collect, .log_data = &log});
+    const Context context({.threads = 1, .log = [&](std::string_view line) { log += line; }});
     const char* const cause = "refuses executable pages";
     return forbid_executable_pages() &&
            multiply(context, Floats(32, 127), ones, Activations::f32)[0] == 4064 &&

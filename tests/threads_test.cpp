@@ -75,8 +75,12 @@ BOOST_AUTO_TEST_CASE(shares_cover_every_output_once) {
   const AnyWeights weights = weights_of("q8_0", 40, bytes);
   for (std::size_t nth = 1; nth <= 64; ++nth) {
     for (const int m : {1, 64}) {
-      BOOST_TEST(multiply_in_shares(contexts().back(), Floats(m * 32, 127), weights,
-                                    Activations::i8, nth) == repeated(expected, m));
+      const Context& context = contexts()[nth % contexts().size()];
+      const AnyWeights packed = weights.prepack(kOrders[nth % kOrders.size()]);
+      for (const Activations mode : kModes) {
+        BOOST_TEST(multiply_in_shares(context, Floats(m * 32, 127), packed, mode, nth) ==
+                   repeated(expected, m));
+      }
     }
   }
 }
@@ -90,8 +94,9 @@ BOOST_AUTO_TEST_CASE(one_workspace_serves_weights_of_its_own_format_only) {
   const AnyWeights foreign = AnyWeights::random(Format::find("q5_0"), Order::panel, {20, 64}, 3);
   Floats y(9 * 20);
   Bytes workspace(1 << 16);
-  context.prepare({x, first, y, Activations::i8}, workspace, 0, 1);
-  context.compute({x, second, y, Activations::i8}, workspace, 0, 1);
+  context.prepare({9, x, 0, first, {}, 0, Activations::i8}, workspace, 0, 1);
+  Bytes moved = filled(8, 0) + workspace;
+  context.compute({x, second, y, Activations::i8}, std::span(moved).subspan(8), 0, 1);
   BOOST_TEST(same_bits(y, multiply(context, x, second, Activations::i8)));
   BOOST_TEST(mentions(error_of([&] {
                         context.compute({x, foreign, y, Activations::i8}, workspace, 0, 1);
@@ -143,6 +148,38 @@ BOOST_AUTO_TEST_CASE(the_pool_sleeps_when_idle_and_works_after_a_fork) {
   BOOST_TEST(running_threads() == 1);
   BOOST_TEST(holds_in_child(
       [&] { return same_bits(multiply(context, x, weights, Activations::f32), expected); }));
+}
+
+BOOST_AUTO_TEST_CASE(threads_that_the_system_refuses_are_an_error,
+                     *boost::unit_test::precondition(unsanitized)) {
+  BOOST_TEST(holds_in_child([] {
+    qj::ThreadPool pool(1000);
+    limit_address_space(1 << 20);
+    const auto run = [&] { pool.run(2, [](std::size_t /*task*/) {}); };
+    return error_of(run).starts_with("cannot start 1000 threads") && error_of(run) != "no error";
+  }));
+}
+
+// As small as musl's default. A first call also emits and cross-checks.
+BOOST_AUTO_TEST_CASE(a_stack_of_128_kib_is_enough, *boost::unit_test::precondition(unsanitized)) {
+  BOOST_TEST(holds_in_child([] {
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 128 << 10);
+    pthread_setattr_default_np(&small);
+    const Context context({.threads = 1});
+    on_threads(1, [&](std::size_t /*ith*/) {
+      for (const std::string& name : Format::names()) {
+        for (const Order order : kOrders) {
+          const AnyWeights weights = AnyWeights::random(Format::find(name), order, {17, 256}, 1);
+          for (const Activations mode : kModes) {
+            for (const int m : {6, 24}) multiply(context, Floats(m * 256), weights, mode);
+          }
+        }
+      }
+    });
+    return true;
+  }));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

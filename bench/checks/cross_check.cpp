@@ -16,7 +16,7 @@ namespace {
 constexpr double kTolerance = 1e-5;
 
 // The interpreter's answer to one product.
-struct Reference {
+struct Answer {
   std::vector<float> x;
   std::vector<float> y;
   std::vector<double> x_norms;
@@ -49,23 +49,23 @@ double relative_error(double actual, double expected, double scale) {
 }
 
 Verdict check_product(const std::string& label, const Context& context, const AnyWeights& weights,
-                      const Reference& reference) {
-  const std::uint64_t m = reference.x_norms.size();
+                      const Answer& answer) {
+  const std::uint64_t m = answer.x_norms.size();
   const std::uint64_t n = weights.out();
-  const std::vector<float> y = multiply(context, reference.x, weights, reference.mode);
-  std::string problem = fallback_problem(context, weights, m, reference.mode);
+  const std::vector<float> y = multiply(context, answer.x, weights, answer.mode);
+  std::string problem = fallback_problem(context, weights, m, answer.mode);
   double worst_error = 0;
   for (std::size_t i = 0; i < y.size(); ++i) {
-    const double scale = reference.x_norms[i / n] * reference.w_norms[i % n];
-    const double error = relative_error(y[i], reference.y[i], scale);
+    const double scale = answer.x_norms[i / n] * answer.w_norms[i % n];
+    const double error = relative_error(y[i], answer.y[i], scale);
     worst_error = std::max(worst_error, error);
     if (error > kTolerance && problem.empty()) {
       problem = fmt::format("y[{}, {}] is {}, but the interpreter gives {}", i / n, i % n, y[i],
-                            reference.y[i]);
+                            answer.y[i]);
     }
   }
   return judge(fmt::format("{}, {}, {}, {}, M = {}", label, name_of(weights.order()),
-                           name_of(reference.mode), qj_isa_name(context.info().isa), m),
+                           name_of(answer.mode), qj_isa_name(context.info().isa), m),
                problem, worst_error);
 }
 
@@ -104,7 +104,7 @@ std::vector<RowRange> sample_rows(std::uint64_t out, std::uint64_t in) {
 // The reference logs nothing, since its lines would read as fallbacks.
 CrossCheck::CrossCheck(std::vector<Context> contexts)
     : contexts_(std::move(contexts)),
-      interpreter_({.isa = Isa::scalar, .log = [](void*, const char*) {}}) {}
+      interpreter_({.isa = Isa::scalar, .log = [](std::string_view) {}}) {}
 
 Verdict CrossCheck::check(const Format& format) const {
   constexpr std::array<quantjit::Shape, 3> kLeastShapes{{{1, 1}, {83, 300}, {37, 1100}}};
@@ -154,11 +154,11 @@ Verdict CrossCheck::check_matrix(const std::string& label, const AnyWeights& mat
   for (const std::uint64_t m : batches) {
     const std::vector<float> x = random_activations(m, matrix.in());
     for (const Activations mode : kAllModes) {
-      const Reference reference{x, multiply(interpreter_, x, matrix, mode),
-                                row_norms(x, matrix.in()), w_norms, mode};
+      const Answer answer{x, multiply(interpreter_, x, matrix, mode), row_norms(x, matrix.in()),
+                          w_norms, mode};
       for (const Context& context : contexts_) {
         for (const AnyWeights& weights : arrangements) {
-          verdict += check_product(label, context, weights, reference);
+          verdict += check_product(label, context, weights, answer);
         }
       }
     }

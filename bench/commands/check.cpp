@@ -10,7 +10,6 @@
 #include "io/npy.hpp"
 #include "io/progress.hpp"
 #include "io/terminal.hpp"
-#include "io/verbatim.hpp"
 
 namespace jitbench {
 namespace {

@@ -2,7 +2,6 @@
 
 #include "commands/authoring.hpp"
 #include "io/terminal.hpp"
-#include "io/verbatim.hpp"
 
 namespace jitbench {
 namespace {

@@ -6,7 +6,6 @@
 #include "io/output_file.hpp"
 #include "io/table.hpp"
 #include "io/terminal.hpp"
-#include "io/verbatim.hpp"
 
 namespace jitbench {
 namespace {
@@ -68,8 +67,7 @@ void run(const ExplainOptions& options) {
   const ByteMap map = map_bytes(format, options.element);
   if (options.svg) {
     OutputFile file(*options.svg, {options.format});
-    const std::string svg = draw_svg(map);
-    file.write(std::as_bytes(std::span(svg)));
+    file.write(draw_svg(map));
     file.commit();
   }
   print_verbatim(draw_text(map, stdout_takes_colour()));

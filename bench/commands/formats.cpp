@@ -3,7 +3,7 @@
 #include "authoring/byte_map.hpp"
 #include "commands/authoring.hpp"
 #include "io/table.hpp"
-#include "io/verbatim.hpp"
+#include "io/terminal.hpp"
 
 namespace jitbench {
 

@@ -48,6 +48,8 @@ void run(const QuantizeOptions& options) {
   note(fmt::format("wrote {} weights of shape {} in {} order, at {:.1f} million weights a second",
                    format.name(), shape_text(w.shape), name_of(options.order),
                    1e-6 * static_cast<double>(w.values.size()) / cpu_seconds));
+  if (options.out.extension() == ".npy")
+    note("the output holds raw blocks, which NumPy cannot load; rename it");
   note("round trip: " + round_trip_error(weights, w.values));
 }
 

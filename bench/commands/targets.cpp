@@ -4,6 +4,7 @@
 #include "io/output_file.hpp"
 #include "io/progress.hpp"
 #include "io/terminal.hpp"
+#include "targets/headline_chart.hpp"
 #include "targets/scoreboard.hpp"
 #include "targets/survey.hpp"
 
@@ -55,8 +56,7 @@ void run(const TargetsOptions& options) {
   print_line();
   print_formats(survey.samples());
   if (chart) {
-    const std::string image = headline_chart(survey.samples(), caption);
-    chart->write(std::as_bytes(std::span(image)));
+    chart->write(headline_chart(survey.samples(), caption));
     chart->commit();
   }
 }

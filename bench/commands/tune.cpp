@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "commands/commands.hpp"
+#include "io/output_file.hpp"
 #include "io/progress.hpp"
 #include "io/table.hpp"
 #include "io/terminal.hpp"
@@ -35,9 +36,10 @@ std::vector<Task> list_tasks(const TuneOptions& options) {
 
 // With the ISA that would really run, and the user's present profile.
 quantjit::ContextOptions resolve_context(const TuneOptions& options) {
-  const Profile present =
+  quantjit::ContextOptions wanted = options.context;
+  wanted.profile =
       std::filesystem::exists(options.profile) ? Profile::load(options.profile) : Profile();
-  const Context context({options.context.isa, options.context.threads, {}, {}, present.handle()});
+  const Context context(wanted);
   const qj_context_info info = context.info();
   if (info.isa == QJ_ISA_SCALAR) {
     fail("the interpreter has nothing to tune ({}); tuning needs avx2 or better", info.isa_reason);
@@ -81,8 +83,7 @@ void search_all(const std::vector<Task>& tasks, const TuneOptions& options,
 
 Measurements compare_all(const std::vector<Task>& tasks, const TuneOptions& options,
                          quantjit::ContextOptions context, const Harness& harness) {
-  const Profile tuned = Profile::load(options.profile);
-  context.profile = tuned.handle();
+  context.profile = Profile::load(options.profile);
   Measurements measurements;
   Progress progress("comparing formats and modes", tasks.size());
   for (const auto& [subject, mode] : tasks) {
@@ -105,14 +106,15 @@ void run(const TuneOptions& options) {
   const Harness harness{.rounds = kComparisonRounds,
                         .peers = Peer::load_all(options.peers),
                         .against_defaults = true};
+  std::vector<std::filesystem::path> inputs = input_files(options.model);
+  inputs.insert(inputs.end(), options.formats.begin(), options.formats.end());
+  refuse_to_overwrite(options.profile, inputs);
   // Empty entries show at once that the file can be written, and are there to be edited.
   for (const auto& [subject, mode] : tasks) {
     for (const Order order : options.orders) {
       record(options.profile, {subject.format, order, context.isa, mode}, {});
     }
   }
-  std::vector<std::filesystem::path> inputs = input_files(options.model);
-  inputs.insert(inputs.end(), options.formats.begin(), options.formats.end());
   inputs.push_back(options.profile);
   const Report report(options.report, inputs);
 

@@ -148,7 +148,7 @@ Array read_npy(const std::filesystem::path& path) {
   }
 }
 
-std::vector<std::byte> npy_header(const Dimensions& shape) {
+std::string npy_header(const Dimensions& shape) {
   constexpr std::size_t kPrefixSize = kMagic.size() + 4;
   constexpr std::size_t kAlignment = 64;
   std::string dict =
@@ -157,9 +157,7 @@ std::vector<std::byte> npy_header(const Dimensions& shape) {
 
   std::string header(kMagic);
   header += {1, 0, static_cast<char>(dict.size()), static_cast<char>(dict.size() >> 8)};
-  header += dict;
-  const auto bytes = std::as_bytes(std::span(header));
-  return {bytes.begin(), bytes.end()};
+  return header + dict;
 }
 
 std::string shape_text(const Dimensions& shape) {

@@ -22,7 +22,7 @@ Array parse_npy(std::span<const std::byte> file);
 Array read_npy(const std::filesystem::path& path);
 
 // The bytes that precede the values of a float32 array in C order.
-std::vector<std::byte> npy_header(const Dimensions& shape);
+std::string npy_header(const Dimensions& shape);
 
 // As Python prints it: "(2, 3)" or "(2,)".
 std::string shape_text(const Dimensions& shape);

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstring>
 #include <random>
+#include <sstream>
 
 #include "io/terminal.hpp"
 
@@ -27,17 +28,36 @@ fs::path replaceable_target(fs::path path) {
   return path;
 }
 
+std::vector<fs::path> inputs_from_environment() {
+  std::vector<fs::path> inputs;
+  if (const char* profile = std::getenv("QUANTJIT_PROFILE")) inputs.emplace_back(profile);
+  const char* variable = std::getenv("QUANTJIT_FORMAT_PATH");
+  std::istringstream folders(variable != nullptr ? variable : "");
+  std::error_code ignored;  // the library reports it
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+      const fs::path& file = entry.path();
+      if (strcasecmp(file.extension().c_str(), ".toml") == 0) inputs.push_back(file);
+    }
+  }
+  return inputs;
+}
+
 }  // namespace
+
+void refuse_to_overwrite(const fs::path& output, const std::vector<fs::path>& inputs) {
+  for (const fs::path& input : inputs) {
+    if (std::error_code ignored; !fs::equivalent(output, input, ignored)) continue;
+    fail("the output {} is also the input {}; choose another path", output.string(),
+         input.string());
+  }
+}
 
 OutputFile::OutputFile(fs::path path, const std::vector<fs::path>& inputs)
     : path_(std::move(path)), target_(replaceable_target(path_)) {
   std::error_code ignored;
-  for (const fs::path& input : inputs) {
-    if (fs::equivalent(path_, input, ignored)) {
-      fail("the output {} is also the input {}; choose another path", path_.string(),
-           input.string());
-    }
-  }
+  refuse_to_overwrite(path_, inputs);
+  refuse_to_overwrite(path_, inputs_from_environment());
   if (target_.empty()) {
     file_.reset(std::fopen(path_.c_str(), "ab"));
     check(file_ != nullptr);

@@ -5,19 +5,25 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace jitbench {
+
+// Fails if `output` is one of `inputs`, under any name.
+void refuse_to_overwrite(const std::filesystem::path& output,
+                         const std::vector<std::filesystem::path>& inputs);
 
 // A file that replaces `path` only on commit(). Devices, pipes and /dev/stdout cannot be replaced,
 // so they are written straight.
 class OutputFile {
  public:
-  // Fails if `path` is one of `inputs`, under any name.
+  // Refuses to overwrite `inputs`, and the files that the environment has the library read.
   OutputFile(std::filesystem::path path, const std::vector<std::filesystem::path>& inputs);
   ~OutputFile();
 
   void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
   void commit();
 
  private:

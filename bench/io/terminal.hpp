@@ -1,4 +1,4 @@
-// Messages for the user. Everything here is safe for text that came out of a file.
+// Messages for the user. Lines and notes may hold text that came out of a file.
 #pragma once
 
 #include <fmt/core.h>
@@ -8,10 +8,15 @@
 #include <string_view>
 #include <utility>
 
+#include "io/printable.hpp"
+
 namespace jitbench {
 
-// `text` with control characters and invalid UTF-8 written as \xNN.
-std::string printable(std::string_view text);
+// Escapes nothing: for a file's exact text, and for colours.
+void print_verbatim(std::string_view text);
+
+// Only on a terminal, and never under NO_COLOR.
+bool stdout_takes_colour();
 
 // Writes a line to stdout at once, so that it keeps its place among the notes.
 void print_line(std::string_view line = {});

@@ -9,11 +9,11 @@
 namespace jitbench {
 namespace {
 
-constexpr double kRowHeight = 20;
+constexpr double kBarPitch = 20;
 constexpr double kBarHeight = 15;
 constexpr double kBarLeft = 200;
 constexpr double kLongestBar = 330;
-constexpr double kGap = 8;
+constexpr double kPadding = 8;
 
 std::string describe_speed(const Result& result) {
   std::string text = fmt::format("{:.1f} GFLOP/s", result.gflops());
@@ -29,15 +29,15 @@ std::string draw_case(std::span<const Result> results, double& baseline) {
   std::string marks =
       svg_text(0, baseline, describe_case(results.front()), R"(font-weight="bold")");
   for (const Result& result : results) {
-    baseline += kRowHeight;
+    baseline += kBarPitch;
     const double length = kLongestBar * result.gflops() / fastest;
-    marks += svg_text(kBarLeft - kGap, baseline, result.method.engine, R"(text-anchor="end")");
+    marks += svg_text(kBarLeft - kPadding, baseline, result.method.engine, R"(text-anchor="end")");
     marks +=
         fmt::format("<rect x=\"{}\" y=\"{}\" width=\"{:.1f}\" height=\"{}\" fill=\"{}\"/>\n",
                     kBarLeft, baseline - 0.8 * kBarHeight, length, kBarHeight, colour_of(result));
-    marks += svg_text(kBarLeft + length + kGap, baseline, describe_speed(result));
+    marks += svg_text(kBarLeft + length + kPadding, baseline, describe_speed(result));
   }
-  baseline += kRowHeight + kGap;
+  baseline += kBarPitch + kPadding;
   return marks;
 }
 
@@ -45,13 +45,13 @@ std::string draw_case(std::span<const Result> results, double& baseline) {
 
 std::string bar_chart(const std::vector<Result>& results) {
   std::string marks;
-  double baseline = kRowHeight;
+  double baseline = kBarPitch;
   for (auto first = results.begin(); first != results.end();) {
     const auto next = std::ranges::find_if(first + 1, results.end(), &Result::is_ours);
     marks += draw_case({first, next}, baseline);
     first = next;
   }
-  return svg(baseline - kRowHeight, "Speed in each case", marks);
+  return svg(baseline - kBarPitch, "Speed in each case", marks);
 }
 
 }  // namespace jitbench

@@ -1,6 +1,6 @@
 #include "report/markup.hpp"
 
-#include "io/terminal.hpp"
+#include "io/printable.hpp"
 
 namespace jitbench {
 

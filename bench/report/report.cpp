@@ -68,7 +68,7 @@ void Report::write(const std::vector<Result>& results, Isa isa) const {
   }
   page += "</body>\n</html>\n";
   OutputFile file(path_, {});
-  file.write(std::as_bytes(std::span(page)));
+  file.write(page);
   file.commit();
 }
 

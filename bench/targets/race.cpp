@@ -4,13 +4,12 @@
 #include <cmath>
 
 #include "inputs/activations.hpp"
-#include "io/terminal.hpp"
 #include "timing/quantjit_contender.hpp"
 
 namespace jitbench {
 namespace {
 
-// No round starts after this. Only a peer without SIMD takes so long.
+// No round starts after this.
 constexpr std::chrono::seconds kLongestRace(12);
 // Well beyond the drift of a noisy machine.
 constexpr double kHopeless = 2.5;
@@ -45,13 +44,7 @@ Race::Lanes Race::add_peers(const std::vector<Peer>& peers, Lane ours) {
   Lanes lanes;
   for (std::unique_ptr<Contender>& contender : contenders) {
     lanes.push_back(enter({.contender = std::move(contender)}, workload));
-    const Contender& peer = *entrants_.back().contender;
-    const double difference =
-        relative_rms_difference(peer.output(), entrants_[ours].contender->output());
-    if (!(difference <= kAgreementTolerance)) {
-      note(fmt::format("leaving out {}: it disagrees with quantjit by {:.1f}% on {} at M = {}",
-                       peer.method().engine, 100 * difference, workload.weights.format().name(),
-                       workload.m));
+    if (!tolerable_difference(*entrants_.back().contender, *entrants_[ours].contender, workload)) {
       lanes.pop_back();
       entrants_.pop_back();
     }
@@ -73,17 +66,18 @@ Race::Lanes Race::select(const Lanes& peers,
 }
 
 void Race::run(int rounds) {
+  Lanes running;
   std::vector<std::function<void()>> calls;
-  calls.reserve(entrants_.size());
-  std::vector<double> first_seconds;
-  for (const Entrant& entrant : entrants_) {
-    calls.push_back(entrant.call);
-    first_seconds.push_back(entrant.first_seconds);
+  Pace pace = {.has_thread_pools = threads_ > 1, .deadline = Clock::now() + kLongestRace};
+  for (Lane lane = 0; lane < entrants_.size(); ++lane) {
+    if (!entrants_[lane].call) continue;
+    running.push_back(lane);
+    calls.push_back(entrants_[lane].call);
+    pace.warm_seconds.push_back(entrants_[lane].first_seconds);
   }
-  timings_ = compare(calls, rounds,
-                     {.has_thread_pools = threads_ > 1,
-                      .deadline = Clock::now() + kLongestRace,
-                      .warm_seconds = first_seconds});
+  const std::vector<Timing> timings = compare(calls, rounds, pace);
+  timings_.resize(entrants_.size());
+  for (std::size_t i = 0; i < running.size(); ++i) timings_[running[i]] = timings[i];
 }
 
 Race::Lanes Race::withdraw_hopeless(Lanes rivals) {
@@ -91,7 +85,7 @@ Race::Lanes Race::withdraw_hopeless(Lanes rivals) {
   for (const Lane lane : rivals) least = std::min(least, entrants_[lane].first_seconds);
   std::erase_if(rivals, [&](Lane lane) {
     const bool hopeless = entrants_[lane].first_seconds > kHopeless * least;
-    if (hopeless) entrants_[lane] = {.call = [] {}};
+    if (hopeless) entrants_[lane] = {};
     return hopeless;
   });
   return rivals;

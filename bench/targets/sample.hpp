@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace jitbench {
 
@@ -37,5 +39,9 @@ struct Sample {
   std::uint64_t m;
   double value;
 };
+
+// The geometric mean for one format, or for "core".
+std::optional<double> mean_of(const std::vector<Sample>& samples, Figure figure, std::uint64_t m,
+                              std::string_view format);
 
 }  // namespace jitbench

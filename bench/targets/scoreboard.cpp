@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "io/terminal.hpp"
-#include "report/markup.hpp"
 
 namespace jitbench {
 namespace {
@@ -55,26 +54,6 @@ std::vector<Target> targets() {
        {"turbo3 of q3_k", Figure::rotated_of_unrotated, kBatch, "turbo3", 0.8},
        {"prepack", Figure::prepack_gb_per_second, 0, "each", 1, " GB/s"}});
   return all;
-}
-
-std::optional<double> geometric_mean(const std::vector<Sample>& samples, Figure figure,
-                                     std::uint64_t m, std::span<const std::string_view> formats) {
-  double logarithms = 0;
-  int count = 0;
-  for (const Sample& sample : samples) {
-    if (sample.figure != figure || sample.m != m || std::ranges::count(formats, sample.format) == 0)
-      continue;
-    logarithms += std::log(sample.value);
-    ++count;
-  }
-  return count == 0 ? std::nullopt : std::optional(std::exp(logarithms / count));
-}
-
-std::optional<double> mean_of(const std::vector<Sample>& samples, Figure figure, std::uint64_t m,
-                              std::string_view format) {
-  return geometric_mean(
-      samples, figure, m,
-      format == "core" ? std::span(kCoreFormats) : std::span(&std::as_const(format), 1));
 }
 
 std::vector<std::string> formats_in(const std::vector<Sample>& samples) {
@@ -136,45 +115,6 @@ void print_formats(const std::vector<Sample>& samples) {
     }
     print_line(line);
   }
-}
-
-std::string headline_chart(const std::vector<Sample>& samples, const std::string& caption) {
-  constexpr double kLeft = 70;
-  constexpr double kTop = 60;
-  constexpr double kRow = 26;
-  constexpr double kPanel = (kChartWidth - kLeft) / 2;
-  constexpr double kBottom = kTop + kRow * kCoreFormats.size();
-  double largest = 1;
-  for (const std::string_view format : kCoreFormats) {
-    for (const std::uint64_t m : {std::uint64_t{1}, kPrefillBatch}) {
-      largest = std::max(largest, mean_of(samples, Figure::over_peers, m, format).value_or(0));
-    }
-  }
-  const double scale = (kPanel - 70) / largest;
-  std::string content = R"(<rect width="100%" height="100%" fill="white"/>)";
-  content += svg_text(8, 20, "Speed over the fastest peer (dashed line), with int8 activations",
-                      R"(font-weight="bold")");
-  for (const std::uint64_t m : {std::uint64_t{1}, kPrefillBatch}) {
-    const double left = kLeft + (m == 1 ? 0 : kPanel);
-    content += svg_text(left, kTop - 10, m == 1 ? "Decode, M = 1" : "Prefill, M = 512");
-    double y = kTop;
-    for (const std::string_view format : kCoreFormats) {
-      if (m == 1) content += svg_text(8, y + 14, format);
-      if (const auto ratio = mean_of(samples, Figure::over_peers, m, format)) {
-        content += fmt::format(R"(<rect x="{}" y="{}" width="{:.1f}" height="20" fill="{}"/>)",
-                               left, y, *ratio * scale, kOurColour);
-        content += svg_text(left + std::max(*ratio, 1.0) * scale + 6, y + 14,
-                            fmt::format("{:.2f}x", *ratio));
-      }
-      y += kRow;
-    }
-    content += fmt::format(
-        R"(<path d="M{:.1f} {}V{}" stroke="{}" stroke-width="2" stroke-dasharray="4 3"/>)",
-        left + scale, kTop - 4, kBottom, kPeerColour);
-  }
-  return svg(kBottom + 30, caption,
-             content + svg_text(8, kBottom + 20, caption, R"(font-size="11")"),
-             R"(xmlns="http://www.w3.org/2000/svg")");
 }
 
 }  // namespace jitbench

@@ -12,7 +12,4 @@ namespace jitbench {
 void print_targets(const std::vector<Sample>& samples);
 void print_formats(const std::vector<Sample>& samples);
 
-// The speed of each core format over the best peer's, as SVG.
-std::string headline_chart(const std::vector<Sample>& samples, const std::string& caption);
-
 }  // namespace jitbench

@@ -43,10 +43,10 @@ class Contender {
   std::size_t next_copy_ = 0;
 };
 
-// Engines round activations in different groups, which costs each about 1%, and one that saturates
-// on extreme codes is off by 5%. Misread weights differ by about 100%.
-inline constexpr double kAgreementTolerance = 0.15;
-
 double relative_rms_difference(std::span<const float> actual, std::span<const float> expected);
+
+// That of their latest outputs. Nothing, with a note, if it is more than rounding explains.
+std::optional<double> tolerable_difference(const Contender& rival, const Contender& ours,
+                                           const Workload& workload);
 
 }  // namespace jitbench

@@ -22,8 +22,7 @@ std::optional<double> speedup_over_best_peer(const Timing& timing, std::span<con
 }
 
 Context without_profile(quantjit::ContextOptions options) {
-  const quantjit::Profile defaults;
-  options.profile = defaults.handle();
+  options.profile = quantjit::Profile();
   return Context(options);
 }
 
@@ -67,11 +66,8 @@ void Harness::measure(const AnyWeights& weights, const Case& timed,
 
     contender->run();
     if (contender != contenders.front()) {
-      result.difference = relative_rms_difference(contender->output(), contenders[0]->output());
-      if (!(*result.difference <= kAgreementTolerance)) {
-        note(fmt::format("{} disagrees with quantjit by {:.1f}% on {} {} x {} at M = {}",
-                         result.method.engine, 100 * *result.difference, result.format, result.n,
-                         result.k, result.m));
+      result.difference = tolerable_difference(*contender, *contenders[0], workload);
+      if (!result.difference) {
         ++measurements.disagreements;
         continue;
       }

@@ -98,7 +98,7 @@ TuningTarget Search::target_of(const Step& step) const {
 
 Context Search::context_with(const Profile& profile) const {
   quantjit::ContextOptions options = options_;
-  options.profile = profile.handle();
+  options.profile = profile;
   return Context(options);
 }
 

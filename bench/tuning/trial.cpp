@@ -11,7 +11,7 @@ namespace {
 
 // Exact sums are added in another order when the tiles change.
 constexpr double kRoundingTolerance = 1e-5;
-constexpr double kMargin = 1.03;
+constexpr double kLeastSpeedup = 1.03;
 constexpr double kSecondsPerTurn = 0.008;
 
 struct Stage {
@@ -28,8 +28,8 @@ class Score {
  public:
   void add(const Timing& candidate, const Timing& rival, const Stage& stage) {
     const double speedup = candidate.speedup_over(rival);
-    has_win_ |= speedup >= kMargin && candidate.rounds_won(rival) >= stage.least_wins;
-    has_loss_ |= speedup <= 1 / kMargin;
+    has_win_ |= speedup >= kLeastSpeedup && candidate.rounds_won(rival) >= stage.least_wins;
+    has_loss_ |= speedup <= 1 / kLeastSpeedup;
     log_sum_ += std::log(speedup);
     ++probes_;
   }

@@ -20,6 +20,7 @@ static void* compute_share(void* argument) {
   Share* share = argument;
   share->status = qj_matmul_compute(share->context, share->call, share->workspace, share->size,
                                     share->index, kThreads);
+  if (share->status != QJ_OK) fprintf(stderr, "%s\n", qj_last_error()); /* it is this thread's */
   return NULL;
 }
 

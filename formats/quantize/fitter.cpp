@@ -18,15 +18,15 @@ constexpr std::size_t kShortRun = 16;
 
 // Compilers do not vectorize a sum of floats by themselves.
 constexpr std::size_t kLanes = 4;
-using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
+using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
 
-Lanes load(const float* values) {
-  Lanes lanes;
+Floats load_floats(const float* values) {
+  Floats lanes;
   std::memcpy(&lanes, values, sizeof lanes);
   return lanes;
 }
 
-double total(Lanes lanes) { return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]); }
+double total(Floats lanes) { return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]); }
 
 // Sums over levels and their misses. Unlike sums over the values, these cannot underflow or cancel.
 struct Sums {
@@ -38,10 +38,10 @@ struct Sums {
 };
 
 inline Sums sum_up(const std::vector<float>& positions, const std::vector<float>& rounded) {
-  Lanes levels{}, misses{}, level_level{}, level_miss{}, miss_miss{};
+  Floats levels{}, misses{}, level_level{}, level_miss{}, miss_miss{};
   for (std::size_t i = 0; i < positions.size(); i += kLanes) {
-    const Lanes level = load(&rounded[i]);
-    const Lanes miss = load(&positions[i]) - level;
+    const Floats level = load_floats(&rounded[i]);
+    const Floats miss = load_floats(&positions[i]) - level;
     levels += level;
     misses += miss;
     level_level += level * level;

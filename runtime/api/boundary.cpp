@@ -11,11 +11,10 @@ constexpr std::uint64_t kLargestStruct = 4096;
 // A fixed buffer, so that reporting works when memory has run out.
 thread_local std::array<char, 2048> last_error{};
 
-// Messages quote files, whose control characters must not reach a terminal.
 qj_status record(qj_status status, std::string_view message) {
-  message = message.substr(0, last_error.size() - 1);
-  const auto is_control = [](unsigned char c) { return c < 0x20 || c == 0x7F; };
-  *std::replace_copy_if(message.begin(), message.end(), last_error.begin(), is_control, '?') = '\0';
+  const std::size_t size = message.copy(last_error.data(), last_error.size() - 1);
+  last_error[size] = '\0';
+  mask_control_characters(std::span(last_error).first(size));
   return status;
 }
 

@@ -1,8 +1,13 @@
-// What the C API's contexts and profiles have in common.
+// The C API's contexts and profiles.
 #pragma once
 
 #include "dispatch/profile.hpp"
 #include "runtime/api/boundary.hpp"
+#include "runtime/context.hpp"
+
+struct qj_context : qj::Context {
+  using Context::Context;
+};
 
 struct qj_profile {
   qj::Profile profile;

@@ -41,6 +41,7 @@ qj_status qj_format_get_info(const qj_format* format, qj_format_info* info) {
     result.in_multiple = from.in_multiple;
     result.rotation = from.transform.stages.empty() ? 0 : from.transform.group();
     result.i8_group = from.integer_form ? from.integer_form->group : 0;
+    result.fingerprint = from.content_hash;
     write_struct(info, result);
   });
 }

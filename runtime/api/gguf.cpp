@@ -1,4 +1,5 @@
 #include "runtime/api/boundary.hpp"
+#include "runtime/api/numbered.hpp"
 #include "runtime/gguf/model.hpp"
 
 using namespace qj;
@@ -28,11 +29,8 @@ uint64_t qj_gguf_tensor_count(const qj_gguf* file) {
 
 qj_status qj_gguf_get_tensor_info(const qj_gguf* file, uint64_t index, qj_tensor_info* info) {
   return guarded([&] {
-    const std::vector<GgufTensor>& tensors = required(file, "file").tensors();
-    if (index >= tensors.size()) {
-      fail(Fault::argument, "there is no tensor {}; the file has {}", index, tensors.size());
-    }
-    const auto& [record, weights, problem] = tensors[index];
+    const auto& [record, weights, problem] =
+        numbered(required(file, "file").tensors(), index, "tensor");
     write_struct(info, {.name = record.name.c_str(),
                         .gguf_type = record.type,
                         .dimensions = record.dimensions,

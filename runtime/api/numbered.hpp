@@ -2,15 +2,14 @@
 
 #include <cstdint>
 #include <string_view>
-#include <vector>
 
 #include "formats/error.hpp"
 
 namespace qj {
 
 // The item whose number a caller gave.
-template <class Item>
-const Item& numbered(const std::vector<Item>& items, std::uint64_t index, std::string_view kind) {
+template <class Items>
+const auto& numbered(const Items& items, std::uint64_t index, std::string_view kind) {
   if (index >= items.size()) {
     fail(Fault::argument, "there is no {} {}; give a number below {}", kind, index, items.size());
   }

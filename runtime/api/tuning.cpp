@@ -2,6 +2,7 @@
 
 #include "dispatch/profile_file.hpp"
 #include "runtime/api/dispatch_types.hpp"
+#include "runtime/api/numbered.hpp"
 
 using namespace qj;
 
@@ -56,10 +57,7 @@ uint64_t qj_knob_count() { return knobs().size(); }
 
 qj_status qj_knob_get_info(uint64_t index, qj_knob_info* info) {
   return guarded([&] {
-    if (index >= knobs().size()) {
-      fail(Fault::argument, "there is no knob {}; there are {}", index, knobs().size());
-    }
-    const Knob& knob = knobs()[index];
+    const Knob& knob = numbered(knobs(), index, "knob");
     write_struct(info, {.name = knob.name,
                         .flags = knob.flags,
                         .least = knob.least,

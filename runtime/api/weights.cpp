@@ -59,8 +59,10 @@ qj_status qj_weights_view(const qj_format* format, const qj_layout* layout, cons
                           uint64_t size, qj_weights** weights) {
   return create(weights, [&] {
     const Layout read = read_layout(format, layout);
-    return Weights(read.format, read.geometry, read.experts,
-                   required_span(static_cast<const std::uint8_t*>(data), size, "data"), nullptr);
+    Weights view(read.format, read.geometry, read.experts,
+                 required_span(static_cast<const std::uint8_t*>(data), size, "data"), nullptr);
+    view.require_no_excess(size);
+    return view;
   });
 }
 
@@ -113,7 +115,10 @@ qj_status qj_weights_get_info(const qj_weights* weights, qj_weights_info* info) 
                         .in = matrix.stored.in,
                         .experts = from.experts(),
                         .data = matrix.data,
-                        .size = from.bytes().size()});
+                        .size = from.bytes().size(),
+                        .stride = matrix.stored.is_padded() ? matrix.stored.stride : 0,
+                        .first_row = matrix.first_row,
+                        .stored_out = matrix.stored.rows});
   });
 }
 

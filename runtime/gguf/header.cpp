@@ -11,7 +11,7 @@
 namespace qj {
 namespace {
 
-constexpr std::uint64_t kMaxTensors = 1 << 17;
+constexpr std::uint64_t kMaxTensors = 1 << 15;
 constexpr std::uint64_t kMaxKeys = 1 << 16;
 constexpr std::uint64_t kMaxListItems = 1 << 23;  // strings and lists, in the whole file
 constexpr std::uint64_t kMaxNameBytes = 256;
@@ -33,8 +33,11 @@ class HeaderReader {
     check_signature();
     const std::uint64_t tensors = count("tensors", kMaxTensors);
     for (std::uint64_t keys = count("metadata keys", kMaxKeys); keys > 0; --keys) read_key();
-    if (!std::has_single_bit(header_.alignment) || header_.alignment > 1U << 31) {
-      damaged(fmt::format("its alignment, {}, is no power of two", header_.alignment));
+    // The specification asks for a multiple of 8, and ggml for a power of two.
+    const std::uint64_t alignment = header_.alignment;
+    if (alignment == 0 || alignment > UINT32_MAX ||
+        (alignment % 8 != 0 && !std::has_single_bit(alignment))) {
+      damaged(fmt::format("its alignment is {}", alignment));
     }
     std::vector<std::uint64_t> offsets;
     for (std::uint64_t i = 0; i < tensors; ++i) {
@@ -107,8 +110,10 @@ class HeaderReader {
       take(count("list items", UINT64_MAX / 8) * kValueBytes[item]);
       return;
     }
-    const std::uint64_t items = count("more list items", list_items_left_);
-    list_items_left_ -= items;
+    const std::uint64_t items = count("items in a list", kMaxListItems);
+    list_items_ += items;
+    if (list_items_ > kMaxListItems)
+      damaged(fmt::format("its lists hold over {} strings", kMaxListItems));
     for (std::uint64_t i = 0; i < items; ++i) skip_value(item, depth + 1);
   }
 
@@ -127,6 +132,8 @@ class HeaderReader {
   GgufRecord read_record() {
     GgufRecord record;
     record.name = take(count("bytes in a tensor's name", kMaxNameBytes));
+    if (record.name.find('\0') != std::string::npos)
+      damaged(fmt::format("the name '{}' holds a null character", record.name));
     record.dimensions = number(4);
     if (record.dimensions > 4) {
       damaged(fmt::format("tensor '{}' has {} dimensions", record.name, record.dimensions));
@@ -162,7 +169,7 @@ class HeaderReader {
   std::span<const std::uint8_t> file_;
   const std::string& origin_;
   std::uint64_t position_ = 0;
-  std::uint64_t list_items_left_ = kMaxListItems;
+  std::uint64_t list_items_ = 0;
   GgufHeader header_;
 };
 

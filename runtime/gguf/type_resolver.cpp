@@ -60,8 +60,11 @@ FormatPtr TypeResolver::resolve(const GgufRecord& record, std::uint64_t alignmen
                      (fits(*format, record, alignment) ? " (size fits)" : " (size differs)"));
   }
   fail(Fault::unsupported,
-       "GGUF type {} is {}. Choose its format with --type {}=FORMAT, or in qj_gguf_options", id,
-       listed.empty() ? "unknown" : fmt::format("ambiguous; it may be {}", fmt::join(listed, ", ")),
+       "GGUF type {} is {}. Choose its format with --type {}=FORMAT, or with `types` when you open "
+       "the file",
+       id,
+       listed.empty() ? "unknown as a format of weights"
+                      : fmt::format("ambiguous; it may be {}", fmt::join(listed, ", ")),
        id);
 }
 

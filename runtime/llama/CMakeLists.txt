@@ -1,6 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/launcher.cpp$")
 add_library(quantjit-llama MODULE ${sources})
+# For a few inline helpers. Of the library itself, it can link only the public API.
+target_include_directories(quantjit-llama PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(quantjit-llama PRIVATE quantjit::quantjit fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(quantjit-llama PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map" LINKER:--no-undefined)
 

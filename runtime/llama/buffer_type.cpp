@@ -53,17 +53,17 @@ class Buffer {
 
 Buffer& unwrap(Words buffer) { return *static_cast<Buffer*>(plugin->host.context_of(buffer)); }
 
-// Null for a tensor that is kept as it is, which only a user's override puts here.
-const Format* format_of(const Tensor& tensor) {
-  if (tensor.viewed != nullptr || tensor.counts[0] * tensor.rows() == 0) return nullptr;
-  const std::optional<Format>& format = plugin->types.find(tensor.type).format;
-  return format && tensor.counts[0] % format->info().in_multiple == 0 ? &*format : nullptr;
+// Nothing for a tensor that is kept as it is: a norm, a bias, or one that a user's override put
+// here.
+std::optional<Format> format_of(const Tensor& tensor) {
+  if (tensor.viewed != nullptr || tensor.counts[0] * tensor.rows() == 0) return {};
+  return plugin->types.match(tensor).format;
 }
 
 std::size_t tensor_size(Words /*type*/, const Tensor* tensor) {
   std::size_t size = plugin->host.bytes_of(*tensor);
   plugin->attempt("measure a tensor", [&] {
-    if (const Format* format = format_of(*tensor))
+    if (const auto format = format_of(*tensor))
       size = format->packed_size(Order::panel, shape_of(*tensor));
   });
   return size;
@@ -71,7 +71,7 @@ std::size_t tensor_size(Words /*type*/, const Tensor* tensor) {
 
 int initialize(Words buffer, Tensor* tensor) {
   const bool done = plugin->attempt("place a tensor", [&] {
-    if (const Format* format = format_of(*tensor))
+    if (const auto format = format_of(*tensor))
       tensor->extra = &unwrap(buffer).add(*format, *tensor);
   });
   return done ? kSuccess : kFailure;

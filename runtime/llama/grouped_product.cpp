@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include "formats/arithmetic.hpp"
 
 namespace quantjit::llama {
 namespace {
@@ -13,8 +14,6 @@ constexpr std::int64_t kItemOutputs = 4096;
 // Four panels, which the kernels read side by side.
 constexpr std::int64_t kOutputMultiple = 64;
 constexpr std::int32_t kNoExpert = -1;
-
-std::int64_t parts(std::int64_t count, std::int64_t size) { return (count + size - 1) / size; }
 
 struct Row {
   const float* x;
@@ -118,7 +117,7 @@ void GroupedProduct::prepare(const Tensor& op, const Worker& worker) const {
   *work.group_count = 0;
   for (std::int64_t matrix = 0; matrix + 1 < std::ssize(work.starts); ++matrix) {
     const std::int64_t rows = work.starts[matrix + 1] - work.starts[matrix];
-    const std::int64_t groups = parts(rows, kItemRows);
+    const std::int64_t groups = qj::ceil_div(rows, kItemRows);
     for (std::int64_t group = 0; group < groups; ++group) {
       const std::int64_t first = rows * group / groups;
       work.groups[(*work.group_count)++] = {matrix, work.starts[matrix] + first,
@@ -133,9 +132,9 @@ bool GroupedProduct::compute_item(const Tensor& op, const Worker& worker, int it
   if (groups == 0) return false;
   const std::int64_t in = op.sources[0]->counts[0];
   const std::int64_t out = op.counts[0];
-  const std::int64_t cuts =
-      std::max(parts(wanted_items(op, worker.count), groups), parts(out, kItemOutputs));
-  const std::int64_t width = parts(parts(out, cuts), kOutputMultiple) * kOutputMultiple;
+  const std::int64_t cuts = std::max(qj::ceil_div(wanted_items(op, worker.count), groups),
+                                     qj::ceil_div(out, kItemOutputs));
+  const std::int64_t width = qj::round_up(qj::ceil_div(out, cuts), kOutputMultiple);
   const std::int64_t first = item / groups * width;
   if (first >= out) return false;
 

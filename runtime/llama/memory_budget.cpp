@@ -4,14 +4,18 @@
 
 #include <algorithm>
 #include <fstream>
+#include "runtime/cgroups.hpp"
 
 namespace quantjit::llama {
 
 MemoryBudget::MemoryBudget() {
   std::uint64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  // A container's limit. Without one, the file holds no number.
-  if (std::uint64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    memory = std::min(memory, limit);
+  for (const std::filesystem::path& group : qj::cgroup_folders("memory")) {
+    // Without a limit, a file holds no number.
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      if (std::uint64_t limit = 0; std::ifstream(group / file) >> limit)
+        memory = std::min(memory, limit);
+    }
   }
   left_ = memory / 4 * 3;
 }

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include <quantjit/tuning.hpp>
 #include "buffer_type.hpp"
 #include "entry.h"
 #include "router.hpp"
@@ -62,8 +63,7 @@ Plugin::Plugin(void* library, void* registry)
     : host(library, registry),
       mode(mode_from_environment()),
       context({.threads = 1}),
-      load_threads(
-          std::min(Context({.log = [](void*, const char*) {}}).info().threads, kMostLoadThreads)),
+      load_threads(std::min(Context({.profile = Profile()}).info().threads, kMostLoadThreads)),
       types(host, context, mode, report) {}
 
 }  // namespace quantjit::llama

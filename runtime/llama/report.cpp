@@ -5,20 +5,18 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include "dispatch/switches.hpp"
+#include "formats/control_characters.hpp"
 
 namespace quantjit::llama {
 
 void say(std::string line) {
-  // A tensor's name comes from a file, and must not steer the terminal.
-  std::ranges::replace_if(
-      line, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, '?');
+  qj::mask_control_characters(line);
   std::fprintf(stderr, "quantjit: %s\n", line.c_str());
 }
 
 void Report::decline(const Tensor& tensor, const std::string& reason) {
   std::string name(tensor.name.begin(), std::ranges::find(tensor.name, '\0'));
-  std::ranges::replace_if(
-      name, [](unsigned char byte) { return byte >= 0x80; }, '?');
   const std::scoped_lock lock(mutex_);
   declined_[reason].insert(std::move(name));
 }
@@ -30,9 +28,7 @@ void Report::warn(const std::string& line) {
 
 void Report::summarize() {
   const std::scoped_lock lock(mutex_);
-  const char* setting = std::getenv("QUANTJIT_VERBOSE");
-  const bool verbose = setting != nullptr && *setting != '\0' && setting != std::string_view("0");
-  if (!verbose && served_ != 0) return;
+  if (served_ != 0 && !qj::switched_on("QUANTJIT_VERBOSE")) return;
   say(fmt::format("served {} matmuls", served_.load()));
   for (const auto& [reason, names] : declined_) {
     say(fmt::format("declined {}{}: {}", *names.begin(),

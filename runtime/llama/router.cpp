@@ -53,7 +53,7 @@ bool Router::takes(const Tensor& weights, const Tensor& op) {
   // Norms and biases are kept here as they are. Left in the mapped file, each would make megabytes
   // around it resident again.
   if (weights.type == kF32Type && weights.rows() == 1) return true;
-  const auto& [format, problem] = plugin_.types.find(weights.type);
+  const auto [format, problem] = plugin_.types.match(weights);
   // Of the tables, only this one may also be multiplied, which llama.cpp asks about later.
   const TensorTraits* server = &weights == op.sources[0] ? server_for(op) : nullptr;
   if (server == nullptr || (server == &lookup_ && weights.name.data() != kEmbeddings)) {
@@ -61,8 +61,8 @@ bool Router::takes(const Tensor& weights, const Tensor& op) {
       plugin_.report.decline(weights, fmt::format("it is for {}", plugin_.host.op_name(op)));
     return false;
   }
-  if (!format || weights.counts[0] % format->info().in_multiple != 0) {
-    plugin_.report.decline(weights, format ? "its rows end inside a rotation" : problem);
+  if (!format) {
+    plugin_.report.decline(weights, problem);
     return false;
   }
   if (budget_.admit(weights.name.data(), plugin_.host.bytes_of(weights))) return true;

@@ -30,6 +30,12 @@ bool decodes_alike(const AnyWeights& sample, const TypeTraits& traits) {
 
 }  // namespace
 
+TypeMap::Match TypeMap::match(const Tensor& tensor) {
+  const Match& found = find(tensor.type);
+  if (!found.format || tensor.counts[0] % found.format->info().in_multiple == 0) return found;
+  return {.problem = "its rows end inside a rotation"};
+}
+
 const TypeMap::Match& TypeMap::find(int type) {
   const std::scoped_lock lock(mutex_);
   const auto [found, is_new] = matches_.try_emplace(type);

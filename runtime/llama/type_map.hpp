@@ -21,9 +21,11 @@ class TypeMap {
   TypeMap(const Host& host, Context context, Activations mode, Report& report)
       : host_(host), context_(std::move(context)), mode_(mode), report_(report) {}
 
-  const Match& find(int type);
+  // Without a format if the tensor's type has none, or its shape does not suit that.
+  Match match(const Tensor& tensor);
 
  private:
+  const Match& find(int type);
   Format verified_format(const TypeTraits& traits) const;
 
   const Host& host_;

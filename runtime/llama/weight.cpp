@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "formats/arithmetic.hpp"
 #include "source_pages.hpp"
 
 namespace quantjit::llama {
@@ -62,7 +63,7 @@ void Weight::store_whole(const std::byte* bytes) {
       view(format, Order::row_major, {out, plain_.in(), plain_.experts()}, bytes);
   const std::uint64_t panel_bytes = format.packed_size(Order::panel, {kPanelRows, plain_.in()});
   const std::uint64_t piece_rows = kPanelRows * (1 + kPieceBytes / panel_bytes);
-  const std::uint64_t pieces = (out + piece_rows - 1) / piece_rows;
+  const std::uint64_t pieces = qj::ceil_div(out, piece_rows);
   const std::uint64_t row_bytes = format.packed_size(Order::row_major, {1, plain_.in()});
   if (restored_) std::ranges::copy(source.bytes(), writable(plain_).begin());
   const SourcePages pages(source.bytes());

@@ -136,3 +136,13 @@ def test_targets_marks_what_it_could_not_measure(jitbench, tmp_path):
     assert re.search(r"\| turbo3 of q3_k \| 512 \| turbo3 \| 0.80x \| \d+\.\d\dx \|", table)
     assert "| i8 over the peers | 1 | core mean | 1.60x | not measured |" in table
     assert ElementTree.parse(tmp_path / "chart.svg").getroot().tag.endswith("}svg")
+
+
+def test_files_that_the_environment_names_are_inputs_too(jitbench, golden, tmp_path):
+    descriptor = jitbench("formats", "q4_0").stdout
+    (tmp_path / "f.toml").write_text(descriptor)
+    weights, _ = raw_weights(golden, "q4_0")
+    for variable in ({"QUANTJIT_FORMAT_PATH": "."}, {"QUANTJIT_PROFILE": "f.toml"}):
+        result = jitbench("dequant", *weights, "--out", "f.toml", ok=False, **variable)
+        assert "is also the input" in result.stderr
+    assert (tmp_path / "f.toml").read_text() == descriptor

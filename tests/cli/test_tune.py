@@ -98,3 +98,17 @@ def test_bench_reports_beside_its_json(jitbench, tmp_path, isa):
     result = jitbench(*BENCH, "--format", "q4_0", "--isa", isa, "--json", "--report", "r.html")
     assert len(json.loads(result.stdout)) == 2
     assert "q4_0 32 x 64, M = 9, i8, panel" in read_report(tmp_path / "r.html")
+
+
+def test_a_descriptor_is_not_taken_for_a_damaged_profile(jitbench, tmp_path):
+    (tmp_path / "f.toml").write_text(jitbench("formats", "q4_0").stdout)
+    result = jitbench("tune", "--format", "f.toml", "--profile", "f.toml", ok=False)
+    assert "is also the input" in result.stderr
+
+
+def test_a_formats_name_cannot_carry_markup(jitbench, tmp_path):
+    """That is all the text from a descriptor or a model that reaches a report, JSON or perf."""
+    descriptor = jitbench("formats", "q4_0").stdout
+    for name in ("<b>", r"a\nb", r"\"", r"\u001b[2J", r"\u009b2J", "a b"):
+        (tmp_path / "f.toml").write_text(descriptor.replace('"q4_0"', f'"{name}"'))
+        assert "a name has" in jitbench(*BENCH, "--format", "f.toml", ok=False).stderr

@@ -19,8 +19,7 @@ std::vector<float> product(const Context& context, std::uint64_t m) {
 
 int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const Context defaults({.threads = 1});
-  const Context tuned(
-      {.threads = 1, .profile = Profile::load(fuzzing::as_file(data, size)).handle()});
+  const Context tuned({.threads = 1, .profile = Profile::load(fuzzing::as_file(data, size))});
   if (tuned.info().tuned_values == 0) return 0;
   const std::uint64_t m = 1 + size % 20;
   fuzzing::require(product(tuned, m) == product(defaults, m), "a profile changed a result");

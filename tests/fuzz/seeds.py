@@ -5,6 +5,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf_files import finish
 
 
 def main(corpus: Path) -> None:
@@ -19,10 +20,7 @@ def main(corpus: Path) -> None:
         writer.add_uint16("split.count", 1)
         writer.add_tensor("experts", gguf.quantize(values, kind), raw_dtype=kind)
         writer.add_tensor("bias", values[0, 0, :3])
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
+        finish(writer)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf_files import finish
 from numpy.typing import NDArray
 
 # SentencePiece with single bytes only. The count is no multiple of a panel's 16 rows.
@@ -63,13 +64,6 @@ class Architecture:
             writer.add_expert_count(self.experts)
             writer.add_expert_used_count(2)
         return writer
-
-
-def finish(writer: gguf.GGUFWriter) -> None:
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 def random_matrix(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.float32]:

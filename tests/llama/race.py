@@ -13,6 +13,7 @@ from pathlib import Path
 import gguf
 import models
 import numpy as np
+from gguf_files import finish
 
 LAUNCHER = Path(__file__).resolve().parents[2] / "build" / "quantjit-run"
 # The shapes of Llama 3.2 1B.
@@ -44,7 +45,7 @@ def write_random_q4_k_m(path: Path) -> None:
         else:
             blocks.view(np.float16)[..., :2] = (1e-4, 7.5e-4)
         writer.add_tensor(name, blocks.reshape(shape[0], -1), raw_dtype=kind)
-    models.finish(writer)
+    finish(writer)
 
 
 def run(command: list[str]) -> tuple[str, float, float]:

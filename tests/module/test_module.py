@@ -1,14 +1,17 @@
 """The Python module, against gguf-py and NumPy."""
 
+import copy
 import gc
 import pickle
 import threading
+import warnings
 from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 import quantjit
+from gguf_files import write_gguf
 
 ROOT = Path(__file__).resolve().parents[2]
 Q5_1 = gguf.GGMLQuantizationType.Q5_1
@@ -19,15 +22,7 @@ VALUES = gguf.dequantize(BLOCKS, Q5_1)
 
 @pytest.fixture
 def path(tmp_path):
-    writer = gguf.GGUFWriter(tmp_path / "modèle.gguf", "llama")
-    writer.add_tensor("matrix", BLOCKS[0], raw_dtype=Q5_1)
-    writer.add_tensor("experts", BLOCKS, raw_dtype=Q5_1)
-    writer.add_tensor("counts", np.arange(4, dtype=np.int32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return tmp_path / "modèle.gguf"
+    return write_gguf(tmp_path / "modèle.gguf", Q5_1, matrix=BLOCKS[0], experts=BLOCKS)
 
 
 @pytest.fixture
@@ -61,14 +56,31 @@ def test_the_version_is_the_packages():
 
 def test_a_model_is_a_mapping(path):
     model = quantjit.load(path)
-    assert list(model) == ["matrix", "experts", "counts"] and "counts" in model
+    assert list(dict(model)) == ["matrix", "experts"] and "experts" in model
     assert repr(model["experts"]) == "<quantjit.Weights q5_1 (3, 37, 96) row-major>"
     assert model.get("absent") is None
+    with pytest.raises(FileNotFoundError):
+        quantjit.load(path.with_name("absent"))
+
+
+def test_an_unusable_tensor_is_reported_and_blocks_no_other(tmp_path):
+    path = write_gguf(tmp_path / "m.gguf", None, counts=np.arange(4, dtype="i4"), bias=floats(3))
+    with pytest.warns(RuntimeWarning, match="'counts': GGUF type 26 is unknown"):
+        model = quantjit.load(path)
+    assert list(dict(model)) == ["bias"] and list(model.unusable) == ["counts"]
     with pytest.raises(quantjit.Error, match="type 26 is unknown"):
         model["counts"]
     assert quantjit.load(path, {26: "f32"})["counts"].shape == (1, 4)
-    with pytest.raises(OSError, match="No such file"):
-        quantjit.load(path.with_name("absent"))
+
+
+def test_saved_panels_are_mapped_back(w, tmp_path):
+    quantjit.prepack(w).data.tofile(tmp_path / "w.bin")
+    data = np.memmap(tmp_path / "w.bin", mode="r")
+    mapped = copy.deepcopy(quantjit.Weights(w.format, w.shape, data, order="panel"))
+    x = floats(96)
+    assert_product(x @ mapped.T, x)
+    with pytest.raises(ValueError, match="check the format"):
+        quantjit.Weights("q4_0", w.shape, data, order="panel")
 
 
 @pytest.mark.parametrize(
@@ -110,6 +122,13 @@ def test_tensors_pass_without_a_copy(w, monkeypatch):
     assert_product((x.bfloat16() @ w.T).numpy(), x.bfloat16().float().numpy())
     with pytest.raises(ValueError, match="float32"):
         quantjit.matmul_wt(x, w, out=torch.empty(2, 5, 37, dtype=torch.bfloat16))
+    with pytest.raises(TypeError, match="no transpose"):
+        x + w.T
+    with pytest.raises(TypeError, match=r"x @ w\.T"):
+        torch.nn.functional.linear(x, w)
+    with pytest.raises(ValueError, match="constant result"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.jit.trace(lambda x: x @ w.T, x)
     with pytest.raises(ValueError, match="no_grad"):
         x.requires_grad_() @ w.T
 
@@ -145,6 +164,7 @@ def test_gguf_py_decodes_what_a_custom_descriptor_quantized():
     w = quantjit.quantize(values, custom)
     decoded = gguf.dequantize(w.data.reshape(2, 5, -1), Q5_1)
     assert w.format.name == "mine" and "mine" not in quantjit.formats()
+    assert w.format == quantjit.Format("q5_1") != quantjit.Format("q5_0")
     assert np.array_equal(quantjit.dequantize(w), decoded)
     assert np.abs(decoded - values).max() < 0.15
 
@@ -153,7 +173,6 @@ def test_gguf_py_decodes_what_a_custom_descriptor_quantized():
     "use",
     [
         "w.T @ x",
-        "w @ x",
         "w.T + 1",
         "x * w.T",
         "w.T[0]",
@@ -174,6 +193,11 @@ def test_other_uses_of_the_transpose_are_explained(w, use):
     ("use", "message"),
     [
         ("x @ w", r"x @ w\.T"),
+        ("w @ x", r"x @ w\.T"),
+        ("np.asarray(w)", "dequantize"),
+        ("quantjit.Context(threads=-1)", "threads is -1"),
+        ("quantjit.Format(2)", "a name is a str"),
+        ("quantjit.Format('nf4.toml')", r"Format\.load"),
         ("x[:64] @ w.T", r"need \(\.\.\., 96\)"),
         ("(x * 1j) @ w.T", "real numbers"),
         ("quantjit.matmul_wt(x, w, act='int8')", "'f32', 'i8'"),

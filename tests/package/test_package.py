@@ -10,6 +10,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from gguf_files import write_gguf
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("QUANTJIT_BUILD", ROOT / "build"))
@@ -37,14 +38,7 @@ def run(*command, **variables):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "model.gguf"
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_tensor("layer", BLOCKS, raw_dtype=Q4_0)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+    return write_gguf(tmp_path_factory.mktemp("model") / "model.gguf", Q4_0, layer=BLOCKS)
 
 
 @pytest.fixture(scope="module")

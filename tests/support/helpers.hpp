@@ -4,12 +4,12 @@
 #include <quantjit/quantjit.hpp>
 
 #include <array>
-#include <filesystem>
 #include <functional>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "support/system.hpp"
 
 namespace test {
 
@@ -20,9 +20,6 @@ using quantjit::Format;
 using quantjit::Isa;
 using quantjit::Order;
 
-using Bytes = std::vector<std::byte>;
-using Floats = std::vector<float>;
-
 inline constexpr std::array kOrders = {Order::row_major, Order::input_major, Order::panel};
 inline constexpr std::array kModes = {Activations::f32, Activations::i8};
 
@@ -31,6 +28,8 @@ inline constexpr std::array kModes = {Activations::f32, Activations::i8};
 const std::vector<Context>& contexts();
 // A precondition for tests of emitted code.
 boost::test_tools::assertion_result has_avx2(boost::unit_test::test_unit_id unit);
+// A precondition for tests that starve the process of memory.
+boost::test_tools::assertion_result unsanitized(boost::unit_test::test_unit_id unit);
 // QUANTJIT_TEST_QUICK=1 asks for fewer cases, for emulators.
 bool quick();
 
@@ -39,35 +38,10 @@ Floats multiply(const Context& context, std::span<const float> x, const AnyWeigh
                 Activations mode);
 bool same_bits(std::span<const float> a, std::span<const float> b);
 
-Bytes read_file(const std::filesystem::path& path);
-void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes);
 std::string replaced(std::string text, const std::string& from, const std::string& to);
 
 // The message of the exception that `action` throws, or "no error".
 std::string error_of(const std::function<void()>& action);
 boost::test_tools::assertion_result mentions(const std::string& text, const std::string& part);
-
-// Runs `action` in a forked child, and tells whether it returned true.
-bool holds_in_child(const std::function<bool()>& action);
-
-class TemporaryFolder {
- public:
-  TemporaryFolder();
-  ~TemporaryFolder();
-  std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
-
- private:
-  std::filesystem::path path_;
-};
-
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const std::string& value);
-  ~ScopedVariable();
-
- private:
-  const char* name_;
-  std::optional<std::string> before_;
-};
 
 }  // namespace test

@@ -20,8 +20,9 @@ class Field {
   }
 
   std::uint64_t index() const { return index_; }
-  qj_field_info info() const {
-    return detail::query<qj_field_info>(qj_field_get_info, format_.handle(), index_);
+  Info<qj_field_info> info() const {
+    return {detail::query<qj_field_info>(qj_field_get_info, format_.handle(), index_),
+            format_.info().owner};
   }
   qj_field_place locate(std::uint64_t i) const {
     return detail::query<qj_field_place>(qj_field_locate, format_.handle(), index_, i);
@@ -70,13 +71,13 @@ class Lowering {
     handle_ = detail::make(qj_lowering_destroy, qj_lowering_create, format.handle(), &c_options);
   }
 
-  qj_lowering_info info() const {
-    return detail::query<qj_lowering_info>(qj_lowering_get_info, handle());
+  Info<qj_lowering_info> info() const {
+    return detail::info<qj_lowering_info>(qj_lowering_get_info, handle_);
   }
-  std::vector<qj_function_info> functions() const {
-    std::vector<qj_function_info> functions(info().functions);
+  std::vector<Info<qj_function_info>> functions() const {
+    std::vector<Info<qj_function_info>> functions(info().functions);
     for (std::size_t i = 0; i < functions.size(); ++i) {
-      functions[i] = detail::query<qj_function_info>(qj_lowering_get_function_info, handle(), i);
+      functions[i] = detail::info<qj_function_info>(qj_lowering_get_function_info, handle_, i);
     }
     return functions;
   }

@@ -48,7 +48,7 @@ typedef enum qj_status {
   QJ_ERROR_INTERNAL = 7
 } qj_status;
 
-/* The message of this thread's latest failure, valid until its next one. */
+/* The message of this OS thread's latest failure, valid until its next one. */
 QJ_API const char* qj_last_error(void);
 QJ_API const char* qj_version(void);
 /* Frees a string that was returned through a `char**`. */
@@ -74,12 +74,16 @@ typedef struct qj_format_info {
   uint64_t in_multiple; /* `in` must be a multiple of this */
   uint64_t rotation;    /* weights in a transform group; 0 without a transform */
   uint64_t i8_group;    /* activations that share a scale; 0 if the exact kernel serves i8 */
+  /* A hash of what the descriptor means, whatever its name, and the same in every release. Store it
+   * beside packed bytes. */
+  uint64_t fingerprint;
 } qj_format_info;
 
 /* The names that qj_format_find knows, one a line. */
 QJ_API qj_status qj_format_names(char** names);
 /* A built-in format or one on QUANTJIT_FORMAT_PATH, by its name in any case. */
 QJ_API qj_status qj_format_find(const char* name, qj_format** format);
+/* These two register no name: the handle is how the format is used. */
 QJ_API qj_status qj_format_load(const char* path, qj_format** format);
 QJ_API qj_status qj_format_parse(const char* descriptor, uint64_t size, qj_format** format);
 QJ_API void qj_format_destroy(qj_format* format);
@@ -105,12 +109,17 @@ typedef struct qj_weights_info {
   uint64_t out;
   uint64_t in;
   uint64_t experts;
-  const void* data; /* the stored bytes; for a row range, those of the whole matrix */
+  /* The stored bytes. A range of rows has those of its whole matrix, of `stored_out` rows. */
+  const void* data;
   uint64_t size;
+  uint64_t stride; /* as in qj_layout */
+  uint64_t first_row;
+  uint64_t stored_out;
 } qj_weights_info;
 
 QJ_API qj_status qj_packed_size(const qj_format* format, const qj_layout* layout, uint64_t* size);
-/* Views `data`, which may be read-only and at any alignment, and must outlive all its views. */
+/* Views `data`, which may be read-only and at any alignment, and must outlive all its views. To
+ * catch a wrong format or shape, `size` must be qj_packed_size, or that and the last padding. */
 QJ_API qj_status qj_weights_view(const qj_format* format, const qj_layout* layout, const void* data,
                                  uint64_t size, qj_weights** weights);
 /* Seeded random weights with finite values, for tests and benchmarks. */
@@ -205,10 +214,19 @@ typedef struct qj_matmul {
 /* Multiplies on the context's threads. */
 QJ_API qj_status qj_matmul_wt(qj_context* context, const qj_matmul* call);
 
-/* The same on the host's threads, with the same bits: run qj_matmul_prepare for every `ith` below
- * `nth`, wait for all, then run qj_matmul_compute for every `ith`. Shares may run in any order on
- * any thread, and the two steps need not use the same `nth`. The workspace, at any alignment,
- * holds the prepared x. It serves all weights of the same format and `in`. */
+/* The same for one row of `in` floats and the unpadded weights at the start of `data`. It needs no
+ * struct and keeps no pointer, which suits a foreign-function interface. */
+QJ_API qj_status qj_matvec(qj_context* context, const qj_format* format, qj_order order,
+                           const void* data, uint64_t size, uint64_t out, uint64_t in,
+                           qj_activations activations, const float* x, float* y);
+
+/* qj_matmul_wt on the host's threads, with the same bits: run qj_matmul_prepare, which ignores y,
+ * for every `ith` below `nth`. Wait for all, since a missing share goes unnoticed. Then run
+ * qj_matmul_compute, which ignores x, for every `ith`. Shares may run in any order on any thread,
+ * and the two steps need not use the same `nth`.
+ *
+ * The workspace holds the prepared x, at any alignment, and may move by a multiple of 8 bytes. It
+ * serves all calls with the same format, `in`, `m` and activation mode; others may be refused. */
 QJ_API qj_status qj_matmul_workspace_size(qj_context* context, const qj_matmul* call,
                                           uint64_t* size);
 QJ_API qj_status qj_matmul_prepare(qj_context* context, const qj_matmul* call, void* workspace,

@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <sstream>
 #include <stdexcept>
@@ -44,6 +46,12 @@ class Error : public std::runtime_error {
   qj_status status_;
 };
 
+// A C struct whose strings stay valid as long as it does, even if it came from a temporary.
+template <class Struct>
+struct Info : Struct {
+  std::shared_ptr<const void> owner;
+};
+
 namespace detail {
 
 inline void check(qj_status status) {
@@ -59,11 +67,17 @@ std::shared_ptr<T> make(void (*destroy)(T*), Create create, Args... args) {
 }
 
 // Calls a C function whose last parameter is a struct to fill.
-template <class Info, class Get, class... Args>
-Info query(Get get, Args... args) {
-  Info info = QJ_INIT(Info);
-  check(get(args..., &info));
-  return info;
+template <class Struct, class Get, class... Args>
+Struct query(Get get, Args... args) {
+  Struct result = QJ_INIT(Struct);
+  check(get(args..., &result));
+  return result;
+}
+
+// The same, where the struct points into the object that is the first argument.
+template <class Struct, class Get, class T, class... Args>
+Info<Struct> info(Get get, const std::shared_ptr<T>& owner, Args... args) {
+  return {query<Struct>(get, owner.get(), args...), owner};
 }
 
 template <class>
@@ -109,10 +123,14 @@ class Format {
     return names;
   }
 
-  qj_format_info info() const {
-    return detail::query<qj_format_info>(qj_format_get_info, handle());
+  Info<qj_format_info> info() const {
+    return detail::info<qj_format_info>(qj_format_get_info, handle_);
   }
   std::string name() const { return info().name; }
+  // By meaning, not by name.
+  bool operator==(const Format& other) const {
+    return info().fingerprint == other.info().fingerprint;
+  }
   std::uint64_t packed_size(Order order, const Shape& shape) const {
     const qj_layout layout = shape.layout(order);
     std::uint64_t size = 0;
@@ -124,6 +142,9 @@ class Format {
  private:
   std::shared_ptr<const qj_format> handle_;
 };
+
+// Memory for new weights. Without any, they own their bytes.
+using Buffer = std::optional<std::span<std::byte>>;
 
 template <Order order>
 class Weights;
@@ -143,12 +164,11 @@ class AnyWeights {
     return create(qj_weights_random, format.handle(), &layout, seed);
   }
 
-  // Without a buffer, the result owns its bytes.
   static AnyWeights quantize(const Format& format, Order order, const Shape& shape,
-                             std::span<const float> values, std::span<std::byte> buffer = {}) {
+                             std::span<const float> values, Buffer buffer = std::nullopt) {
     const qj_layout layout = shape.layout(order);
     return create(qj_weights_quantize, format.handle(), &layout, values.data(), values.size(),
-                  buffer.data(), buffer.size());
+                  address(buffer), buffer ? buffer->size() : 0);
   }
 
   Format format() const { return Format({handle_, info().format}); }
@@ -156,8 +176,14 @@ class AnyWeights {
   std::uint64_t out() const { return info().out; }
   std::uint64_t in() const { return info().in; }
   std::uint64_t experts() const { return info().experts; }
+  // All that a view of the same format, order and shape needs. So it throws for a range of rows and
+  // for weights with a stride.
   std::span<const std::byte> bytes() const {
     const qj_weights_info stored = info();
+    if (stored.stored_out != stored.out || stored.stride != 0) {
+      throw Error(QJ_ERROR_ARGUMENT,
+                  "these weights lie among other bytes; prepack(order()) copies them out");
+    }
     return {static_cast<const std::byte*>(stored.data), stored.size};
   }
 
@@ -181,13 +207,12 @@ class AnyWeights {
   AnyWeights expert(std::uint64_t index) const {
     return create(qj_weights_expert, handle(), index);
   }
-  // Without a buffer, the result owns its bytes.
-  AnyWeights prepack(Order to, std::span<std::byte> buffer = {}) const {
-    return create(qj_weights_prepack, handle(), static_cast<qj_order>(to), buffer.data(),
-                  buffer.size());
+  AnyWeights prepack(Order to, Buffer buffer = std::nullopt) const {
+    return create(qj_weights_prepack, handle(), static_cast<qj_order>(to), address(buffer),
+                  buffer ? buffer->size() : 0);
   }
   template <Order to>
-  Weights<to> prepack(std::span<std::byte> buffer = {}) const {
+  Weights<to> prepack(Buffer buffer = std::nullopt) const {
     return Weights<to>(prepack(to, buffer));
   }
 
@@ -205,6 +230,11 @@ class AnyWeights {
   template <class Create, class... Args>
   static AnyWeights create(Create function, Args... args) {
     return AnyWeights(detail::make(qj_weights_destroy, function, args...));
+  }
+  // An empty buffer may be null, which would ask the library to allocate.
+  static void* address(const Buffer& buffer) {
+    static std::byte nothing;
+    return !buffer ? nullptr : buffer->empty() ? &nothing : buffer->data();
   }
   qj_weights_info info() const {
     return detail::query<qj_weights_info>(qj_weights_get_info, handle());
@@ -232,49 +262,60 @@ class Weights : public AnyWeights {
   Weights expert(std::uint64_t index) const { return Weights(AnyWeights::expert(index)); }
 };
 
-// One product, y = x * W^T. It borrows its operands.
+namespace detail {
+
+inline std::uint64_t count_rows(std::span<const float> x, const AnyWeights& w, std::span<float> y) {
+  const std::uint64_t in = w.in();
+  const std::uint64_t out = w.out();
+  const std::uint64_t m = in != 0 ? x.size() / in : out != 0 ? y.size() / out : 0;
+  if (x.size() == m * in && y.size() == m * out) return m;
+  using std::to_string;
+  throw Error(QJ_ERROR_ARGUMENT, "x has " + to_string(x.size()) + " values and y has " +
+                                     to_string(y.size()) + "; give them equally many rows, of " +
+                                     to_string(in) + " and of " + to_string(out));
+}
+
+inline qj_matmul product(std::uint64_t m, std::span<const float> x, const AnyWeights& w,
+                         std::span<float> y, Activations activations) {
+  qj_matmul call = QJ_INIT(qj_matmul);
+  call.weights = w.handle();
+  call.activations = static_cast<qj_activations>(activations);
+  call.m = m;
+  call.x = x.data();
+  call.x_length = x.size();
+  call.y = y.data();
+  call.y_length = y.size();
+  return call;
+}
+
+}  // namespace detail
+
+// One product, y = x * W^T. It borrows x and y.
 class Matmul {
  public:
-  // Densely packed rows; x must hold a whole number of them.
+  // x and y hold equally many densely packed rows.
   Matmul(std::span<const float> x, const AnyWeights& w, std::span<float> y,
          Activations activations = Activations::f32)
-      : Matmul(count_rows(x, w, y), x, 0, w, y, 0, activations) {}
-  Matmul(std::uint64_t m, std::span<const float> x, std::uint64_t x_stride, const AnyWeights& w,
-         std::span<float> y, std::uint64_t y_stride, Activations activations = Activations::f32) {
-    call_.weights = w.handle();
-    call_.activations = static_cast<qj_activations>(activations);
-    call_.m = m;
-    call_.x = x.data();
-    call_.x_length = x.size();
+      : Matmul(detail::count_rows(x, w, y), x, 0, w, y, 0, activations) {}
+  Matmul(std::uint64_t m, std::span<const float> x, std::uint64_t x_stride, AnyWeights w,
+         std::span<float> y, std::uint64_t y_stride, Activations activations = Activations::f32)
+      : weights_(std::move(w)), call_(detail::product(m, x, weights_, y, activations)) {
     call_.x_stride = x_stride;
-    call_.y = y.data();
-    call_.y_length = y.size();
     call_.y_stride = y_stride;
   }
+
   const qj_matmul* get() const { return &call_; }
 
  private:
-  static std::uint64_t count_rows(std::span<const float> x, const AnyWeights& w,
-                                  std::span<float> y) {
-    const std::uint64_t in = w.in();
-    if (in == 0) return w.out() == 0 ? 0 : y.size() / w.out();
-    if (x.size() % in != 0) {
-      throw Error(QJ_ERROR_ARGUMENT, "x has " + std::to_string(x.size()) +
-                                         " values, which is no whole number of rows of " +
-                                         std::to_string(in));
-    }
-    return x.size() / in;
-  }
-
-  qj_matmul call_ = QJ_INIT(qj_matmul);
+  AnyWeights weights_;
+  qj_matmul call_;
 };
 
 struct ContextOptions {
   Isa isa = Isa::best;
   std::uint64_t threads = 0;
-  void (*log)(void* log_data, const char* line) = nullptr;
-  void* log_data = nullptr;
-  const qj_profile* profile = nullptr;  // see tuning.hpp
+  std::function<void(std::string_view line)> log = nullptr;  // may be called from any thread
+  std::shared_ptr<const qj_profile> profile = nullptr;       // takes a Profile; see tuning.hpp
 };
 
 class Context {
@@ -283,15 +324,20 @@ class Context {
     qj_context_options c_options = QJ_INIT(qj_context_options);
     c_options.isa = static_cast<qj_isa>(options.isa);
     c_options.threads = options.threads;
-    c_options.log = options.log;
-    c_options.log_data = options.log_data;
-    c_options.profile = options.profile;
-    handle_ = detail::make(qj_context_destroy, qj_context_create, &c_options);
+    c_options.profile = options.profile.get();
+    using Log = decltype(options.log);
+    const auto log = options.log ? std::make_shared<Log>(options.log) : nullptr;
+    c_options.log_data = log.get();
+    if (log) c_options.log = [](void* to, const char* line) { (*static_cast<Log*>(to))(line); };
+    qj_context* context = nullptr;
+    detail::check(qj_context_create(&c_options, &context));
+    handle_.reset(context, [log](qj_context* done) { qj_context_destroy(done); });
   }
 
   void matmulWT(std::span<const float> x, const AnyWeights& w, std::span<float> y,
                 Activations activations = Activations::f32) const {
-    matmulWT(Matmul(x, w, y, activations));
+    const qj_matmul call = detail::product(detail::count_rows(x, w, y), x, w, y, activations);
+    detail::check(qj_matmul_wt(handle(), &call));
   }
   void matmulWT(const Matmul& call) const { detail::check(qj_matmul_wt(handle(), call.get())); }
 
@@ -312,13 +358,13 @@ class Context {
         qj_matmul_compute(handle(), call.get(), workspace.data(), workspace.size(), ith, nth));
   }
 
-  qj_kernel_info kernel(const AnyWeights& w, std::uint64_t m,
-                        Activations activations = Activations::f32) const {
-    const Matmul call(m, {}, 0, w, {}, 0, activations);
-    return detail::query<qj_kernel_info>(qj_matmul_get_kernel, handle(), call.get());
+  Info<qj_kernel_info> kernel(const AnyWeights& w, std::uint64_t m,
+                              Activations activations = Activations::f32) const {
+    const qj_matmul call = detail::product(m, {}, w, {}, activations);
+    return detail::info<qj_kernel_info>(qj_matmul_get_kernel, handle_, &call);
   }
-  qj_context_info info() const {
-    return detail::query<qj_context_info>(qj_context_get_info, handle());
+  Info<qj_context_info> info() const {
+    return detail::info<qj_context_info>(qj_context_get_info, handle_);
   }
   qj_context* handle() const { return handle_.get(); }
 
@@ -340,10 +386,10 @@ class Gguf {
     handle_ = detail::make(qj_gguf_destroy, qj_gguf_open, path.c_str(), &options);
   }
 
-  std::vector<qj_tensor_info> tensors() const {
-    std::vector<qj_tensor_info> tensors(qj_gguf_tensor_count(handle()));
+  std::vector<Info<qj_tensor_info>> tensors() const {
+    std::vector<Info<qj_tensor_info>> tensors(qj_gguf_tensor_count(handle()));
     for (std::size_t i = 0; i < tensors.size(); ++i) {
-      tensors[i] = detail::query<qj_tensor_info>(qj_gguf_get_tensor_info, handle(), i);
+      tensors[i] = detail::info<qj_tensor_info>(qj_gguf_get_tensor_info, handle_, i);
     }
     return tensors;
   }

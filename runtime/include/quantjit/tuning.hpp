@@ -33,7 +33,7 @@ struct TuningTarget {
 
 using KnobValues = std::vector<qj_knob_value>;
 
-// Context context({.profile = Profile::load(path).handle()});
+// Context context({.profile = Profile::load(path)});
 class Profile {
  public:
   // The defaults.
@@ -64,6 +64,7 @@ class Profile {
                                 values.data(), values.size()));
   }
   const qj_profile* handle() const { return handle_.get(); }
+  operator std::shared_ptr<const qj_profile>() const { return handle_; }
 
  private:
   std::shared_ptr<const qj_profile> handle_;

@@ -2,16 +2,19 @@
 
 from . import _c
 from ._c import Error
-from ._context import Context
+from ._context import Context, Isa
 from ._format import Format, formats
 from ._model import Model, load
-from ._weights import Weights, dequantize, matmul_wt, prepack, quantize
+from ._weights import Activations, Order, Weights, dequantize, matmul_wt, prepack, quantize
 
 __all__ = [
+    "Activations",
     "Context",
     "Error",
     "Format",
+    "Isa",
     "Model",
+    "Order",
     "Weights",
     "dequantize",
     "formats",

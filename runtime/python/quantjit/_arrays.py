@@ -23,6 +23,8 @@ def as_numpy(value: Any, name: str) -> NDArray[Any]:
     torch = sys.modules["torch"]
     if value.device.type != "cpu":
         raise ArgumentError(f"{name} is on {value.device}; move it with .cpu()")
+    if torch.jit.is_tracing():
+        raise ArgumentError("torch.jit.trace would record a constant result; run this part eagerly")
     if value.requires_grad and torch.is_grad_enabled():
         raise ArgumentError(
             f"{name} needs a gradient, which quantjit lacks; use torch.no_grad() or .detach()"

@@ -1,6 +1,7 @@
 """The C API, through ctypes, which releases the GIL for each call."""
 
 import ctypes
+import os
 import weakref
 from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_int64, c_uint64, c_void_p
@@ -59,7 +60,8 @@ class FormatInfo(Struct):
         ("name", c_char_p),
         ("descriptor", c_char_p),
         ("gguf_type", c_int64),
-        *_sizes("block_weights block_bytes"),
+        *_sizes("block_weights block_bytes row_header_bytes in_multiple rotation i8_group"),
+        ("fingerprint", c_uint64),
     ]
 
 
@@ -73,7 +75,7 @@ class WeightsInfo(Struct):
         ("order", c_int),
         *_sizes("outputs inputs experts"),
         ("data", c_void_p),
-        ("size", c_uint64),
+        *_sizes("size stride first_row stored_outputs"),
     ]
 
 
@@ -112,7 +114,13 @@ class GgufOptions(Struct):
 
 
 class TensorInfo(Struct):
-    _fields_ = [("name", c_char_p), ("gguf_type", c_int64), ("dimensions", c_uint64)]
+    _fields_ = [
+        ("name", c_char_p),
+        ("gguf_type", c_int64),
+        *_sizes("dimensions outputs inputs experts"),
+        ("format", c_char_p),
+        ("problem", c_char_p),
+    ]
 
 
 class Handle:
@@ -126,6 +134,9 @@ class Handle:
         if destroy is not None:
             # At exit, a daemon thread may still be using it.
             weakref.finalize(self, destroy, c_void_p(address)).atexit = False
+
+    def __deepcopy__(self, memo: object) -> "Handle":
+        return self
 
     def __reduce__(self) -> Any:
         raise TypeError("quantjit's objects cannot be pickled; send the file's path, or the bytes")
@@ -176,3 +187,14 @@ def c_string(value: bytes) -> bytes:
     if b"\0" in value:
         raise ArgumentError(f"{value!r} holds a null character; remove it")
     return value
+
+
+def c_name(name: str) -> bytes:
+    if not isinstance(name, str):
+        raise TypeError(f"a name is a str, not {type(name).__name__}")
+    return c_string(name.encode(errors="surrogateescape"))
+
+
+def existing_path(path: str | os.PathLike[str]) -> bytes:
+    os.stat(path)  # raises FileNotFoundError and its kin
+    return os.fsencode(path)

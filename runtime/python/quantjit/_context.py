@@ -14,6 +14,8 @@ class Context:
     def __init__(
         self, *, threads: int = 0, isa: Isa = "best", profile: str | os.PathLike[str] | None = None
     ) -> None:
+        if not 0 <= threads < 2**64:
+            raise _c.ArgumentError(f"threads is {threads}; give a count, or 0 for all usable CPUs")
         options = _c.ContextOptions(isa=_c.choose("isa", get_args(Isa), isa), threads=threads)
         if profile is not None:
             loaded = _c.create("profile", "qj_profile_load", _c.c_string(os.fsencode(profile)))

@@ -8,11 +8,14 @@ class Format:
     """A checked descriptor: built in or on QUANTJIT_FORMAT_PATH, from a file, or from text."""
 
     def __init__(self, name: str) -> None:
-        self._adopt(_c.create("format", "qj_format_find", _c.c_string(name.encode())))
+        stored = _c.c_name(name)
+        if "." in name or "/" in name:
+            raise _c.ArgumentError(f"{name!r} is no format's name; for a file, use Format.load")
+        self._adopt(_c.create("format", "qj_format_find", stored))
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Format":
-        return Format._of(_c.create("format", "qj_format_load", _c.c_string(os.fsencode(path))))
+        return Format._of(_c.create("format", "qj_format_load", _c.existing_path(path)))
 
     @staticmethod
     def parse(descriptor: str) -> "Format":
@@ -32,6 +35,14 @@ class Format:
         self.descriptor: str = _c.text(info.descriptor)
         self.block_weights: int = info.block_weights
         self.block_bytes: int = info.block_bytes
+        self.fingerprint: int = info.fingerprint
+
+    def __eq__(self, other: object) -> bool:
+        """By meaning, not by name."""
+        return isinstance(other, Format) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return self.fingerprint
 
     def __repr__(self) -> str:
         return f"<quantjit.Format {self.name}>"

@@ -1,4 +1,5 @@
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from ctypes import c_void_p
 
@@ -10,7 +11,7 @@ from ._weights import Weights
 
 
 class Model(Mapping[str, Weights]):
-    """The tensors of a memory-mapped GGUF model. Looking up one that cannot be used says why."""
+    """The tensors of a memory-mapped GGUF model. `unusable` says why any others are left out."""
 
     def __init__(
         self, path: str | os.PathLike[str], types: Mapping[int, Format | str] | None = None
@@ -18,16 +19,28 @@ class Model(Mapping[str, Weights]):
         chosen = {number: as_format(format) for number, format in (types or {}).items()}
         choices = np.array([(n, format._handle.address) for n, format in chosen.items()], np.int64)
         options = _c.GgufOptions(types=choices.ctypes.data, type_count=len(choices))
-        self._handle = _c.create("gguf", "qj_gguf_open", _c.c_string(os.fsencode(path)), options)
+        self._handle = _c.create("gguf", "qj_gguf_open", _c.existing_path(path), options)
         self._dimensions: dict[str, int] = {}
+        self.unusable: dict[str, str] = {}
         for index in range(_c.library.qj_gguf_tensor_count(c_void_p(self._handle.address))):
             info = _c.query(_c.TensorInfo, "qj_gguf_get_tensor_info", self._handle, index)
-            self._dimensions[info.name.decode(errors="surrogateescape")] = info.dimensions
+            name = info.name.decode(errors="surrogateescape")
+            if info.problem is None:
+                self._dimensions[name] = info.dimensions
+            else:
+                self.unusable[name] = _c.text(info.problem)
+        if self.unusable:
+            name, problem = next(iter(self.unusable.items()))
+            message = f"{len(self.unusable)} tensors cannot be used, such as {name!r}: {problem}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def __getitem__(self, name: str) -> Weights:
-        stored = _c.c_string(name.encode(errors="surrogateescape"))
-        handle = _c.create("weights", "qj_gguf_weights", self._handle, stored)
+        handle = _c.create("weights", "qj_gguf_weights", self._handle, _c.c_name(name))
         return Weights._of(handle, self._dimensions[name] > 2)
+
+    # A Mapping compares its values, and each lookup gives a new view.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     def __contains__(self, name: object) -> bool:
         return name in self._dimensions

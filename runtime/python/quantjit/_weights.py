@@ -1,6 +1,6 @@
 import ctypes
 import operator
-from typing import Any, Literal, NoReturn, SupportsIndex, get_args, overload
+from typing import Any, ClassVar, Literal, NoReturn, SupportsIndex, get_args, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -31,12 +31,22 @@ def _layout(shape: tuple[int, ...], order: Order) -> _c.Layout:
 
 
 class _NotAnArray:
-    """Makes NumPy leave its operators to this class, and explains every wrong use."""
+    """Makes NumPy and torch leave their operators to this class, and explains every wrong use."""
 
     __array_ufunc__ = None
+    _misuse: ClassVar[str]
 
     def _refuse(self, *arguments: object, **options: object) -> NoReturn:
-        raise TypeError(_NO_TRANSPOSE)
+        raise TypeError(self._misuse)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        is_product = function.__name__ in ("matmul", "__matmul__") and not kwargs
+        if is_product and isinstance(args[1], Transposed):
+            return args[1].__rmatmul__(args[0])
+        raise TypeError(cls._misuse)
 
     __array__ = __matmul__ = __neg__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = _refuse
@@ -45,6 +55,11 @@ class _NotAnArray:
 
 class Weights(_NotAnArray):
     """Packed weights of shape (out, in) or (experts, out, in). It views `data`, without a copy."""
+
+    _misuse = (
+        "packed weights are (out, in), and no array. Write `x @ w.T`; for anything else, use "
+        "quantjit.dequantize(w)"
+    )
 
     def __init__(
         self, format: Format | str, shape: tuple[int, ...], data: Any, *, order: Order
@@ -68,13 +83,20 @@ class Weights(_NotAnArray):
 
     def _adopt(self, handle: _c.Handle, has_experts: bool) -> None:
         self._handle = handle
-        self._is_part = False
         info = self._info()
-        self.shape: tuple[int, ...] = (info.experts,) * has_experts + (info.outputs, info.inputs)
-        self.order: Order = get_args(Order)[info.order - 1]
+        self._shape: tuple[int, ...] = (info.experts,) * has_experts + (info.outputs, info.inputs)
 
     def _info(self) -> _c.WeightsInfo:
         return _c.query(_c.WeightsInfo, "qj_weights_get_info", self._handle)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def order(self) -> Order:
+        order: Order = get_args(Order)[self._info().order - 1]
+        return order
 
     @property
     def format(self) -> Format:
@@ -82,10 +104,10 @@ class Weights(_NotAnArray):
 
     @property
     def data(self) -> NDArray[np.uint8]:
-        """The stored bytes, read-only."""
-        if self._is_part:
-            return prepack(self, self.order).data
+        """The stored bytes, read-only. For a range of rows, they are a copy."""
         info = self._info()
+        if info.stored_outputs != info.outputs:
+            return prepack(self, self.order).data
         memory: Any = (ctypes.c_uint8 * info.size).from_address(info.data or 0)
         memory.owner = self._handle
         return np.frombuffer(memoryview(memory).toreadonly() if info.size else b"", np.uint8)
@@ -107,14 +129,11 @@ class Weights(_NotAnArray):
         else:
             raise TypeError("use w[expert] or w[first:last], or for values quantjit.dequantize(w)")
         function = "qj_weights_expert" if has_experts else "qj_weights_rows"
-        view = Weights._of(
+        return Weights._of(
             _c.create("weights", function, self._handle, *arguments, keep=self._handle), False
         )
-        view._is_part = not has_experts
-        return view
 
-    def __rmatmul__(self, x: object) -> NoReturn:
-        raise TypeError("weights are (out, in), so write `x @ w.T`")
+    __rmatmul__ = _NotAnArray._refuse
 
     def __repr__(self) -> str:
         return f"<quantjit.Weights {self.format.name} {self.shape} {self.order}>"
@@ -122,6 +141,8 @@ class Weights(_NotAnArray):
 
 class Transposed(_NotAnArray):
     """What `w.T` gives. It is valid only to the right of `@`."""
+
+    _misuse = _NO_TRANSPOSE
 
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
@@ -205,7 +226,7 @@ def prepack(w: Weights, order: Order = "panel") -> Weights:
     return Weights._of(handle, len(w.shape) == 3)
 
 
-def quantize(values: ArrayLike, format: Format | str, *, order: Order = "row-major") -> Weights:
+def quantize(values: ArrayLike, format: Format | str, order: Order = "row-major") -> Weights:
     """Packs finite values of shape (out, in) or (experts, out, in)."""
     array = np.require(as_floats(values, "values"), requirements=["C", "A"])
     arguments = (

@@ -38,6 +38,7 @@ MEMBER(qj_format_info, row_header_bytes, 48, 8);
 MEMBER(qj_format_info, in_multiple, 56, 8);
 MEMBER(qj_format_info, rotation, 64, 8);
 MEMBER(qj_format_info, i8_group, 72, 8);
+MEMBER(qj_format_info, fingerprint, 80, 8);
 MEMBER(qj_layout, order, 8, 4);
 MEMBER(qj_layout, out, 16, 8);
 MEMBER(qj_layout, in, 24, 8);
@@ -50,6 +51,9 @@ MEMBER(qj_weights_info, in, 32, 8);
 MEMBER(qj_weights_info, experts, 40, 8);
 MEMBER(qj_weights_info, data, 48, 8);
 MEMBER(qj_weights_info, size, 56, 8);
+MEMBER(qj_weights_info, stride, 64, 8);
+MEMBER(qj_weights_info, first_row, 72, 8);
+MEMBER(qj_weights_info, stored_out, 80, 8);
 MEMBER(qj_context_options, isa, 8, 4);
 MEMBER(qj_context_options, threads, 16, 8);
 MEMBER(qj_context_options, log, 24, 8);
@@ -119,6 +123,8 @@ FUNCTION(qj_context_get_info, qj_status(const qj_context*, qj_context_info*));
 FUNCTION(qj_isa_name, const char*(qj_isa));
 FUNCTION(qj_isa_available, int(qj_isa));
 FUNCTION(qj_matmul_wt, qj_status(qj_context*, const qj_matmul*));
+FUNCTION(qj_matvec, qj_status(qj_context*, const qj_format*, qj_order, const void*, uint64_t,
+                              uint64_t, uint64_t, qj_activations, const float*, float*));
 FUNCTION(qj_matmul_workspace_size, qj_status(qj_context*, const qj_matmul*, uint64_t*));
 FUNCTION(qj_matmul_prepare,
          qj_status(qj_context*, const qj_matmul*, void*, uint64_t, uint64_t, uint64_t));

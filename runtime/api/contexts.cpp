@@ -1,0 +1,57 @@
+#include "runtime/api/dispatch_types.hpp"
+
+using namespace qj;
+
+namespace {
+
+constexpr std::uint64_t kMaxThreads = 1024;
+
+}  // namespace
+
+qj_status qj_context_create(const qj_context_options* options, qj_context** context) {
+  return create(context, [&] {
+    const auto read = options != nullptr ? read_struct(options, "options") : qj_context_options{};
+    const int isa = enum_value(read.isa);
+    if (isa != QJ_ISA_BEST && !is_isa(isa)) fail(Fault::argument, "{} is no qj_isa", isa);
+    if (read.threads > kMaxThreads) {
+      fail(Fault::argument, "{} threads are too many; use at most {}", read.threads, kMaxThreads);
+    }
+    KernelTable::Log log;
+    if (read.log != nullptr) {
+      log = [read](const std::string& line) { read.log(read.log_data, line.c_str()); };
+    }
+    return qj_context(is_isa(isa) ? std::optional(static_cast<Isa>(isa)) : std::nullopt,
+                      read.threads, log,
+                      read.profile != nullptr ? &read.profile->profile : nullptr);
+  });
+}
+
+void qj_context_destroy(qj_context* context) { delete context; }
+
+qj_status qj_context_get_info(const qj_context* context, qj_context_info* info) {
+  return guarded([&] {
+    const KernelTable& table = required(context, "context").table;
+    const Selection* fallback = table.fallback();
+    const std::string& problems = table.profile_problems();
+    write_struct(info, {.cpu = host_cpu().name.c_str(),
+                        .isa = static_cast<qj_isa>(table.isa().isa),
+                        .isa_reason = table.isa().reason.c_str(),
+                        .threads = context->pool.threads(),
+                        .l1_bytes = host_cpu().l1_bytes,
+                        .l2_bytes = host_cpu().l2_bytes,
+                        .kernels = table.kernel_count(),
+                        .fallback = fallback != nullptr ? fallback->reason.c_str() : nullptr,
+                        .tuned_values = table.profile().count_values(table.isa().isa),
+                        .profile_problems = problems.empty() ? nullptr : problems.c_str()});
+  });
+}
+
+const char* qj_isa_name(qj_isa isa) {
+  return is_isa(enum_value(isa)) ? isa_name(static_cast<Isa>(isa)) : nullptr;
+}
+
+int qj_isa_available(qj_isa isa) {
+  bool available = false;
+  guarded([&] { available = is_isa(enum_value(isa)) && host_cpu().runs(static_cast<Isa>(isa)); });
+  return available ? 1 : 0;
+}
