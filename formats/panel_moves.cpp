@@ -53,18 +53,33 @@ template <class Vector, class Moves>
   std::memcpy(column.data(), parts, sizeof column);
 }
 
-// Single bits take a move each, which makes wider vectors worth a check of the CPU.
-template <class Moves>
-[[gnu::target("avx2")]] void deal_wide(const Moves& moves, const std::uint32_t* words,
-                                       Lanes& column) {
-  deal<Eight>(moves, words, column);
-}
-
 template <class Narrow>
 void store_column(const Lanes& column, std::uint8_t* to) {
   std::array<Narrow, kPanelRows> narrowed{};
   std::ranges::copy(column, narrowed.begin());
   store(to, narrowed);
+}
+
+template <class Vector, class Moves>
+[[gnu::always_inline]] inline void fill_columns(const std::vector<PanelLayout::Column>& columns,
+                                                const Moves& moves, const std::uint32_t* words,
+                                                std::uint8_t* panel) {
+  for (std::size_t index = 0; index < columns.size(); ++index) {
+    Lanes column;
+    deal<Vector>(moves[index], words, column);
+    std::uint8_t* to = panel + kPanelRows * columns[index].offset;
+    switch (columns[index].bytes) {
+      case 4: store(to, column); break;
+      case 2: store_column<std::uint16_t>(column, to); break;
+      default: store_column<std::uint8_t>(column, to);
+    }
+  }
+}
+
+// Single bits take a move each, which makes wider vectors worth a check of the CPU.
+template <class... Arguments>
+[[gnu::target("avx2")]] void fill_columns_wide(const Arguments&... arguments) {
+  fill_columns<Eight>(arguments...);
 }
 
 }  // namespace
@@ -94,17 +109,9 @@ void PanelLayout::interleave(const std::uint8_t* rows, std::size_t row_stride, s
       transpose(rows + row * row_stride + 4 * word, row_stride, &scratch[word * kPanelRows + row]);
     }
   }
-  for (std::size_t index = 0; index < columns_.size(); ++index) {
-    Lanes column;
-    __builtin_cpu_supports("avx2") ? deal_wide(moves_[index], scratch.data(), column)
-                                   : deal<Four>(moves_[index], scratch.data(), column);
-    std::uint8_t* to = panel + kPanelRows * columns_[index].offset;
-    switch (columns_[index].bytes) {
-      case 4: store(to, column); break;
-      case 2: store_column<std::uint16_t>(column, to); break;
-      default: store_column<std::uint8_t>(column, to);
-    }
-  }
+  if (__builtin_cpu_supports("avx2"))
+    return fill_columns_wide(columns_, moves_, scratch.data(), panel);
+  fill_columns<Four>(columns_, moves_, scratch.data(), panel);
 }
 
 void PanelLayout::extract(const std::uint8_t* panel, int lane, std::uint8_t* row) const {
