@@ -84,6 +84,10 @@ def random_blocks(kind, shape):
     return blocks[moderate][:count].reshape(*shape[:-1], -1)
 
 
+def buffer_of(tensor):
+    return c.c_void_p.from_address(tensor + 8)
+
+
 def floats(*shape):
     return RNG.standard_normal(shape, np.float32)
 
@@ -135,6 +139,29 @@ def experts(ggml):
         )
 
 
+def skipped_experts(ggml):
+    w, _, values = ggml.weights(Type.Q8_0, (2, 21, 64))
+    x, ids = floats(3, 1, 64), np.array([[1, -1], [-1, -1], [0, 1]], np.int32)
+    ggml.check(
+        lambda context: ggml("mul_mat_id", context, w, ggml.input(x), ggml.input(ids)),
+        (values[ids] @ x[..., None])[..., 0] * (ids[..., None] >= 0),
+    )
+
+
+def cleared(ggml):
+    x = floats(2, 64)
+    w, blocks, values = ggml.weights(Type.Q8_0, (19, 64))
+    ggml("backend_tensor_memset", w, 0, 0, blocks[:5].nbytes)
+    values[:5] = 0
+    ggml.check(lambda context: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T)
+
+    w, blocks, values = ggml.weights(Type.Q8_0, (19, 64))
+    ggml("backend_buffer_clear", buffer_of(w).value, 0)
+    ggml.check(lambda context: ggml("mul_mat", context, w, ggml.input(x)), np.zeros((2, 19)))
+    ggml.write(w, blocks)
+    ggml.check(lambda context: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T)
+
+
 def written_in_parts(ggml):
     w, blocks, _ = ggml.weights(Type.Q4_1, (19, 64))
     blocks[5:9] = random_blocks(Type.Q4_1, (4, 64))
@@ -169,10 +196,8 @@ def larger_than_memory(ggml):
         context = ggml("init", Parameters(1 << 16, None, True))
         w = ggml("new_tensor_2d", context, int(Type.Q8_0), 4096, rows)
         x = ggml("new_tensor_2d", context, int(Type.F32), 4096, 1)
-        # llama.cpp asks with an empty buffer, in the tensor's second word.
-        c.c_void_p.from_address(w + 8).value = ggml(
-            "backend_buft_alloc_buffer", ggml.first_extra_type(), 0
-        )
+        # llama.cpp asks with an empty buffer.
+        buffer_of(w).value = ggml("backend_buft_alloc_buffer", ggml.first_extra_type(), 0)
         device = ggml("backend_reg_dev_get", ggml.registry, 0)
         return (ggml("backend_dev_supports_op", device, ggml("mul_mat", context, w, x)) or 0) & 1
 

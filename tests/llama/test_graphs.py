@@ -26,7 +26,16 @@ def graph(run, launcher, host):
 
 
 @pytest.mark.parametrize(
-    "case", ["every_type", "heads", "strided_rows", "experts", "written_in_parts"]
+    "case",
+    [
+        "every_type",
+        "heads",
+        "strided_rows",
+        "experts",
+        "skipped_experts",
+        "cleared",
+        "written_in_parts",
+    ],
 )
 def test_products_match_numpy(graph, case):
     said = graph(case)

@@ -119,6 +119,19 @@ def test_the_isa_and_the_profile_apply(bench):
     assert divergence < ROUNDED["dense"]
 
 
+def test_a_tuned_profile_chooses_the_kernels(bench):
+    model, profile = bench.model("dense", "Q4_K_M"), bench.folder / "tuned.toml"
+    jitbench = bench.launcher.with_name("jitbench")
+    if not jitbench.exists():
+        pytest.skip("jitbench, which writes the profile, is not built")
+    bench.run(jitbench, "tune", model, "--act", "i8", "--budget", 0, "--profile", profile)
+    text = profile.read_text().replace('"panel"', '"all"')
+    profile.write_text(text.replace("knobs = {}", "knobs = { tile_rows = 7 }"))
+    divergence, said = bench.compare(model, bench.logits(model), QUANTJIT_PROFILE=profile)
+    assert ", tuned" in said and ".batched7x" in said
+    assert divergence < ROUNDED["dense"]
+
+
 @pytest.mark.parametrize(
     ("recipe", "options", "variables", "reason"),
     [
