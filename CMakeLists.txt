@@ -14,6 +14,7 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
 endif()
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_SHARED_LIBS "Build a shared library instead of a static one" ON)
+  option(CMAKE_UNITY_BUILD "Compile many files at once, which takes far less time" ON)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -27,10 +28,13 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 32)
 add_compile_options(
   -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers
   -ffp-contract=off # the interpreter defines each rounding
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> # GCC 12 warns of plain string sums
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage> # it takes a unity build's files for headers
   $<$<CONFIG:>:-O2> # for a host project that names no build type
   $<$<BOOL:${QUANTJIT_WERROR}>:-Werror>)
 
@@ -66,6 +70,11 @@ function(quantjit_layer name)
   target_include_directories(quantjit_${name} PUBLIC ${include_root})
   # Either would keep runtime/CMakeLists.txt from making their symbols local.
   target_compile_options(quantjit_${name} PRIVATE -fno-lto $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+  # Once the objects are merged, Clang's ASan would otherwise register their globals many times.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 15)
+    target_compile_options(quantjit_${name} PRIVATE
+      "SHELL:-Wno-unused-command-line-argument -fno-sanitize-address-globals-dead-stripping")
+  endif()
 endfunction()
 
 add_subdirectory(formats)
