@@ -29,7 +29,7 @@ void Weights::reject_size(std::uint64_t size) const {
   const Geometry& stored = matrix_.stored;
   fail(Fault::argument,
        "{}{} weights of [out, in] = [{}, {}] in {} order need {} bytes, but the buffer has {}; "
-       "check the format, the shape and the order",
+       "check the format, the shape and the order, and pass only their bytes",
        experts_ > 1 ? fmt::format("{} experts of ", experts_) : "", format_->name, stored.rows,
        stored.in, order_name(stored.order), packed_size(stored, experts_), size);
 }

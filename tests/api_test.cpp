@@ -112,7 +112,8 @@ BOOST_AUTO_TEST_CASE(a_failure_leaves_a_null_handle) {
   qj_format* format = nullptr;
   BOOST_TEST(qj_format_find("q4_0", &format) == QJ_OK);
   qj_format_destroy(format);
-  expect_error(qj_format_find("é\x1b\u009B", &format), QJ_ERROR_NOT_FOUND, "no format 'é\?\?\?'");
+  expect_error(qj_format_find("é\x1b\u009B\u2028", &format), QJ_ERROR_NOT_FOUND,
+               "no format 'é\?\?\?\?\?\?'");
   BOOST_TEST(format == nullptr);
   expect_error(qj_format_parse("x", 1, &format), QJ_ERROR_DESCRIPTOR, "not valid TOML");
   expect_error(qj_format_find(nullptr, &format), QJ_ERROR_ARGUMENT, "`name` is NULL");

@@ -32,7 +32,7 @@ Bytes padded(Bytes bytes, std::size_t alignment) {
 Bytes gguf_bytes(const std::vector<Tensor>& tensors, std::vector<Bytes> keys = {},
                  std::uint32_t alignment = 32, std::uint32_t version = 3) {
   keys.push_back(string("tokens") + u32(9) + u32(8) + u64(2) + string("a") + string("bc"));
-  keys.push_back(string("general.alignment") + u32(4) + u32(alignment));
+  if (alignment != 32) keys.push_back(string("general.alignment") + u32(4) + u32(alignment));
   Bytes header = raw("GGUF") + u32(version) + u64(tensors.size()) + u64(keys.size());
   for (const Bytes& key : keys) header = header + key;
   Bytes data;
@@ -93,6 +93,8 @@ BOOST_AUTO_TEST_CASE(an_unusable_tensor_does_not_block_the_others) {
   BOOST_TEST(mentions(file.tensors()[1].problem, "multiple of 32"));
   BOOST_TEST(mentions(error_of([&] { file.weights("odd"); }), "--type 999=FORMAT"));
   BOOST_TEST((product(file.weights("w")) == Floats{4064, 8128}));
+  const ScopedVariable path("QUANTJIT_FORMAT_PATH", folder / "absent");
+  BOOST_TEST(mentions(Gguf(folder / "modèle.gguf").tensors()[0].problem, "cannot read the folder"));
 }
 
 BOOST_AUTO_TEST_CASE(a_clashing_id_is_upstreams_only_if_the_size_agrees) {
@@ -109,6 +111,7 @@ BOOST_AUTO_TEST_CASE(a_clashing_id_is_upstreams_only_if_the_size_agrees) {
   BOOST_TEST(chosen("turbo2") == "turbo2");
   BOOST_TEST(mentions(error_of([&] { chosen("turbo4"); }), "does not fit"));
   BOOST_TEST(mentions(error_for(gguf_bytes({{"w", {128}, 43, filled(50, 0)}})), "ambiguous"));
+  BOOST_TEST(mentions(error_for(gguf_bytes({{"w", {128, 9}, 42, filled(50, 0)}})), "truncated"));
 }
 
 BOOST_AUTO_TEST_CASE(a_users_id_holds_until_two_descriptors_claim_it) {
@@ -138,6 +141,15 @@ BOOST_AUTO_TEST_CASE(any_part_of_a_split_model_opens_all) {
       mentions(error_for(read_file(parts[1])), "rename it to end in '-00002-of-00003.gguf'"));
   std::filesystem::remove(parts[2]);
   BOOST_TEST(mentions(error_of([&] { Gguf{parts[0]}; }), "m-00003-of-00003.gguf"));
+}
+
+BOOST_AUTO_TEST_CASE(a_later_part_may_keep_the_default_alignment) {
+  const auto keys = [](int part) {
+    return std::vector{u16_key("split.no", part), u16_key("split.count", 2)};
+  };
+  const auto first = write(gguf_bytes({}, keys(0), 4096), "m-00001-of-00002.gguf");
+  write(gguf_bytes({kMatrix}, keys(1)), "m-00002-of-00002.gguf");
+  BOOST_TEST((product(Gguf(first).weights("w")) == Floats{4064, 8128}));
 }
 
 BOOST_AUTO_TEST_CASE(other_files_are_named_for_what_they_are) {

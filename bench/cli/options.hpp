@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 
 #include <charconv>
+#include <cstring>
 #include <filesystem>
 #include <memory>
 
@@ -44,7 +45,7 @@ CLI::Option* add_choice(CLI::App& app, const char* flag, Target& target, const V
   for (const auto value : values) names += (names.empty() ? "" : "|") + name_of(value);
   const auto to_number = [=](std::string& text) {
     for (const auto value : values) {
-      if (name_of(value) != text) continue;
+      if (strcasecmp(name_of(value).c_str(), text.c_str()) != 0) continue;
       text = std::to_string(static_cast<int>(value));
       return std::string();
     }

@@ -14,8 +14,9 @@ std::string round_trip_error(const AnyWeights& weights, std::span<const float> v
   double error = 0;
   double energy = 0;
   const float* original = values.data();
-  for (std::uint64_t row = 0; row < weights.out(); ++row) {
-    for (const double decoded : weights.rows(row, 1).dequantize()) {
+  for (std::uint64_t row = 0; row < weights.experts() * weights.out(); ++row) {
+    for (const double decoded :
+         weights.expert(row / weights.out()).rows(row % weights.out(), 1).dequantize()) {
       const double value = *original++;
       error += (decoded - value) * (decoded - value);
       energy += value * value;
@@ -31,16 +32,20 @@ std::string round_trip_error(const AnyWeights& weights, std::span<const float> v
 void run(const QuantizeOptions& options) {
   const Format format = find_format(options.format);
   const Array w = read_npy(options.values);
-  if (w.shape.size() != 2 || w.values.empty()) {
-    fail("{} has shape {}, but weights are a matrix of shape (N, K), with N and K at least 1",
-         options.values.string(), shape_text(w.shape));
+  if (w.shape.empty() || w.shape.size() > 3 || w.values.empty()) {
+    fail(
+        "{} has shape {}, but weights have the shape (K,), (N, K) or (experts, N, K), without "
+        "zeros",
+        options.values.string(), shape_text(w.shape));
   }
+  Dimensions sizes = w.shape;
+  sizes.insert(sizes.begin(), 3 - sizes.size(), 1);
   OutputFile out(options.out, {options.values, options.format});
 
   const Progress progress("quantizing");
   const std::clock_t start = std::clock();
-  const AnyWeights weights =
-      AnyWeights::quantize(format, options.order, {.out = w.shape[0], .in = w.shape[1]}, w.values);
+  const AnyWeights weights = AnyWeights::quantize(
+      format, options.order, {.out = sizes[1], .in = sizes[2], .experts = sizes[0]}, w.values);
   const double cpu_seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   out.write(weights.bytes());
   out.commit();

@@ -103,6 +103,10 @@ Header parse_dict(std::string_view dict) {
 // Leaves the array's bytes in `rest`.
 Header take_header(std::string_view& rest) {
   if (rest.starts_with("PK")) fail("it is a zip archive, such as .npz; save with numpy.save");
+  if (rest.starts_with("version https://git-lfs"))
+    fail("it is a Git LFS pointer; run `git lfs pull`");
+  if (!rest.starts_with(kMagic) && rest.substr(0, 10).ends_with("{\""))
+    fail("it is a safetensors file; save one tensor with numpy.save");
   if (!rest.starts_with(kMagic)) fail("it is not a .npy file; save the array with numpy.save");
   take(rest, kMagic.size());
   const std::uint64_t version = load_unsigned(take(rest, 2).substr(0, 1));

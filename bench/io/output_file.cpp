@@ -28,24 +28,26 @@ fs::path replaceable_target(fs::path path) {
   return path;
 }
 
-std::vector<fs::path> inputs_from_environment() {
-  std::vector<fs::path> inputs;
-  if (const char* profile = std::getenv("QUANTJIT_PROFILE")) inputs.emplace_back(profile);
+bool would_be_read_as_descriptor(const fs::path& path) {
+  if (strcasecmp(path.extension().c_str(), ".toml") != 0) return false;
   const char* variable = std::getenv("QUANTJIT_FORMAT_PATH");
   std::istringstream folders(variable != nullptr ? variable : "");
-  std::error_code ignored;  // the library reports it
+  std::error_code ignored;
   for (std::string folder; std::getline(folders, folder, ':');) {
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-      const fs::path& file = entry.path();
-      if (strcasecmp(file.extension().c_str(), ".toml") == 0) inputs.push_back(file);
-    }
+    if (fs::equivalent(fs::absolute(path).parent_path(), folder, ignored)) return true;
   }
-  return inputs;
+  return false;
 }
 
 }  // namespace
 
 void refuse_to_overwrite(const fs::path& output, const std::vector<fs::path>& inputs) {
+  if (would_be_read_as_descriptor(output)) {
+    fail(
+        "the output {} lies on QUANTJIT_FORMAT_PATH, where it is also an input; choose another "
+        "folder",
+        output.string());
+  }
   for (const fs::path& input : inputs) {
     if (std::error_code ignored; !fs::equivalent(output, input, ignored)) continue;
     fail("the output {} is also the input {}; choose another path", output.string(),
@@ -57,7 +59,7 @@ OutputFile::OutputFile(fs::path path, const std::vector<fs::path>& inputs)
     : path_(std::move(path)), target_(replaceable_target(path_)) {
   std::error_code ignored;
   refuse_to_overwrite(path_, inputs);
-  refuse_to_overwrite(path_, inputs_from_environment());
+  if (const char* profile = std::getenv("QUANTJIT_PROFILE")) refuse_to_overwrite(path_, {profile});
   if (target_.empty()) {
     file_.reset(std::fopen(path_.c_str(), "ab"));
     check(file_ != nullptr);

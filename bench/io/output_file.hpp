@@ -10,7 +10,7 @@
 
 namespace jitbench {
 
-// Fails if `output` is one of `inputs`, under any name.
+// Fails if `output` is one of `inputs`, under any name, or would be read as a descriptor.
 void refuse_to_overwrite(const std::filesystem::path& output,
                          const std::vector<std::filesystem::path>& inputs);
 
@@ -18,7 +18,7 @@ void refuse_to_overwrite(const std::filesystem::path& output,
 // so they are written straight.
 class OutputFile {
  public:
-  // Refuses to overwrite `inputs`, and the files that the environment has the library read.
+  // Refuses to overwrite `inputs`, and the profile that QUANTJIT_PROFILE names.
   OutputFile(std::filesystem::path path, const std::vector<std::filesystem::path>& inputs);
   ~OutputFile();
 

@@ -29,7 +29,8 @@ class HeaderReader {
         file_(file),
         origin_(origin) {}
 
-  GgufHeader read() {
+  GgufHeader read(std::uint64_t assumed_alignment) {
+    header_.alignment = assumed_alignment;
     check_signature();
     const std::uint64_t tensors = count("tensors", kMaxTensors);
     for (std::uint64_t keys = count("metadata keys", kMaxKeys); keys > 0; --keys) read_key();
@@ -127,6 +128,7 @@ class HeaderReader {
     if (wanted == nullptr) return skip_value(type, 0);
     if (kValueBytes[type] == 0) damaged(fmt::format("{} is not a number", key));
     *wanted = number(kValueBytes[type]);
+    header_.states_alignment |= wanted == &header_.alignment;
   }
 
   GgufRecord read_record() {
@@ -179,8 +181,9 @@ void reject_truncated(const std::string& origin, const std::string& where) {
   fail(Fault::file, "'{}' is truncated: it ends inside {}. Download it again", origin, where);
 }
 
-GgufHeader read_gguf_header(std::span<const std::uint8_t> file, const std::string& origin) {
-  return HeaderReader(file, origin).read();
+GgufHeader read_gguf_header(std::span<const std::uint8_t> file, const std::string& origin,
+                            std::uint64_t alignment) {
+  return HeaderReader(file, origin).read(alignment);
 }
 
 }  // namespace qj

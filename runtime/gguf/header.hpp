@@ -20,15 +20,19 @@ struct GgufRecord {
   bool is_last = false;
 };
 
+inline constexpr std::uint64_t kDefaultAlignment = 32;
+
 struct GgufHeader {
-  std::uint64_t alignment = 32;
+  std::uint64_t alignment = 0;
+  bool states_alignment = false;
   std::uint64_t split_index = 0;
   std::uint64_t split_count = 0;
   std::vector<GgufRecord> records;
 };
 
-// `origin` names the file in errors.
-GgufHeader read_gguf_header(std::span<const std::uint8_t> file, const std::string& origin);
+// `origin` names the file in errors. `alignment` holds unless the file states another.
+GgufHeader read_gguf_header(std::span<const std::uint8_t> file, const std::string& origin,
+                            std::uint64_t alignment = kDefaultAlignment);
 
 [[noreturn]] void reject_truncated(const std::string& origin, const std::string& where);
 

@@ -1,6 +1,8 @@
 #include "runtime/gguf/model.hpp"
 
-#include "formats/error.hpp"
+#include <algorithm>
+
+#include "formats/arithmetic.hpp"
 #include "runtime/gguf/mapped_file.hpp"
 
 namespace qj {
@@ -8,6 +10,33 @@ namespace {
 
 std::string part_suffix(std::uint64_t index, std::uint64_t count) {
   return fmt::format("-{:05}-of-{:05}.gguf", index + 1, count);
+}
+
+bool ends_with_its_last_tensor(const GgufHeader& header, TypeResolver& types) {
+  return header.records.empty() ||
+         std::ranges::any_of(header.records, [&](const GgufRecord& record) {
+           if (!record.is_last) return false;
+           const std::uint64_t size = stored_size(*types.resolve(record, header.alignment), record);
+           return round_up(size, header.alignment) == record.room.size();
+         });
+}
+
+// Only the first part states an alignment. gguf-py pads the others to it too, and llama.cpp to the
+// default, so the file's length has to tell.
+GgufHeader read_part(std::span<const std::uint8_t> file, const std::string& name,
+                     std::uint64_t first_alignment, TypeResolver& types) {
+  if (first_alignment == kDefaultAlignment) return read_gguf_header(file, name);
+  std::string problem = "its length fits neither, so it may be truncated. Download it again";
+  for (const std::uint64_t alignment : {first_alignment, kDefaultAlignment}) {
+    try {
+      GgufHeader header = read_gguf_header(file, name, alignment);
+      if (header.states_alignment || ends_with_its_last_tensor(header, types)) return header;
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+  }
+  fail(Fault::file, "cannot tell whether '{}' is aligned to {} or {} bytes: {}", name,
+       first_alignment, kDefaultAlignment, problem);
 }
 
 }  // namespace
@@ -28,6 +57,7 @@ GgufModel::GgufModel(const std::filesystem::path& path, TypeChoices choices)
          "'{}' is part {} of {}; rename it to end in '{}', so that the others can be found",
          origin_, header.split_index + 1, count, suffix);
   }
+  std::uint64_t first_alignment = kDefaultAlignment;
   for (std::uint64_t index = 0; index < count; ++index) {
     const std::string name =
         origin_.substr(0, origin_.size() - suffix.size()) + part_suffix(index, count);
@@ -36,7 +66,8 @@ GgufModel::GgufModel(const std::filesystem::path& path, TypeChoices choices)
            name);
     }
     const auto part = std::make_shared<const MappedFile>(name);
-    const GgufHeader part_header = read_gguf_header(part->bytes(), name);
+    const GgufHeader part_header = read_part(part->bytes(), name, first_alignment, types);
+    if (index == 0) first_alignment = part_header.alignment;
     if (part_header.split_index != index || part_header.split_count != count) {
       fail(Fault::file, "'{}' is not part {} of {}, as its name says; download it again", name,
            index + 1, count);
@@ -56,7 +87,7 @@ void GgufModel::add(const GgufHeader& header, const std::shared_ptr<const void>&
       if (record.experts == 0) fail(Fault::unsupported, "it holds no matrix");
       const FormatPtr format = types.resolve(record, header.alignment);
       const Geometry geometry(*format, Order::row_major, record.out, record.in);
-      if (record.is_last && packed_size(geometry, record.experts) > record.room.size()) {
+      if (record.is_last && stored_size(*format, record) > record.room.size()) {
         reject_truncated(origin, "tensor '" + record.name + "'");
       }
       tensor.weights.emplace(format, geometry, record.experts, record.room, owner);

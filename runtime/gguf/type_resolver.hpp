@@ -12,6 +12,8 @@ namespace qj {
 
 using TypeChoices = std::map<std::int64_t, FormatPtr>;
 
+std::uint64_t stored_size(const Format& format, const GgufRecord& record);
+
 class TypeResolver {
  public:
   explicit TypeResolver(TypeChoices choices) : choices_(std::move(choices)) {}
@@ -25,6 +27,7 @@ class TypeResolver {
   TypeChoices choices_;
   std::map<std::int64_t, FormatPtr> upstream_;
   std::optional<std::vector<FormatPtr>> users_formats_;
+  std::string path_problem_;
 };
 
 }  // namespace qj

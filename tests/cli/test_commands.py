@@ -144,5 +144,5 @@ def test_files_that_the_environment_names_are_inputs_too(jitbench, golden, tmp_p
     weights, _ = raw_weights(golden, "q4_0")
     for variable in ({"QUANTJIT_FORMAT_PATH": "."}, {"QUANTJIT_PROFILE": "f.toml"}):
         result = jitbench("dequant", *weights, "--out", "f.toml", ok=False, **variable)
-        assert "is also the input" in result.stderr
+        assert "is also" in result.stderr
     assert (tmp_path / "f.toml").read_text() == descriptor

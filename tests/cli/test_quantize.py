@@ -28,6 +28,26 @@ def test_reports_the_error_of_what_it_wrote(jitbench, tmp_path, weights, order):
     assert float(re.search(r"RMSE (\S+),", result.stderr)[1]) == pytest.approx(rmse, rel=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(K,), (3, 5, K)])
+def test_a_row_and_experts_are_quantized_row_by_row(jitbench, tmp_path, shape):
+    values = np.random.default_rng(2).standard_normal(shape)
+    np.save(tmp_path / "w.npy", values)
+    jitbench("quantize", "w.npy", "--format", "F32", "--order", "Row-Major", "--out", "w.bin")
+    assert (tmp_path / "w.bin").read_bytes() == values.astype(np.float32).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
+        (bytes(8) + b'{"w', "safetensors"),
+    ],
+)
+def test_other_files_are_named_for_what_they_are(jitbench, tmp_path, content, kind):
+    (tmp_path / "w.npy").write_bytes(content)
+    assert kind in jitbench("quantize", "w.npy", "--format", "f16", "--out", "w", ok=False).stderr
+
+
 def test_f16_rounds_as_numpy_does(jitbench, tmp_path):
     halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
     ties = (halves[:-1] + halves[1:]) / 2
@@ -41,7 +61,7 @@ def test_f16_rounds_as_numpy_does(jitbench, tmp_path):
 @pytest.mark.parametrize(
     ("values", "format", "message"),
     [
-        (np.zeros(K), "q4_0", f"has shape ({K},)"),
+        (np.zeros(()), "q4_0", "has shape ()"),
         (np.zeros((0, K)), "q4_0", f"has shape (0, {K})"),
         (np.zeros((K, N)), "q4_0", "multiple of 32"),
         (np.zeros((N, K)), "iq2_xs", "vector"),

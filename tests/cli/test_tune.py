@@ -104,6 +104,8 @@ def test_a_descriptor_is_not_taken_for_a_damaged_profile(jitbench, tmp_path):
     (tmp_path / "f.toml").write_text(jitbench("formats", "q4_0").stdout)
     result = jitbench("tune", "--format", "f.toml", "--profile", "f.toml", ok=False)
     assert "is also the input" in result.stderr
+    result = jitbench(*QUICK, ok=False, QUANTJIT_FORMAT_PATH=".", QUANTJIT_PROFILE="")
+    assert "quantjit-profile.toml lies on QUANTJIT_FORMAT_PATH" in result.stderr
 
 
 def test_a_formats_name_cannot_carry_markup(jitbench, tmp_path):

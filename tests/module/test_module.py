@@ -11,7 +11,7 @@ import gguf
 import numpy as np
 import pytest
 import quantjit
-from gguf_files import write_gguf
+from gguf_files import finish, write_gguf
 
 ROOT = Path(__file__).resolve().parents[2]
 Q5_1 = gguf.GGMLQuantizationType.Q5_1
@@ -71,6 +71,21 @@ def test_an_unusable_tensor_is_reported_and_blocks_no_other(tmp_path):
     with pytest.raises(quantjit.Error, match="type 26 is unknown"):
         model["counts"]
     assert quantjit.load(path, {26: "f32"})["counts"].shape == (1, 4)
+
+
+@pytest.mark.parametrize("alignment", [8, 32, 64, 4096])
+@pytest.mark.parametrize("name", ["b", "b" * 20, "b" * 40])
+def test_a_split_model_as_gguf_py_aligns_it(tmp_path, alignment, name):
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama", split_max_tensors=1)
+    writer.add_custom_alignment(alignment)
+    for tensor, blocks in zip(("a", name), BLOCKS, strict=False):
+        writer.add_tensor(tensor, blocks, raw_dtype=Q5_1)
+    finish(writer)
+    second = tmp_path / "m-00002-of-00002.gguf"
+    assert np.array_equal(quantjit.dequantize(quantjit.load(second)[name]), VALUES[1])
+    second.write_bytes(second.read_bytes()[: -alignment - 1])
+    with pytest.raises(OSError, match="truncated"):
+        quantjit.load(second)
 
 
 def test_saved_panels_are_mapped_back(w, tmp_path):
@@ -181,6 +196,10 @@ def test_gguf_py_decodes_what_a_custom_descriptor_quantized():
         "np.asarray(w.T)",
         "np.dot(x, w.T)",
         "list(w.T)",
+        "len(w.T)",
+        "w.T ** 2",
+        "w.T > 0",
+        "x.__imatmul__(w.T)",
         "quantjit.matmul_wt(x, w.T)",
     ],
 )

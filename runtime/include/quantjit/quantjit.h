@@ -74,8 +74,8 @@ typedef struct qj_format_info {
   uint64_t in_multiple; /* `in` must be a multiple of this */
   uint64_t rotation;    /* weights in a transform group; 0 without a transform */
   uint64_t i8_group;    /* activations that share a scale; 0 if the exact kernel serves i8 */
-  /* A hash of what the descriptor means, whatever its name, and the same in every release. Store it
-   * beside packed bytes. */
+  /* A hash of the fields, value and transform, without their names, that is the same in every
+   * release. Equal ones mean equal formats, so store it beside packed bytes. */
   uint64_t fingerprint;
 } qj_format_info;
 

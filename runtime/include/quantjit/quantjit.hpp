@@ -127,7 +127,7 @@ class Format {
     return detail::info<qj_format_info>(qj_format_get_info, handle_);
   }
   std::string name() const { return info().name; }
-  // By meaning, not by name.
+  // By fingerprint, not by name.
   bool operator==(const Format& other) const {
     return info().fingerprint == other.info().fingerprint;
   }

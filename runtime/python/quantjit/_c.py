@@ -178,9 +178,9 @@ def query(kind: type[Info], name: str, *arguments: object) -> Info:
 
 
 def choose(what: str, choices: tuple[str, ...], name: str) -> int:
-    if name not in choices:
+    if str(name).lower() not in choices:
         raise ArgumentError(f"{what} is {name!r}; use one of {', '.join(map(repr, choices))}")
-    return choices.index(name)
+    return choices.index(name.lower())
 
 
 def c_string(value: bytes) -> bytes:

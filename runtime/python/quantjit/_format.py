@@ -18,8 +18,8 @@ class Format:
         return Format._of(_c.create("format", "qj_format_load", _c.existing_path(path)))
 
     @staticmethod
-    def parse(descriptor: str) -> "Format":
-        text = descriptor.encode()
+    def parse(descriptor: str | bytes) -> "Format":
+        text = descriptor.encode() if isinstance(descriptor, str) else bytes(descriptor)
         return Format._of(_c.create("format", "qj_format_parse", text, len(text)))
 
     @staticmethod
@@ -38,7 +38,6 @@ class Format:
         self.fingerprint: int = info.fingerprint
 
     def __eq__(self, other: object) -> bool:
-        """By meaning, not by name."""
         return isinstance(other, Format) and self.fingerprint == other.fingerprint
 
     def __hash__(self) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _c
-from ._arrays import Floats, as_floats, as_numpy, as_rows, like
+from ._arrays import Floats, as_floats, as_numpy, as_rows, is_tensor, like
 from ._context import Context, default_context
 from ._format import Format, as_format
 
@@ -31,24 +31,31 @@ def _layout(shape: tuple[int, ...], order: Order) -> _c.Layout:
 
 
 class _NotAnArray:
-    """Makes NumPy and torch leave their operators to this class, and explains every wrong use."""
+    """Takes over the operators of NumPy and torch, and explains every wrong use."""
 
-    __array_ufunc__ = None
     _misuse: ClassVar[str]
 
     def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise TypeError(self._misuse)
 
     @classmethod
+    def _apply(cls, function: Any, arguments: tuple[Any, ...], options: object) -> Any:
+        is_product = function.__name__ in ("matmul", "__matmul__") and not options
+        if is_product and isinstance(arguments[1], Transposed):
+            return arguments[1].__rmatmul__(arguments[0])
+        raise TypeError(cls._misuse)
+
+    def __array_ufunc__(self, function: Any, method: str, *arguments: Any, **options: Any) -> Any:
+        return self._apply(function, arguments, options)
+
+    @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        is_product = function.__name__ in ("matmul", "__matmul__") and not kwargs
-        if is_product and isinstance(args[1], Transposed):
-            return args[1].__rmatmul__(args[0])
-        raise TypeError(cls._misuse)
+        return cls._apply(function, args, kwargs)
 
-    __array__ = __matmul__ = __neg__ = _refuse
+    __array__ = __matmul__ = __neg__ = __abs__ = __pow__ = transpose = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = _refuse
     __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
 
@@ -64,7 +71,7 @@ class Weights(_NotAnArray):
     def __init__(
         self, format: Format | str, shape: tuple[int, ...], data: Any, *, order: Order
     ) -> None:
-        stored = np.frombuffer(data, np.uint8)
+        stored = np.frombuffer(as_numpy(data, "data") if is_tensor(data) else data, np.uint8)
         arguments = (
             as_format(format)._handle,
             _layout(shape, order),
@@ -157,7 +164,7 @@ class Transposed(_NotAnArray):
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(_NO_TRANSPOSE)
 
-    __getitem__ = __iter__ = _NotAnArray._refuse
+    __getitem__ = __iter__ = __len__ = _NotAnArray._refuse
 
 
 def _checked(weights: object) -> Weights:
