@@ -2,6 +2,7 @@
 
 #include <cpuinfo.h>
 #include <strings.h>
+#include <unistd.h>
 #include <xbyak/xbyak_util.h>
 
 #include <algorithm>
@@ -38,7 +39,11 @@ CpuidBits read_cpuid() {
 Cpu detect() {
   Cpu cpu = cpu_with(read_cpuid());
   cpu.name = "an unknown CPU";
-  // cpuinfo needs /sys, and its getters abort if it could not start.
+  // cpuinfo prints errors without these files, and its getters abort if it could not start.
+  for (const char* file :
+       {"/proc/cpuinfo", "/sys/devices/system/cpu/possible", "/sys/devices/system/cpu/present"}) {
+    if (access(file, R_OK) != 0) return cpu;
+  }
   if (!cpuinfo_initialize()) return cpu;
   if (const cpuinfo_package* package = cpuinfo_get_package(0); package && package->name[0] != 0) {
     cpu.name = package->name;

@@ -19,6 +19,8 @@ namespace qj {
 
 namespace {
 
+using Clock = SpinPolicy::Clock;
+
 // pthreadpool would wait for ever on a thread that the system refuses, so they are tried first.
 pthreadpool* start_threads(std::size_t threads) {
   std::mutex gate;
@@ -42,7 +44,7 @@ pthreadpool* start_threads(std::size_t threads) {
 ThreadPool::ThreadPool(std::size_t threads) {
   const std::size_t cpus = threads == 1 ? 1 : usable_cpus();
   threads_ = threads != 0 ? threads : cpus;
-  oversubscribed_ = threads_ > cpus;
+  if (threads_ > cpus) spin_.never_spin();
 }
 
 ThreadPool::~ThreadPool() {
@@ -68,7 +70,8 @@ void ThreadPool::run(std::size_t count, const void* task, Call call) {
     Call call;
     std::atomic<bool> failed;
     std::exception_ptr failure;
-  } shared = {task, call, false, nullptr};
+    std::atomic<Clock::time_point> last_end;
+  } shared = {task, call};
   const auto work = [](void* context, std::size_t index) {
     Shared& shared = *static_cast<Shared*>(context);
     happens_after(&shared.task);
@@ -78,13 +81,15 @@ void ThreadPool::run(std::size_t count, const void* task, Call call) {
     } catch (...) {
       if (!shared.failed.exchange(true)) shared.failure = std::current_exception();
     }
+    shared.last_end.store(Clock::now(), std::memory_order_relaxed);
     happens_before(&shared.failure);
   };
   happens_before(&shared.task);
-  // Spinning workers would take the CPUs from those that have work.
+
   pthreadpool_parallelize_1d(pool_, work, &shared, count,
-                             oversubscribed_ ? PTHREADPOOL_FLAG_YIELD_WORKERS : 0);
+                             spin_.spins(Clock::now()) ? 0 : PTHREADPOOL_FLAG_YIELD_WORKERS);
   happens_after(&shared.failure);
+  spin_.observe(shared.last_end, Clock::now());
   if (shared.failure) std::rethrow_exception(shared.failure);
 }
 

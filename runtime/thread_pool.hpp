@@ -5,6 +5,8 @@
 #include <atomic>
 #include <cstddef>
 
+#include "runtime/spin_policy.hpp"
+
 struct pthreadpool;
 
 namespace qj {
@@ -32,7 +34,7 @@ class ThreadPool {
   void run(std::size_t count, const void* task, Call call);
 
   std::size_t threads_;
-  bool oversubscribed_;
+  SpinPolicy spin_;
   std::atomic<bool> busy_ = false;
   pthreadpool* pool_ = nullptr;
   pid_t owner_ = 0;
