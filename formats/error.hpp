@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+
 #include "formats/control_characters.hpp"
 
 namespace qj {

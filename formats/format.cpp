@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "formats/arithmetic.hpp"
@@ -12,13 +13,16 @@ namespace {
 
 constexpr int kMinUnitWeights = 32;
 
+// Users store a hash of this text, so it holds floats by their bits, which no library spells anew.
 std::string canonical_content(const Format& format) {
   std::string content;
   const auto out = std::back_inserter(content);
-  std::vector<std::string> numbered;
+  const auto add_floats = [&](std::span<const float> values) {
+    for (const float value : values)
+      fmt::format_to(out, "={}", std::bit_cast<std::uint32_t>(value));
+  };
   fmt::format_to(out, "{} {} {}", format.block_weights, format.block_bytes, format.header_bytes);
   for (const Field& field : format.fields) {
-    numbered.push_back(fmt::format("f{}", numbered.size()));
     fmt::format_to(out, "|{} {} {} {}", static_cast<int>(field.type), static_cast<int>(field.scope),
                    field.bias, field.columns);
     for (const Entry& entry : field.entries) {
@@ -27,11 +31,16 @@ std::string canonical_content(const Format& format) {
         fmt::format_to(out, ",{}+{}", run.first, run.width);
       }
     }
-    if (field.type == FieldType::table) fmt::format_to(out, "={}", fmt::join(field.values, ","));
+    if (field.type == FieldType::table) add_floats(field.values);
   }
-  content += "|" + format.value.text(format.root(), numbered);
+  for (int index = 0; index < format.value.size(); ++index) {
+    const Node& node = format.value[index];
+    fmt::format_to(out, "({} {} {}", static_cast<int>(node.kind), node.left, node.right);
+    add_floats({&node.constant, 1});
+  }
   for (const TransformStage& stage : format.transform.stages) {
-    fmt::format_to(out, "|{} {}", stage.hadamard, fmt::join(stage.diagonal, ","));
+    fmt::format_to(out, "|{}", stage.hadamard);
+    add_floats(stage.diagonal);
   }
   return content;
 }

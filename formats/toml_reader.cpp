@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+
 #include "formats/toml_limits.hpp"
 
 namespace qj {

@@ -19,7 +19,7 @@ BOOST_AUTO_TEST_SUITE(stored)
 BOOST_AUTO_TEST_CASE(a_descriptor_gives_its_bytes_the_same_values_in_every_order) {
   const Format format = Format::load(kVersion1 / "descriptor.toml");
   const Floats values = read_floats(kVersion1 / "values.f32");
-  BOOST_TEST(format.info().fingerprint == 0x37D99554A271EBCBU);
+  BOOST_TEST(format.info().fingerprint == 0x614672783204B16CU);
   const std::array names = {"row-major.bin", "input-major.bin", "panel.bin"};
   for (std::size_t i = 0; i < kOrders.size(); ++i) {
     const Bytes bytes = read_file(kVersion1 / names[i]);

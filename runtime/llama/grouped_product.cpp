@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+
 #include "formats/arithmetic.hpp"
 
 namespace quantjit::llama {

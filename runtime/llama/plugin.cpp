@@ -3,9 +3,9 @@
 #include <strings.h>
 
 #include <cstdlib>
+#include <quantjit/tuning.hpp>
 #include <sstream>
 
-#include <quantjit/tuning.hpp>
 #include "buffer_type.hpp"
 #include "entry.h"
 #include "router.hpp"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+
 #include "dispatch/switches.hpp"
 #include "formats/control_characters.hpp"
 
