@@ -74,7 +74,7 @@ void ThreadPool::run(std::size_t count, const void* task, Call call) {
   } shared = {task, call};
   const auto work = [](void* context, std::size_t index) {
     Shared& shared = *static_cast<Shared*>(context);
-    happens_after(&shared.task);
+    happens_after(&shared);
     try {
       const FloatEnvironment environment;
       shared.call(shared.task, index);
@@ -82,13 +82,12 @@ void ThreadPool::run(std::size_t count, const void* task, Call call) {
       if (!shared.failed.exchange(true)) shared.failure = std::current_exception();
     }
     shared.last_end.store(Clock::now(), std::memory_order_relaxed);
-    happens_before(&shared.failure);
+    happens_before(&shared.last_end);
   };
-  happens_before(&shared.task);
-
+  happens_before(&shared);
   pthreadpool_parallelize_1d(pool_, work, &shared, count,
                              spin_.spins(Clock::now()) ? 0 : PTHREADPOOL_FLAG_YIELD_WORKERS);
-  happens_after(&shared.failure);
+  happens_after(&shared.last_end);
   spin_.observe(shared.last_end, Clock::now());
   if (shared.failure) std::rethrow_exception(shared.failure);
 }

@@ -1,4 +1,6 @@
 // Finding descriptors, and what their mistakes are told as.
+#include <fmt/format.h>
+
 #include "support/helpers.hpp"
 
 using namespace test;
@@ -76,8 +78,8 @@ BOOST_AUTO_TEST_CASE(dots_and_brackets_in_comments_and_strings_are_no_nesting) {
   const std::string noise = std::string(40, '.') + std::string(40, '[');
   BOOST_TEST(error_for("# it's \"" + noise + "\n" + kValid) == "no error");
   for (const std::string quotes : {"\"", "'", "\"\"\"", "'''"}) {
-    BOOST_TEST(mentions(error_for(replaced(kValid, "\"example\"", quotes + noise + quotes)),
-                        "a name has"));
+    const std::string name = fmt::format("{0}{1}{0}", quotes, noise);
+    BOOST_TEST(mentions(error_for(replaced(kValid, "\"example\"", name)), "a name has"));
   }
 }
 

@@ -1,5 +1,7 @@
 #include "report/markup.hpp"
 
+#include <fmt/format.h>
+
 #include "io/printable.hpp"
 
 namespace jitbench {
