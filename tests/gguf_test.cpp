@@ -134,6 +134,7 @@ BOOST_AUTO_TEST_CASE(any_part_of_a_split_model_opens_all) {
               "m-0000" + std::to_string(part + 1) + "-of-00003.gguf");
   }
   for (const auto& part : parts) {
+    BOOST_TEST(std::ranges::equal(Gguf(part).part_paths(), parts));
     BOOST_TEST(Gguf(part).tensors().size() == 2);
     BOOST_TEST((product(Gguf(part).weights("v")) == Floats{12192}));
   }

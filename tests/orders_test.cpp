@@ -1,5 +1,4 @@
 // Block orders, prepacking and views.
-
 #include <fstream>
 #include <map>
 

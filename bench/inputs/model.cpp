@@ -1,8 +1,6 @@
 #include "inputs/model.hpp"
 
-#include <algorithm>
 #include <charconv>
-#include <cstdio>
 
 #include "io/terminal.hpp"
 
@@ -38,21 +36,6 @@ Dimensions shape_of(const qj_tensor_info& info) {
   return info.dimensions == 2 ? Dimensions{info.out, info.in} : Dimensions{info.in};
 }
 
-// The parts of a split model are called NAME-00001-of-00003.gguf and so on.
-std::vector<std::filesystem::path> parts_of(const std::string& path) {
-  constexpr std::size_t kSuffixSize = std::string_view("-00001-of-00003.gguf").size();
-  const std::size_t stem_size = path.size() - std::min(path.size(), kSuffixSize);
-  unsigned count = 0;
-  std::vector<std::filesystem::path> parts{path};
-  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): five digits cannot overflow
-  if (std::sscanf(&path[stem_size], "-%*5u-of-%5u.gguf", &count) != 1) return parts;
-  for (unsigned part = 1; part <= std::min(count, 99999U); ++part) {
-    parts.emplace_back(
-        fmt::format("{}-{:05}-of-{:05}.gguf", path.substr(0, stem_size), part, count));
-  }
-  return parts;
-}
-
 }  // namespace
 
 Model open_model(const ModelSource& source) {
@@ -80,7 +63,8 @@ Tensor open_tensor(const ModelSource& source, const std::string& name) {
 }
 
 std::vector<std::filesystem::path> input_files(const ModelSource& source) {
-  std::vector<std::filesystem::path> files = parts_of(source.path);
+  if (source.path.empty()) return {};
+  std::vector<std::filesystem::path> files = open_gguf(source).part_paths();
   for (const std::string& text : source.types) files.emplace_back(parse_type_choice(text).format);
   return files;
 }

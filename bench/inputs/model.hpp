@@ -31,7 +31,7 @@ struct Model {
 Model open_model(const ModelSource& source);
 Tensor open_tensor(const ModelSource& source, const std::string& name);
 
-// Every file that opening may read: the parts of a split model, and descriptors.
+// Every file that opening reads: the parts of a split model, and descriptors.
 std::vector<std::filesystem::path> input_files(const ModelSource& source);
 
 }  // namespace jitbench

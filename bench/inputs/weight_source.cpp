@@ -42,9 +42,8 @@ OpenWeights open_weights(const WeightSource& source) {
 }
 
 std::vector<std::filesystem::path> input_files(const WeightSource& source) {
-  std::vector<std::filesystem::path> files = input_files(source.file);
-  files.emplace_back(source.format);
-  return files;
+  if (source.tensor) return input_files(source.file);
+  return {source.file.path, source.format};
 }
 
 }  // namespace jitbench

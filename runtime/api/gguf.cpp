@@ -23,6 +23,11 @@ qj_status qj_gguf_open(const char* path, const qj_gguf_options* options, qj_gguf
 
 void qj_gguf_destroy(qj_gguf* file) { delete file; }
 
+const char* qj_gguf_part_path(const qj_gguf* file, uint64_t part) {
+  return file != nullptr && part < file->part_paths().size() ? file->part_paths()[part].c_str()
+                                                             : nullptr;
+}
+
 uint64_t qj_gguf_tensor_count(const qj_gguf* file) {
   return file != nullptr ? file->tensors().size() : 0;
 }

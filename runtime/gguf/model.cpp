@@ -78,6 +78,7 @@ GgufModel::GgufModel(const std::filesystem::path& path, TypeChoices choices)
 
 void GgufModel::add(const GgufHeader& header, const std::shared_ptr<const void>& owner,
                     const std::string& origin, TypeResolver& types) {
+  part_paths_.push_back(origin);
   for (const GgufRecord& record : header.records) {
     if (!index_by_name_.emplace(record.name, tensors_.size()).second) {
       fail(Fault::file, "'{}' is damaged: two tensors are named '{}'", origin, record.name);

@@ -22,6 +22,7 @@ class GgufModel {
  public:
   GgufModel(const std::filesystem::path& path, TypeChoices choices);
 
+  const std::vector<std::string>& part_paths() const { return part_paths_; }
   const std::vector<GgufTensor>& tensors() const { return tensors_; }
   const Weights& weights(const std::string& name) const;
 
@@ -30,6 +31,7 @@ class GgufModel {
            const std::string& origin, TypeResolver& types);
 
   std::string origin_;
+  std::vector<std::string> part_paths_;
   std::vector<GgufTensor> tensors_;
   std::map<std::string, std::size_t> index_by_name_;
 };

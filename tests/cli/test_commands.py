@@ -4,8 +4,10 @@ import struct
 from pathlib import Path
 from xml.etree import ElementTree
 
+import gguf
 import numpy as np
 import pytest
+from gguf_files import finish
 
 SHAPE = ("--n", 5, "--k", 768)
 
@@ -146,3 +148,15 @@ def test_files_that_the_environment_names_are_inputs_too(jitbench, golden, tmp_p
         result = jitbench("dequant", *weights, "--out", "f.toml", ok=False, **variable)
         assert "is also" in result.stderr
     assert (tmp_path / "f.toml").read_text() == descriptor
+
+
+def test_every_part_of_a_split_model_is_an_input(jitbench, tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama", split_max_tensors=1)
+    for name in "ab":
+        writer.add_tensor(name, np.ones(32, np.float32))
+    finish(writer)
+    first, second = sorted(tmp_path.iterdir())
+    before = second.read_bytes()
+    result = jitbench("dequant", first, "--tensor", "a", "--out", second.name, ok=False)
+    assert "is also the input" in result.stderr
+    assert second.read_bytes() == before

@@ -276,6 +276,8 @@ typedef struct qj_tensor_info {
 /* Maps a file, or all parts of a split model. `options` may be NULL. */
 QJ_API qj_status qj_gguf_open(const char* path, const qj_gguf_options* options, qj_gguf** file);
 QJ_API void qj_gguf_destroy(qj_gguf* file);
+/* The path of each mapped file, from part 0, which holds the metadata; NULL past the last. */
+QJ_API const char* qj_gguf_part_path(const qj_gguf* file, uint64_t part);
 QJ_API uint64_t qj_gguf_tensor_count(const qj_gguf* file);
 QJ_API qj_status qj_gguf_get_tensor_info(const qj_gguf* file, uint64_t index, qj_tensor_info* info);
 /* A row-major [out, in] view, which keeps the mapping alive. */

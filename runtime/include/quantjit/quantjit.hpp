@@ -386,6 +386,11 @@ class Gguf {
     handle_ = detail::make(qj_gguf_destroy, qj_gguf_open, path.c_str(), &options);
   }
 
+  std::vector<std::filesystem::path> part_paths() const {
+    std::vector<std::filesystem::path> paths;
+    while (const char* path = qj_gguf_part_path(handle(), paths.size())) paths.emplace_back(path);
+    return paths;
+  }
   std::vector<Info<qj_tensor_info>> tensors() const {
     std::vector<Info<qj_tensor_info>> tensors(qj_gguf_tensor_count(handle()));
     for (std::size_t i = 0; i < tensors.size(); ++i) {

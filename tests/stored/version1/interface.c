@@ -133,6 +133,7 @@ FUNCTION(qj_matmul_compute,
 FUNCTION(qj_matmul_get_kernel, qj_status(qj_context*, const qj_matmul*, qj_kernel_info*));
 FUNCTION(qj_gguf_open, qj_status(const char*, const qj_gguf_options*, qj_gguf**));
 FUNCTION(qj_gguf_destroy, void(qj_gguf*));
+FUNCTION(qj_gguf_part_path, const char*(const qj_gguf*, uint64_t));
 FUNCTION(qj_gguf_tensor_count, uint64_t(const qj_gguf*));
 FUNCTION(qj_gguf_get_tensor_info, qj_status(const qj_gguf*, uint64_t, qj_tensor_info*));
 FUNCTION(qj_gguf_weights, qj_status(const qj_gguf*, const char*, qj_weights**));
