@@ -13,6 +13,7 @@ namespace qj {
 namespace {
 
 constexpr int kOsSavesState = 27;
+constexpr std::uint32_t kZen5Family = 0x1A;
 
 bool has_bits(std::uint64_t word, std::initializer_list<int> bits) {
   return std::ranges::all_of(bits, [word](int bit) { return (word >> bit & 1) != 0; });
@@ -25,7 +26,7 @@ CpuidBits read_cpuid() {
     Cpu::getCpuidEx(number, part, registers.data());
     return registers;
   };
-  CpuidBits bits = {.leaf1_ecx = leaf(1, 0)[2]};
+  CpuidBits bits = {.leaf1_ecx = leaf(1, 0)[2], .leaf1_eax = leaf(1, 0)[0]};
   if (has_bits(bits.leaf1_ecx, {kOsSavesState})) bits.xcr0 = Cpu::getXfeature();
   if (leaf(0, 0)[0] < 7) return bits;
   const auto seventh = leaf(7, 0);
@@ -72,6 +73,8 @@ Cpu cpu_with(const CpuidBits& bits) {
                has_bits(bits.leaf7_ebx, {/*F*/ 16, /*DQ*/ 17, /*BW*/ 30, /*VL*/ 31});
   cpu.avx_vnni = cpu.avx2 && has_bits(bits.leaf7_1_eax, {4});
   cpu.avx512_vnni = cpu.avx512 && has_bits(bits.leaf7_ecx, {11});
+  const std::uint32_t family = (bits.leaf1_eax >> 8 & 0xF) + (bits.leaf1_eax >> 20 & 0xFF);
+  cpu.prefers_one_stream = family >= kZen5Family;
   return cpu;
 }
 

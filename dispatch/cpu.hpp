@@ -9,13 +9,15 @@
 
 namespace qj {
 
-// Each flag means that both the CPU and the operating system support the instructions.
+// Each ISA's flag means that both the CPU and the operating system support the instructions.
 struct Cpu {
   std::string name;
   bool avx2 = false;  // with FMA and F16C
   bool avx_vnni = false;
   bool avx512 = false;  // F, BW, DQ and VL
   bool avx512_vnni = false;
+  // Zen 5 reads one stream at full speed, and four at as little as half, by how far apart they lie.
+  bool prefers_one_stream = false;
   std::size_t l1_bytes = 32 << 10;
   std::size_t l2_bytes = 256 << 10;
 
@@ -28,6 +30,7 @@ struct CpuidBits {
   std::uint32_t leaf7_ecx = 0;
   std::uint32_t leaf7_1_eax = 0;
   std::uint64_t xcr0 = 0;  // the registers that the operating system saves
+  std::uint32_t leaf1_eax = 0;
 };
 
 Cpu cpu_with(const CpuidBits& bits);

@@ -11,8 +11,8 @@ namespace {
 const Knob kKnobs[] = {
     {"direct_unroll", &Tuning::direct_unroll, 1, 128, {1, 2, 4, 8, 16, 32}, {1, 4}},
     {"direct_strips", &Tuning::direct_strips, 1, 1024, {16, 32, 64, 128, 256, 512}, {1}},
-    {"streams", &Tuning::streams, 1, 1024, {1, 2, 4, 8, 16, 1024}, {1}},
-    {"prefetch_bytes", &Tuning::prefetch_bytes, 0, 1 << 16, {0, 256, 512, 1024, 2048, 4096}, {1}},
+    {"streams", &Tuning::streams, 1, 1024, {1, 2, 4, 8, 16, 1024}, {1}, Knob::kWithNext},
+    {"prefetch_bytes", &Tuning::prefetch_bytes, 0, 1 << 16, {0, 256, 512, 1024, 2048, 4096, 8192}, {1}},
     {"tile_rows", &Tuning::tile_rows, 1, kMaxTileRows, {2, 3, 4, 5, 6, 8, 12, 14}, {32, 240}, Knob::kEveryOrder | Knob::kWithNext},
     {"tile_strips", &Tuning::tile_strips, 1, kMaxTileStrips, {1, 2, 3, 4}, {32, 240}, Knob::kEveryOrder},
     {"tile_unroll", &Tuning::tile_unroll, 1, 8, {1, 2, 4, 8}, {32, 240}},
@@ -35,7 +35,7 @@ constexpr int kMostExpandedBytesPerWeight = 5;
 Variant Tuning::variant_for(Activations mode, std::uint64_t m) const {
   if (m <= direct_rows) {
     const int rows = std::max(1, static_cast<int>(m));
-    return {mode, rows, 0, std::max(1, direct_unroll / rows)};
+    return {mode, rows, 0, std::max(1, direct_unroll / rows), streams == 1};
   }
   return {mode, static_cast<int>(std::min<std::uint64_t>(m, tile_rows)), tile_strips, tile_unroll};
 }
@@ -81,6 +81,10 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   tuning.direct_strips = order == Order::input_major ? std::clamp(fitting, 4, 256) : 256;
   tuning.streams = order == Order::panel ? kPrefetchStreams : order == Order::row_major ? 1 : 1024;
   tuning.prefetch_bytes = std::max(256, 1024 - kPanelRows * format.unit_bytes);
+  if (order == Order::panel && cpu.prefers_one_stream) {
+    tuning.streams = 1;
+    tuning.prefetch_bytes = 8192;
+  }
   tuning.share_work = exact ? 1 << 16 : 1 << 18;
   return tuning;
 }

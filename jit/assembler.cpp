@@ -56,6 +56,7 @@ class Assembler : public Xbyak::CodeGenerator {
 
   void encode_access(const MachineInstruction& in) {
     if (in.op == Op::prefetch) return prefetcht1(frame_.memory(in.address));
+    if (in.op == Op::prefetch_near) return prefetcht0(frame_.memory(in.address));
     if (in.op == Op::prefetch_listed)
       return prefetcht1(frame_.memory_at_offset(in.step.base, in.address));
     if (in.op == Op::store) return vmovups(frame_.memory(in.address), vector(in.operands[0]));

@@ -15,17 +15,20 @@ constexpr int kExpandUnroll = 2;
 int vectors_in_strip(Isa isa) { return kPanelRows / lane_count(isa); }
 
 // The lines that one pass over a strip's unit should ask for, alike in each of its trips.
-std::vector<Address> prefetch_lines(const Format& format, Order order, int trips) {
+std::vector<Instruction> prefetches(const Format& format, Order order, int trips, bool one_stream) {
+  const bool in_sequence = one_stream && order == Order::panel;
   // Each block of an input-major unit is a stream already.
   const bool by_block = order == Order::input_major && format.unit_blocks > 1;
-  const int streams = by_block ? format.unit_blocks : kPrefetchStreams;
+  const int streams = in_sequence ? 1 : by_block ? format.unit_blocks : kPrefetchStreams;
   const int strides = order == Order::row_major ? kPanelRows / streams : 1;
-  std::vector<Address> lines;
+  std::vector<Instruction> lines;
   const int trip_bytes = ceil_div(kPanelRows * format.unit_bytes, streams * trips);
   for (int trip = 0; trip < trips; ++trip) {
     for (int offset = 0; offset < trip_bytes; offset += kLineBytes) {
       for (int stream = 0; stream < streams; ++stream) {
-        lines.push_back({Pointer::prefetch, trip * trip_bytes + offset, stream * strides});
+        lines.push_back(
+            {.op = in_sequence ? Op::prefetch_near : Op::prefetch,
+             .address = {Pointer::prefetch, trip * trip_bytes + offset, stream * strides}});
       }
     }
   }
@@ -34,19 +37,21 @@ std::vector<Address> prefetch_lines(const Format& format, Order order, int trips
 
 class DecodedOperands : public OperandSource {
  public:
-  DecodedOperands(Builder& builder, const Format& format, Order order, int trip, bool expands)
-      : builder_(builder), format_(format), expands_(expands) {
+  DecodedOperands(Builder& builder, const Format& format, Order order, int trip,
+                  const Variant& variant)
+      : builder_(builder), format_(format), expands_(variant.rows == 0) {
     for (int vector = 0; vector < vectors_in_strip(builder.isa()); ++vector) {
       decoders_.emplace_back(builder, format, order, vector * lane_count(builder.isa()));
     }
-    if (!expands) lines_ = prefetch_lines(format, order, format.unit_weights / trip);
+    if (!expands_)
+      lines_ = prefetches(format, order, format.unit_weights / trip, variant.one_stream);
   }
 
   Values next(Operand operand, int weight) override {
     // Prefetches are spread over the unit, since a burst would fill the miss queue and stall.
     while (prefetched_ < lines_.size() &&
            prefetched_ * format_.unit_weights < lines_.size() * round_up(weight + 1, kQuad)) {
-      builder_.load(Op::prefetch, lines_[prefetched_++]);
+      builder_.emit(lines_[prefetched_++]);
     }
     Values values;
     for (OperandDecoder& decoder : decoders_) {
@@ -65,7 +70,7 @@ class DecodedOperands : public OperandSource {
   const Format& format_;
   bool expands_;
   std::vector<OperandDecoder> decoders_;
-  std::vector<Address> lines_;
+  std::vector<Instruction> lines_;
   std::size_t prefetched_ = 0;
   int expanded_bytes_ = 0;
 };
@@ -120,13 +125,13 @@ int trip_weights(const DotPlan& plan, int weights, int unroll) {
 }
 
 // With no rows, this expands. Returns the bytes expanded for a unit.
-int walk_weights(Builder& builder, const Format& format, Order order, const DotPlan& plan, int rows,
-                 int unroll) {
-  const int trip = trip_weights(plan, format.unit_weights, unroll);
+int walk_weights(Builder& builder, const Format& format, Order order, const DotPlan& plan,
+                 const Variant& variant) {
+  const int trip = trip_weights(plan, format.unit_weights, variant.unroll);
   builder.loop(kEachUnit);
   builder.loop(kEachStrip);
-  DecodedOperands source(builder, format, order, trip, rows == 0);
-  Multiplier(builder, format, plan, source, vectors_in_strip(builder.isa()), rows, trip)
+  DecodedOperands source(builder, format, order, trip, variant);
+  Multiplier(builder, format, plan, source, vectors_in_strip(builder.isa()), variant.rows, trip)
       .multiply(format.unit_weights);
   builder.end_loop();
   builder.end_loop();
@@ -160,10 +165,11 @@ KernelPlan plan_kernel(const Format& format, Order order, Isa isa, const Variant
   const DotPlan plan(format, isa, variant.mode, variant.batched());
   Builder builder(isa);
   if (!variant.batched()) {
-    walk_weights(builder, format, order, plan, variant.rows, variant.unroll);
+    walk_weights(builder, format, order, plan, variant);
     return {std::nullopt, roll_loops(builder.finish())};
   }
-  const int expanded = walk_weights(builder, format, order, plan, 0, kExpandUnroll);
+  const int expanded =
+      walk_weights(builder, format, order, plan, {.rows = 0, .unroll = kExpandUnroll});
   return {roll_loops(builder.finish()), plan_tile(format, isa, plan, variant), expanded};
 }
 

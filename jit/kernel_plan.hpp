@@ -15,9 +15,10 @@ namespace qj {
 
 struct Variant {
   Activations mode = Activations::f32;
-  int rows = 1;         // of activations
-  int tile_strips = 0;  // that a batched kernel multiplies at once; 0 for a direct kernel
-  int unroll = 1;       // the most stretches in one trip of the inner loop
+  int rows = 1;             // of activations
+  int tile_strips = 0;      // that a batched kernel multiplies at once; 0 for a direct kernel
+  int unroll = 1;           // the most stretches in one trip of the inner loop
+  bool one_stream = false;  // a direct kernel prefetches panels in sequence, and into L1
 
   bool batched() const { return tile_strips != 0; }
   bool operator==(const Variant&) const = default;
@@ -29,9 +30,9 @@ struct KernelPlan {
   int expanded_unit_bytes = 0;  // for one strip
 };
 
-// Memory is fastest when read in several distant streams. While a direct kernel works on a unit of
-// a strip, it prefetches as many bytes from Pointer::prefetch, in turn from this many streams. They
-// lie KernelArgs::stride apart, or in row-major order as many rows apart as share a stream.
+// Most CPUs read memory fastest in several distant streams. While a direct kernel works on a unit
+// of a strip, it prefetches as many bytes from Pointer::prefetch, in turn from this many streams.
+// They lie KernelArgs::stride apart, or in row-major order as many rows apart as share a stream.
 inline constexpr int kPrefetchStreams = 4;
 
 // While it multiplies, a batched kernel prefetches the weights to be expanded next, from a list of

@@ -40,7 +40,8 @@ enum OpTraits : unsigned {
   X(gather_lanes, kNeedsScratch | kSpills) /* the same by a load for each lane */                \
   X(gather_bytes, kNeedsScratch | kSpills) /* that, with byte `immediate` of a as the index */   \
   X(store, kEffect)                                                                              \
-  X(prefetch, kEffect)                                                                           \
+  X(prefetch, kEffect)        /* into L2 */                                                      \
+  X(prefetch_near, kEffect)   /* into L1 */                                                      \
   X(prefetch_listed, kEffect) /* step.base + the 64-bit offset at address */                     \
   X(move, 0)                                                                                     \
   X(bit_and, kFolds | kCommutes)                                                                 \

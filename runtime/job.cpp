@@ -149,7 +149,7 @@ void Job::compute_direct(const std::uint8_t* prepared, ScratchPool& scratch, Ran
       write_strip(sums + strip * strip_floats, {0, tile_rows_}, first + strip * gap);
     }
   };
-  // Memory is fastest when several distant streams each run on through neighbouring strips.
+  // The streams lie far apart, and each runs on through neighbouring strips.
   const std::int64_t gap = length(strips) / streams;
   for (std::int64_t first = 0; first < gap; ++first) multiply(strips.first + first, streams, gap);
   const std::int64_t rest = strips.first + gap * streams;

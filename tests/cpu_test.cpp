@@ -52,6 +52,15 @@ BOOST_AUTO_TEST_CASE(an_isa_needs_the_cpu_and_the_operating_system) {
   BOOST_TEST(best({basic & ~(1U << 27), extended, 0, 0, 0xE7}) == "scalar");
 }
 
+BOOST_AUTO_TEST_CASE(only_zen_5_prefers_one_stream) {
+  const auto prefers_one = [](std::uint32_t signature) {
+    return qj::cpu_with({.leaf1_eax = signature}).prefers_one_stream;
+  };
+  BOOST_TEST(prefers_one(0x00B00F21));   // Zen 5
+  BOOST_TEST(!prefers_one(0x00A00F11));  // Zen 3
+  BOOST_TEST(!prefers_one(0x00050654));  // Skylake-SP
+}
+
 BOOST_AUTO_TEST_CASE(this_cpu_is_detected_and_what_it_lacks_is_an_error) {
   const Context context;
   if (const char* expected = std::getenv("QUANTJIT_TEST_BEST_ISA")) {

@@ -20,7 +20,7 @@ constexpr std::array kInternalOrders = {qj::Order::row_major, qj::Order::input_m
 std::vector<qj::Variant> some_variants(qj::Isa isa) {
   const int strips = qj::is_avx512(isa) ? 2 : 1;
   return {{qj::Activations::f32, 1, 0},
-          {qj::Activations::i8, 1, 0},
+          {.mode = qj::Activations::i8, .one_stream = true},
           {qj::Activations::f32, 3, strips},
           {qj::Activations::i8, 3, strips}};
 }
