@@ -191,6 +191,8 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::interleave_high64: return vpunpckhqdq(result, a, last);
       case Op::permute32: return vpermps(result, a, last);
       case Op::permute_two32: return vpermi2ps(result, b, last);
+      case Op::permute_two16: return vpermt2w(result, b, last);
+      case Op::select_bits: return vpternlogd(result, b, c, 0xD8);
       case Op::select32: return vblendvps(result, a, b, c);
       case Op::dot8_pairs: return vpmaddubsw(result, a, last);
       case Op::dot16_pairs: return vpmaddwd(result, a, last);

@@ -4,23 +4,22 @@
 #include <bit>
 #include <cmath>
 
+#include "formats/arithmetic.hpp"
+#include "jit/table_lookup.hpp"
+
 namespace qj {
 namespace {
 
-constexpr std::size_t kShuffleEntries = 16;
-
-Value look_up_floats(Builder& builder, std::vector<float> table, Value index) {
-  const std::size_t lanes = lane_count(builder.isa());
-  if (table.size() > 2 * lanes) return builder.gather(std::as_bytes(std::span(table)), index);
-  const bool fits_one = table.size() <= lanes;
-  table.resize(2 * lanes);
-  const Value low = builder.pattern(std::as_bytes(std::span(table).first(lanes)));
-  if (fits_one) return builder(Op::permute32, index, low);
-  const Value high = builder.pattern(std::as_bytes(std::span(table).last(lanes)));
-  if (is_avx512(builder.isa())) return builder(Op::permute_two32, index, low, high);
-  const Value from_low = builder(Op::permute32, index, low);
-  const Value from_high = builder(Op::permute32, index, high);
-  return builder(Op::select32, from_low, from_high, builder.shift(Op::shift_left32, index, 28));
+// For each row of the field's table, the levels of up to `count` columns, each at position(column).
+template <class Word>
+std::vector<Word> pack_levels(const Field& field, int first, int count, auto position) {
+  std::vector<Word> table(field.level_of.size() / field.columns);
+  for (std::size_t row = 0; row < table.size(); ++row) {
+    for (int column = first; column < std::min(field.columns, first + count); ++column) {
+      table[row] |= Word{field.level_of[row * field.columns + column]} << position(column);
+    }
+  }
+  return table;
 }
 
 // The signed number in bits [first, first + width).
@@ -63,23 +62,6 @@ Value e4m3(Builder& builder, Value code, bool is_signed) {
 
 }  // namespace
 
-Value look_up_bytes(Builder& builder, std::span<const std::uint8_t> table, Value index) {
-  Value found = kNoValue;
-  for (std::size_t first = 0; first < table.size(); first += kShuffleEntries) {
-    std::array<std::uint8_t, kShuffleEntries> part{};
-    std::copy_n(&table[first], std::min(kShuffleEntries, table.size() - first), part.begin());
-    Value within = index;
-    if (table.size() > kShuffleEntries) {
-      // An index outside this part gets its top bit set, which selects zero.
-      within = builder(Op::saturating_add8, builder(Op::bit_xor, index, builder.splat8(first)),
-                       builder.splat8(0x70));
-    }
-    const Value entries = builder.pattern(std::as_bytes(std::span(part)));
-    found = builder.accumulate(Op::bit_or, found, builder(Op::shuffle8, entries, within));
-  }
-  return found;
-}
-
 FieldDecoder::FieldDecoder(Builder& builder, const Format& format, Order order, int first_row)
     : builder_(builder),
       format_(format),
@@ -121,25 +103,27 @@ Value FieldDecoder::base3_quad(const Field& field, const Places& places) {
   return builder_(Op::subtract8, builder_(Op::bit_and, from_one, builder_.splat8(1)), from_two);
 }
 
-// The codes of the four cells around `weight`'s, a byte each, and which byte is its own. Where the
-// unit has no such four, that code alone.
-std::pair<Value, int> FieldDecoder::code_byte(const Field& field, int weight) {
+// The codes of the `count` cells around `weight`'s, in equal parts of a lane, and which part is its
+// own. Where the unit has no such cells, that code alone.
+std::pair<Value, int> FieldDecoder::neighbouring_codes(const Field& field, int weight, int count) {
   const int cell_weights = field.span * field.columns;
-  const int first = weight / (kQuad * cell_weights) * kQuad * cell_weights;
-  const int byte = (weight - first) / cell_weights;
+  const int first = weight / (count * cell_weights) * count * cell_weights;
+  const int part = (weight - first) / cell_weights;
   const EntryPlace own = format_.place(field, weight);
-  if (first + kQuad * cell_weights <= format_.unit_weights) {
-    Places places{};
-    for (int i = 0; i < kQuad; ++i) places[i] = format_.place(field, first + i * cell_weights);
-    if (places[byte].cell == own.cell && places[byte].byte_offset == own.byte_offset) {
-      return {code_quad(field, places, 0), byte};
+  if (first + count * cell_weights > format_.unit_weights) return {code(field, own), 0};
+  std::vector<Wire> wires;
+  for (int i = 0; i < count; ++i) {
+    const EntryPlace place = format_.place(field, first + i * cell_weights);
+    if (i == part && (place.cell != own.cell || place.byte_offset != own.byte_offset)) {
+      return {code(field, own), 0};
     }
+    wire(field, place, 32 / count * i, wires);
   }
-  return {code(field, own), 0};
+  return {route_bits(builder_, wires), part};
 }
 
 Value FieldDecoder::parity_quad(const Field& field, int weight, const Places& places, int shift) {
-  auto [bits, own] = code_byte(field, weight);
+  auto [bits, own] = neighbouring_codes(field, weight, kQuad);
   std::uint32_t tested = 0;
   for (int byte = 0; byte < kQuad; ++byte) tested |= 1U << (8 * byte + places[byte].column);
 
@@ -155,33 +139,54 @@ Value FieldDecoder::parity_quad(const Field& field, int weight, const Places& pl
 
 Value FieldDecoder::gather_row(const Field& field, int weight, std::span<const std::byte> table) {
   if (field.width > 8) return builder_.gather(table, code(field, format_.place(field, weight)));
-  const auto [codes, byte] = code_byte(field, weight);
+  const auto [codes, byte] = neighbouring_codes(field, weight, kQuad);
   return builder_.gather(table, codes, byte);
 }
 
 // One gather brings the levels of up to eight columns, which later quads share.
-Value FieldDecoder::gathered_quad(const Field& field, int weight, int step, int shift) {
+LaneBit FieldDecoder::gathered_level(const Field& field, int weight) {
   const int per_word = field.level_bits() <= 4 ? 8 : 4;
   const auto position = [&](int column) { return column % 4 * 8 + column % per_word / 4 * 4; };
+  const EntryPlace place = format_.place(field, weight);
+  const int first = place.column / per_word * per_word;
+  const auto [known, is_new] = rows_.try_emplace({place.cell, place.byte_offset, first});
+  if (is_new) {
+    std::vector<std::uint32_t>& table = packed_levels_[{&field, first}];
+    if (table.empty()) table = pack_levels<std::uint32_t>(field, first, per_word, position);
+    known->second = gather_row(field, weight, std::as_bytes(std::span(table)));
+  }
+  return {known->second, position(place.column)};
+}
+
+// A row's levels fill four nibbles, which then spread to the high halves of four bytes.
+LaneBit FieldDecoder::permuted_level(const Field& field, int weight) {
+  const auto within_nibble = [&](int column) { return column / kQuad * field.level_bits(); };
+  const EntryPlace place = format_.place(field, weight);
+  const auto [known, is_new] = rows_.try_emplace({place.cell, place.byte_offset, 0});
+  if (is_new) {
+    const auto table = pack_levels<std::uint16_t>(field, 0, field.columns, [&](int column) {
+      return column % 2 * 8 + column % 4 / 2 * 4 + within_nibble(column);
+    });
+    const auto [codes, half] = neighbouring_codes(field, weight, 2);
+    const Value twice = builder_.move_bytes(look_up_words(builder_, table, codes),
+                                            {2 * half, 2 * half + 1, 2 * half, 2 * half + 1});
+    known->second = builder_(Op::multiply16, twice, builder_.splat(1 << 16 | 16));
+  }
+  return {known->second, place.column % kQuad * 8 + 4 + within_nibble(place.column)};
+}
+
+Value FieldDecoder::table_quad(const Field& field, int weight, int step, int shift) {
+  const bool permutes = is_avx512(builder_.isa()) &&
+                        field.level_of.size() <= kMostPermutedWords * field.columns &&
+                        ceil_div(field.columns, kQuad) * field.level_bits() <= 4;
+  // The bits above a gathered level are zero, and taking them along can spare a mask.
+  const int bits = !permutes && field.columns <= kQuad && shift == 0 ? 8 : field.level_bits();
   std::vector<Wire> wires;
   for (int byte = 0; byte < kQuad; ++byte) {
-    const EntryPlace place = format_.place(field, weight + byte * step);
-    const int first = place.column / per_word * per_word;
-    const auto [known, is_new] = gathers_.try_emplace({place.cell, place.byte_offset, first});
-    if (is_new) {
-      std::vector<std::uint32_t>& table = packed_levels_[{&field, first}];
-      for (std::size_t row = table.size(); row < field.level_of.size() / field.columns; ++row) {
-        std::uint32_t& word = table.emplace_back();
-        for (int column = first; column < std::min(field.columns, first + per_word); ++column) {
-          word |= std::uint32_t{field.level_of[row * field.columns + column]} << position(column);
-        }
-      }
-      known->second = gather_row(field, weight + byte * step, std::as_bytes(std::span(table)));
-    }
-    // The bits above a level are zero, and taking them along can spare a mask.
-    const int bits = field.columns <= kQuad && shift == 0 ? 8 : field.level_bits();
+    const int own = weight + byte * step;
+    const LaneBit level = permutes ? permuted_level(field, own) : gathered_level(field, own);
     for (int bit = 0; bit < bits; ++bit) {
-      wires.push_back({{known->second, position(place.column) + bit}, 8 * byte + shift + bit});
+      wires.push_back({{level.word, level.bit + bit}, 8 * byte + shift + bit});
     }
   }
   return route_bits(builder_, wires);
@@ -205,7 +210,7 @@ Value FieldDecoder::level_quad(const Field& field, int weight, int step, int shi
       all_share(&EntryPlace::byte_offset)) {
     return known->second = parity_quad(field, weight, places, shift);
   }
-  return known->second = gathered_quad(field, weight, step, shift);
+  return known->second = table_quad(field, weight, step, shift);
 }
 
 std::pair<Value, int> FieldDecoder::level_byte(const Field& field, int weight) {

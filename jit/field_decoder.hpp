@@ -26,10 +26,12 @@ class FieldDecoder {
   Value code(const Field& field, const EntryPlace& place);
   Value code_quad(const Field& field, const Places& places, int shift);
   Value base3_quad(const Field& field, const Places& places);
-  std::pair<Value, int> code_byte(const Field& field, int weight);
+  std::pair<Value, int> neighbouring_codes(const Field& field, int weight, int count);
   Value parity_quad(const Field& field, int weight, const Places& places, int shift);
   Value gather_row(const Field& field, int weight, std::span<const std::byte> table);
-  Value gathered_quad(const Field& field, int weight, int step, int shift);
+  LaneBit gathered_level(const Field& field, int weight);
+  LaneBit permuted_level(const Field& field, int weight);
+  Value table_quad(const Field& field, int weight, int step, int shift);
   Value float_value(const Field& field, Value code);
   Value level_value(const Field& field, int weight);
 
@@ -38,11 +40,8 @@ class FieldDecoder {
   BitSource unit_;
   BitSource header_;
   std::map<std::tuple<const Field*, int, int, int>, Value> quads_;
-  std::map<std::tuple<const Cell*, int, int>, Value> gathers_;
+  std::map<std::tuple<const Cell*, int, int>, Value> rows_;
   std::map<std::pair<const Field*, int>, std::vector<std::uint32_t>> packed_levels_;
 };
-
-// table[index] in every byte, for a table of up to 256.
-Value look_up_bytes(Builder& builder, std::span<const std::uint8_t> table, Value index);
 
 }  // namespace qj

@@ -6,6 +6,7 @@
 
 #include "jit/dot_plan.hpp"
 #include "jit/field_decoder.hpp"
+#include "jit/table_lookup.hpp"
 
 namespace qj {
 namespace {
@@ -105,11 +106,12 @@ std::vector<Parts> count_parts(const Program& program) {
     const Value a = instruction.operands[0];
     const Value b = instruction.operands[1];
     Parts merged = {.pieces = 1};
-    if (op == Op::bit_or || op == Op::select32) {
+    if (op == Op::bit_or || op == Op::select32 || op == Op::select_bits) {
       merged = parts[a] + parts[b];
     } else if (op == Op::or_masked || op == Op::add_where_set8) {
       merged.pieces += is_constant(a) ? 0 : parts[a].pieces;
-    } else if (op == Op::permute32 || (op == Op::shuffle8 && is_constant(a))) {
+    } else if (op == Op::permute32 || op == Op::permute_two16 ||
+               (op == Op::shuffle8 && is_constant(a))) {
       merged = {.lookups = 1};
     }
     parts.push_back(merged);

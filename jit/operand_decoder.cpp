@@ -1,5 +1,7 @@
 #include "jit/operand_decoder.hpp"
 
+#include "jit/table_lookup.hpp"
+
 namespace qj {
 
 // An integer form's nodes begin with those of the value.

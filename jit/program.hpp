@@ -74,6 +74,8 @@ enum OpTraits : unsigned {
   X(interleave_high64, kFolds)                                                                   \
   X(permute32, kFolds)                   /* b[a] */                                              \
   X(permute_two32, kFolds | kOverwrites) /* (b, c)[a]; AVX-512 */                                \
+  X(permute_two16, kFolds | kOverwrites) /* (a, c)[b]; AVX-512 */                                \
+  X(select_bits, kOverwrites)            /* c ? b : a, bit by bit; AVX-512 */                    \
   X(select32, 0)                         /* c < 0 ? b : a; AVX2 */                               \
   X(dot8_pairs, kFolds)                  /* unsigned a . signed b, in 16 bits */                 \
   X(dot16_pairs, kFolds | kCommutes)                                                             \
