@@ -29,6 +29,9 @@ struct DotPlan {
   // A batched kernel widens such codes to 16 bits instead, since it does so once for many rows. The
   // planes then hold the even and the odd activations, in 16 bits as well.
   bool words = false;
+  // With VNNI, a batched kernel multiplies the codes by their sub-scales once for many rows, if all
+  // the products fit a byte. The bias is then that of the products.
+  bool scaled_codes = false;
   // If not 0, a run starts from a seed of -bias * sum(x), which takes the bias out of the codes
   // and lets wrapping sums go twice as far.
   int bias = 0;

@@ -37,11 +37,11 @@ std::vector<Instruction> prefetches(const Format& format, Order order, int trips
 
 class DecodedOperands : public OperandSource {
  public:
-  DecodedOperands(Builder& builder, const Format& format, Order order, int trip,
-                  const Variant& variant)
+  DecodedOperands(Builder& builder, const Format& format, Order order, const DotPlan& plan,
+                  int trip, const Variant& variant)
       : builder_(builder), format_(format), expands_(variant.rows == 0) {
     for (int vector = 0; vector < vectors_in_strip(builder.isa()); ++vector) {
-      decoders_.emplace_back(builder, format, order, vector * lane_count(builder.isa()));
+      decoders_.emplace_back(builder, format, order, plan, vector * lane_count(builder.isa()));
     }
     if (!expands_)
       lines_ = prefetches(format, order, format.unit_weights / trip, variant.one_stream);
@@ -130,7 +130,7 @@ int walk_weights(Builder& builder, const Format& format, Order order, const DotP
   const int trip = trip_weights(plan, format.unit_weights, variant.unroll);
   builder.loop(kEachUnit);
   builder.loop(kEachStrip);
-  DecodedOperands source(builder, format, order, trip, variant);
+  DecodedOperands source(builder, format, order, plan, trip, variant);
   Multiplier(builder, format, plan, source, vectors_in_strip(builder.isa()), variant.rows, trip)
       .multiply(format.unit_weights);
   builder.end_loop();

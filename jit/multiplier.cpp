@@ -142,7 +142,7 @@ void Multiplier::add_runs(int stretch_start, int first_weight, int count, Values
 
 void Multiplier::add_run(Run& run, int plane, Rows rows, Values& dots) {
   const bool vnni = has_vnni(builder_.isa());
-  const bool scaled = format_.integer_form->sub_scale.has_value();
+  const bool scaled = format_.integer_form->sub_scale && !plan_.scaled_codes;
   const bool first_use = run.codes.empty();
   const int position = plane * plan_.stretch + run.within_stretch;
   Values sums = no_values();

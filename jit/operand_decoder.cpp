@@ -5,9 +5,11 @@
 namespace qj {
 
 // An integer form's nodes begin with those of the value.
-OperandDecoder::OperandDecoder(Builder& builder, const Format& format, Order order, int first_row)
+OperandDecoder::OperandDecoder(Builder& builder, const Format& format, Order order,
+                               const DotPlan& plan, int first_row)
     : builder_(builder),
       format_(format),
+      plan_(plan),
       nodes_(format.integer_form ? format.integer_form->nodes : format.value),
       fields_(builder, format, order, first_row),
       latest_(nodes_.size()) {}
@@ -15,10 +17,12 @@ OperandDecoder::OperandDecoder(Builder& builder, const Format& format, Order ord
 Value OperandDecoder::decode(Operand operand, int weight) {
   switch (operand) {
     case Operand::weight: return evaluate(format_.root(), weight);
-    case Operand::codes: return codes(weight);
+    case Operand::codes: return plan_.scaled_codes ? scaled_codes(weight) : codes(weight);
     case Operand::even_words: return words(weight, 0);
     case Operand::odd_words: return words(weight, 1);
-    case Operand::sub_scale: return sub_scale(weight);
+    case Operand::sub_scale:
+      return builder_.shift(Op::shift_signed32, sub_scale_words(weight),
+                            has_vnni(builder_.isa()) ? 16 : 0);
     case Operand::scale: return evaluate(format_.integer_form->scale, weight);
     case Operand::offset: return evaluate(*format_.integer_form->offset, weight);
     default: return evaluate(*format_.integer_form->offset_scale, weight);
@@ -74,10 +78,21 @@ Value OperandDecoder::words(int weight, int first) {
   const IntegerForm& form = *format_.integer_form;
   Value pair = builder_.move_bytes(codes(weight), {first, -1, first + 2, -1});
   if (form.bias != 0) pair = builder_(Op::add16, pair, builder_.splat16(-form.bias));
-  return form.sub_scale ? builder_(Op::multiply16, pair, sub_scale(weight)) : pair;
+  return form.sub_scale ? builder_(Op::multiply16, pair, sub_scale_words(weight)) : pair;
 }
 
-Value OperandDecoder::sub_scale(int weight) {
+// Two codes are multiplied as one word. Each result fits its byte, so the carries cancel.
+Value OperandDecoder::scaled_codes(int weight) {
+  const int bias = format_.integer_form->bias;
+  const Value scale = sub_scale_words(weight);
+  const Value products = builder_(Op::multiply16, codes(weight), scale);
+  if (bias == 0 && plan_.bias == 0) return products;
+  const Value scaled_bias = builder_(Op::multiply16, scale, builder_.splat16(-0x101 * bias));
+  return builder_(Op::add16, products,
+                  builder_(Op::add16, scaled_bias, builder_.splat8(plan_.bias)));
+}
+
+Value OperandDecoder::sub_scale_words(int weight) {
   const auto [id, multiply, add] = *format_.integer_form->sub_scale;
   const Field& field = format_.fields[id];
   const auto [levels, byte] = fields_.level_byte(field, weight);
@@ -93,8 +108,7 @@ Value OperandDecoder::sub_scale(int weight) {
   if (multiply == 2) scale = builder_(Op::add16, scale, scale);
   if (multiply != 1 && multiply != 2)
     scale = builder_(Op::multiply16, scale, builder_.splat16(multiply));
-  if (add != 0) scale = builder_(Op::add16, scale, builder_.splat16(add));
-  return builder_.shift(Op::shift_signed32, scale, has_vnni(builder_.isa()) ? 16 : 0);
+  return add != 0 ? builder_(Op::add16, scale, builder_.splat16(add)) : scale;
 }
 
 }  // namespace qj

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "jit/dot_plan.hpp"
 #include "jit/field_decoder.hpp"
 #include "jit/fusion.hpp"
 
@@ -13,10 +14,12 @@ enum class Operand { weight, codes, even_words, odd_words, sub_scale, scale, off
 
 class OperandDecoder {
  public:
-  OperandDecoder(Builder& builder, const Format& format, Order order, int first_row);
+  OperandDecoder(Builder& builder, const Format& format, Order order, const DotPlan& plan,
+                 int first_row);
 
-  // `codes` is a quad of bytes. `sub_scale` fills both halves of a lane, or with VNNI the whole.
-  // Words are sub_scale * (code - bias) for every other weight of a quad.
+  // `codes` is a quad of bytes, scaled if the plan says so. `sub_scale` fills both halves of a
+  // lane, or with VNNI the whole. Words are sub_scale * (code - bias) for every other weight of a
+  // quad.
   Value decode(Operand operand, int weight);
 
  private:
@@ -30,10 +33,12 @@ class OperandDecoder {
   Value evaluate(int node, int weight);
   Value codes(int weight);
   Value words(int weight, int first);
-  Value sub_scale(int weight);
+  Value scaled_codes(int weight);
+  Value sub_scale_words(int weight);
 
   Builder& builder_;
   const Format& format_;
+  const DotPlan& plan_;
   const Expression& nodes_;
   FieldDecoder fields_;
   std::vector<Known> latest_;  // by node

@@ -69,13 +69,12 @@ std::uint64_t Job::prepared_bytes() const { return checked_size(operands_.m, row
 
 std::uint64_t Job::prepared_signature() const {
   std::uint64_t signature = matrix_.format().content_hash;
-  for (const std::uint64_t part :
-       {matrix_.stored.in, operands_.m, row_bytes_, static_cast<std::uint64_t>(mode_),
-        full_ != nullptr ? std::uint64_t{4} * tile_rows_ + (full_->plan.wide_seeds ? 1
-                                                            : full_->plan.words    ? 2
-                                                                                   : 0)
-                         : 0}) {
-    signature = signature * 0x100000001B3 + part;
+  const auto add = [&](auto... parts) {
+    ((signature = signature * 0x100000001B3 + static_cast<std::uint64_t>(parts)), ...);
+  };
+  add(matrix_.stored.in, operands_.m, row_bytes_, mode_);
+  if (full_ != nullptr) {
+    add(tile_rows_, full_->plan.wide_seeds, full_->plan.words, full_->plan.scaled_codes);
   }
   return signature;
 }
