@@ -17,6 +17,8 @@ constexpr int kMaxIndexBits = 8;
 constexpr int kMaxRoundedBits = 4;
 // 256 products of a code, an activation and such a scale stay within 31 bits.
 constexpr int kMaxSubScale = 256;
+// An offset for fewer weights costs less as a part of their codes.
+constexpr int kCheapOffsetSpan = 16;
 
 // product(code) * product(scale) + product(offset); no offset if that list is empty.
 struct Terms {
@@ -31,7 +33,9 @@ void append(std::vector<int>& to, const std::vector<int>& more) {
 
 class Splitter {
  public:
-  Splitter(const Format& format, Expression& nodes) : format_(format), nodes_(nodes) {}
+  // What does not hold for whole multiples of `coarse_span` weights becomes part of the code.
+  Splitter(const Format& format, Expression& nodes, int coarse_span)
+      : format_(format), nodes_(nodes), coarse_span_(coarse_span) {}
 
   std::optional<Terms> split(int node) {
     if (is_coarse(node)) return {};
@@ -56,8 +60,8 @@ class Splitter {
   }
 
  private:
-  bool is_fine(int field) const { return format_.fields[field].span % kQuad != 0; }
-  bool is_coarse(int node) const { return format_.span(nodes_, node) % kQuad == 0; }
+  bool is_fine(int field) const { return format_.fields[field].span % coarse_span_ != 0; }
+  bool is_coarse(int node) const { return format_.span(nodes_, node) % coarse_span_ == 0; }
 
   static Terms scaled(Terms terms, const std::vector<int>& factors) {
     append(terms.scale, factors);
@@ -77,6 +81,7 @@ class Splitter {
 
   const Format& format_;
   Expression& nodes_;
+  int coarse_span_;
 };
 
 // The value of `code` for every index; empty if the index needs more than a byte.
@@ -209,12 +214,10 @@ std::optional<SubScale> as_sub_scale(const Format& format, const Expression& nod
   return SubScale{used[0], static_cast<int>(multiply), static_cast<int>(add)};
 }
 
-}  // namespace
-
-std::optional<IntegerForm> find_integer_form(const Format& format) {
+std::optional<IntegerForm> regroup(const Format& format, int coarse_span) {
   IntegerForm form;
   form.nodes = format.value;
-  std::optional<Terms> terms = Splitter(format, form.nodes).split(format.root());
+  std::optional<Terms> terms = Splitter(format, form.nodes, coarse_span).split(format.root());
   if (!terms) return {};
   const float step = choose_codes(format, form, form.nodes.product(terms->code));
   if (step == 0) return {};
@@ -240,6 +243,17 @@ std::optional<IntegerForm> find_integer_form(const Format& format) {
   if (inner.empty()) std::swap(inner, outer);
   if (!inner.empty()) form.offset = form.nodes.product(inner);
   if (!outer.empty()) form.offset_scale = form.nodes.product(outer);
+  return form;
+}
+
+}  // namespace
+
+std::optional<IntegerForm> find_integer_form(const Format& format) {
+  std::optional<IntegerForm> form = regroup(format, kQuad);
+  if (form && form->offset && format.span(form->nodes, *form->offset) < kCheapOffsetSpan) {
+    std::optional<IntegerForm> joined = regroup(format, kCheapOffsetSpan);
+    if (joined && !joined->offset) return joined;
+  }
   return form;
 }
 
