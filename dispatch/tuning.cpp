@@ -58,7 +58,11 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
     return field.type == FieldType::table && !field.level_of.empty();
   });
   // Expanding pays sooner where decoding is slow, or where it saves work in the products.
-  tuning.direct_rows = gathers || (exact && !wide) ? 6 : wide_codes ? 8 : 10;
+  if (wide) {
+    tuning.direct_rows = gathers ? 8 : wide_codes ? 13 : kMaxTileRows;
+  } else {
+    tuning.direct_rows = gathers || exact ? 6 : wide_codes ? 8 : 10;
+  }
   // About a thousand instructions fit the cache of decoded ones. In place, a short trip would
   // spend more on passing words through memory.
   const int stretches = exact ? 1 : gathers || wide_codes ? 2 : 8;

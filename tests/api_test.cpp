@@ -146,7 +146,7 @@ BOOST_AUTO_TEST_CASE(structs_from_older_and_newer_headers_work) {
 BOOST_AUTO_TEST_CASE(strides_of_x_and_y_leave_the_gaps_alone) {
   const AnyWeights weights = weights_of("q8_0", 2, q8_block(1) + q8_block(2));
   for (const Context& context : contexts()) {
-    for (const int m : {2, 13}) {
+    for (const int m : {2, kBatched}) {
       // Each row holds x, then y, then a gap.
       Floats rows = repeated(Floats(32, 127) + Floats(3, -1), m);
       context.matmulWT(

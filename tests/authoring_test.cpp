@@ -168,6 +168,7 @@ BOOST_AUTO_TEST_CASE(the_arithmetic_is_described) {
   };
   BOOST_TEST(mentions(arithmetic("q4_0"), "weight = SCALE * (CODE - 8)"));
   BOOST_TEST(mentions(arithmetic("q4_k"), "SCALE * SUB_SCALE * CODE + OFFSET"));
+  BOOST_TEST(mentions(arithmetic("iq1_m"), "0 to 18, looked up by"));
   BOOST_TEST(mentions(arithmetic("turbo3"), "rounded"));
   BOOST_TEST(mentions(arithmetic("f16"), "exact kernel serves i8, because w takes more than 256"));
 }

@@ -32,11 +32,11 @@ BOOST_AUTO_TEST_SUITE(kernels)
 BOOST_AUTO_TEST_CASE(match_the_interpreter) {
   for_each_format([](const Format& format, const qj_format_info& info) {
     const std::uint64_t in = odd_width(info, quick() ? 70 : 700);
-    check_kernels(random_weights(format, 37, in), gaussian(19 * in, 1), {1, 19});
+    check_kernels(random_weights(format, 37, in), gaussian(kBatched * in, 1), {1, kBatched});
     if (quick()) return;
     check_kernels(random_weights(format, 3, info.in_multiple), gaussian(7 * info.in_multiple, 2),
                   {1, 2, 3, 7});
-    check_kernels(random_weights(format, 32, 256), gaussian(12 * 256, 3), {1, 4, 12});
+    check_kernels(random_weights(format, 32, 256), gaussian(24 * 256, 3), {1, 4, 16, 24});
   });
 }
 
@@ -44,7 +44,7 @@ BOOST_AUTO_TEST_CASE(match_across_cache_blocks) {
   for (const char* name : {"q5_1", "q6_k", "f16"}) {
     const Format format = Format::find(name);
     const std::uint64_t in = odd_width(format.info(), 2600);
-    check_kernels(random_weights(format, 301, in), gaussian(13 * in, 4), {1, 13});
+    check_kernels(random_weights(format, 301, in), gaussian(kBatched * in, 4), {1, kBatched});
     check_kernels(random_weights(format, 21, 256), gaussian(1100 * 256, 5), {2, 1100});
     check_kernels(random_weights(format, 4203, 256), gaussian(2 * 256, 6), {1, 2});
   }
@@ -80,7 +80,7 @@ BOOST_AUTO_TEST_CASE(extreme_codes_do_not_saturate) {
   for_each_format([](const Format& format, const qj_format_info& info) {
     if (info.i8_group == 0) return;
     const AnyWeights sample = random_weights(format, 1, 256);
-    Floats x(12 * 256, 127);
+    Floats x(kBatched * 256, 127);
     std::fill_n(x.begin() + 256, 256, -127);
     std::fill_n(x.begin() + 512 + 1, 255, -120);  // with 127: the extremes of a split activation
     for (const int fill : {0x00, 0x77, 0x7F, 0x80, 0x88, 0xFF}) {
@@ -95,9 +95,30 @@ BOOST_AUTO_TEST_CASE(extreme_codes_do_not_saturate) {
           byte = before;
         }
       }
-      check_kernels(weights, x, {3, 12});
+      check_kernels(weights, x, {3, kBatched});
     }
   });
+}
+
+// The largest products are 255, which a batched kernel may keep in a byte, and 256.
+BOOST_AUTO_TEST_CASE(scaled_codes_fit_their_bytes) {
+  const std::string descriptor = R"(
+      version = 1
+      name = "scaled"
+      block_weights = 32
+      block_bytes = 19
+      value = "d * PRODUCT"
+      [field]
+      d = { type = "f16", bits = [{ byte = 0, width = 16 }] }
+      s = { bits = [{ byte = 2, width = 4, repeat = [[2, 4]] }] }
+      q = { bits = [{ byte = 3, width = 4, repeat = [[32, 4]] }] })";
+  for (const char* product : {"(s + 2) * q", "(s + 2) * (q - 7)", "(-2 - s) * q",
+                              "(s + 1) * (q + 1)", "(s + 1) * (q - 16)"}) {
+    BOOST_TEST_INFO_SCOPE(product);
+    const Format format = Format::parse(replaced(descriptor, "PRODUCT", product));
+    BOOST_TEST(format.info().i8_group == 32);
+    check_kernels(random_weights(format, 33, 256), gaussian(kBatched * 256, 7), {1, kBatched});
+  }
 }
 
 // Rounding moves an activation by at most 1/254 of its group's largest.
@@ -128,7 +149,7 @@ BOOST_AUTO_TEST_CASE(i8_keeps_its_error_bound) {
 BOOST_AUTO_TEST_CASE(a_nan_or_infinity_in_x_stays_in_its_row) {
   for_each_format([](const Format& format, const qj_format_info& /*info*/) {
     const AnyWeights weights = random_weights(format, 5, 256);
-    for (const std::size_t m : {4, 12}) {
+    for (const std::size_t m : {4, kBatched}) {
       const Floats clean = gaussian(m * 256, 8);
       Floats x = clean;
       x[256 + 9] = NAN;
@@ -163,7 +184,7 @@ BOOST_AUTO_TEST_CASE(a_nan_or_infinity_in_the_weights_stays_in_its_column) {
           AnyWeights(format, Order::row_major, {19, in}, bytes).prepack(order);
       for (const Context& context : contexts()) {
         for (const Activations mode : kModes) {
-          for (const std::size_t m : {1, 12}) {
+          for (const std::size_t m : {1, kBatched}) {
             const Floats x = gaussian(m * in, 8);
             const Floats expected = multiply(context, x, clean, mode);
             Floats y = multiply(context, x, poisoned, mode);

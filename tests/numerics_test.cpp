@@ -18,7 +18,7 @@ void expect(const AnyWeights& weights, const Floats& x, const Floats& y,
     for (const Order order : kOrders) {
       const AnyWeights packed = weights.prepack(order);
       for (const Activations mode : modes) {
-        for (const int m : {1, quick() ? 13 : 64}) {
+        for (const int m : {1, quick() ? kBatched : 64}) {
           BOOST_TEST_INFO(context.kernel(packed, m, mode).name);
           BOOST_TEST(multiply(context, repeated(x, m), packed, mode) == repeated(y, m),
                      boost::test_tools::per_element());
@@ -207,7 +207,7 @@ BOOST_AUTO_TEST_CASE(offsets_into_the_weights_have_64_bits) {
     };
     for (const Context& context : contexts()) {
       for (const Activations mode : kModes) {
-        for (const int m : {1, 13}) check(context, all.rows(kHuge.out - 40, 40), m, mode);
+        for (const int m : {1, kBatched}) check(context, all.rows(kHuge.out - 40, 40), m, mode);
       }
     }
     // The interpreter would take minutes over all rows.
@@ -217,7 +217,7 @@ BOOST_AUTO_TEST_CASE(offsets_into_the_weights_have_64_bits) {
 
 BOOST_AUTO_TEST_CASE(offsets_into_x_and_y_have_64_bits) {
   const AnyWeights ones = weights_of("q8_0", 1, q8_block(1));
-  for (const std::uint64_t m : {2, 13}) {
+  for (const std::uint64_t m : {2, kBatched}) {
     // Each row holds x, and then y.
     const std::uint64_t stride = (std::uint64_t{1} << 32) / (m - 1) + 1;
     const ZeroPages<float> pages((m - 1) * stride + 33);

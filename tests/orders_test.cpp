@@ -184,12 +184,12 @@ BOOST_AUTO_TEST_CASE(multiplying_in_place_allocates_nothing_of_the_weights_size)
   const Shape shape = {contexts().size() > 1 ? 116512U : 2800U, 4096};  // 256 MiB
   const ZeroPages<const std::byte> pages(format.packed_size(Order::row_major, shape));
   const std::span bytes = pages.values();
-  const Floats x(12 * 4096, 1);
+  const Floats x(kBatched * 4096, 1);
   BOOST_TEST(holds_in_child([&] {
-    Floats y(12 * shape.out);
+    Floats y(kBatched * shape.out);
     limit_address_space(bytes.size() / 4);
     for (const Order order : {Order::row_major, Order::input_major}) {
-      for (const std::size_t m : {1, 12}) {
+      for (const std::size_t m : {1, kBatched}) {
         contexts().back().matmulWT(std::span(x).first(m * 4096),
                                    AnyWeights(format, order, shape, bytes),
                                    std::span(y).first(m * shape.out));

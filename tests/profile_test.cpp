@@ -146,8 +146,8 @@ BOOST_AUTO_TEST_CASE(a_workspace_still_serves_every_order) {
   const Context tuned = context_with(Profile().with(target, {{"tile_rows", 5}}));
   const AnyWeights panels = AnyWeights::random(target.format, Order::panel, {20, 64}, 1);
   const AnyWeights rows = panels.prepack(Order::row_major);
-  const Floats x = gaussian(13 * rows.in(), 1);
-  Floats y(13 * rows.out());
+  const Floats x = gaussian(kBatched * rows.in(), 1);
+  Floats y(kBatched * rows.out());
   const quantjit::Matmul on_panels(x, panels, y, Activations::i8);
   Bytes workspace(tuned.workspace_size(on_panels));
   tuned.prepare(on_panels, workspace, 0, 1);
@@ -195,7 +195,7 @@ BOOST_FIXTURE_TEST_CASE(the_variable_applies_unless_a_profile_is_given, Recorded
   const AnyWeights w = AnyWeights::random(q4_k.format, Order::panel, {16, 256}, 1);
   const Context loaded({.threads = 1});
   BOOST_TEST(loaded.info().tuned_values == 3);
-  BOOST_TEST(mentions(loaded.kernel(w, 14, Activations::i8).name, "batched7x"));
+  BOOST_TEST(mentions(loaded.kernel(w, kBatched, Activations::i8).name, "batched7x"));
   BOOST_TEST(context_with(Profile()).info().tuned_values == 0);
 }
 

@@ -31,7 +31,7 @@ std::vector<Case> make_cases() {
   for (const std::string& name : Format::names()) {
     const AnyWeights weights =
         AnyWeights::random(Format::find(name), Order::row_major, {75, 768}, 1);
-    for (const std::size_t m : {1, 14}) {
+    for (const std::size_t m : {1, kBatched}) {
       const Activations mode = kModes[cases.size() % 3 != 0 ? 1 : 0];
       const Floats x = gaussian(m * weights.in(), m);
       cases.push_back({weights, x, mode, multiply(contexts().back(), x, weights, mode)});

@@ -25,7 +25,8 @@ BOOST_AUTO_TEST_CASE(a_descriptor_gives_its_bytes_the_same_values_in_every_order
     const Bytes bytes = read_file(kVersion1 / names[i]);
     const AnyWeights weights(format, kOrders[i], {19, 160}, bytes);
     BOOST_TEST(same_bits(weights.dequantize(), values), names[i]);
-    if (kOrders[i] == Order::panel) check_kernels(weights, gaussian(13 * 160, 1), {1, 13});
+    if (kOrders[i] == Order::panel)
+      check_kernels(weights, gaussian(kBatched * 160, 1), {1, kBatched});
   }
 }
 

@@ -16,7 +16,7 @@ void exercise(const Format& format, std::size_t choice) {
   const auto order = static_cast<Order>(1 + pick(3));
   const auto mode = static_cast<Activations>(pick(2));
   const auto side = pick(2) == 0 ? test::Against::start : test::Against::end;
-  const std::uint64_t m = std::array{1, 1, 3, 8, 13}[pick(5)];
+  const std::uint64_t m = std::array{1, 1, 3, 8, 19}[pick(5)];
   const Shape shape = {1 + pick(20), (1 + pick(3)) * format.info().in_multiple};
 
   // Any bytes at all, as a damaged model has.

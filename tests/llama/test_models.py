@@ -78,7 +78,7 @@ def test_it_serves_every_product_and_stays_close_to_stock(bench, kind, recipe):
     assert ("declined" in said) == (kind == "experts")
 
 
-@pytest.mark.parametrize("batch", [1, 13])
+@pytest.mark.parametrize("batch", [1, 19])
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_exact_mode_equals_the_dequantized_model(bench, kind, batch):
     logits = bench.logits(bench.model(kind, "Q4_K_M", "F32"))

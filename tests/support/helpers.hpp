@@ -22,6 +22,8 @@ using quantjit::Order;
 
 inline constexpr std::array kOrders = {Order::row_major, Order::input_major, Order::panel};
 inline constexpr std::array kModes = {Activations::f32, Activations::i8};
+// More rows of x than any direct kernel takes, and no whole number of tiles.
+inline constexpr int kBatched = 19;
 
 // One single-threaded context for each ISA of this CPU, the interpreter first. The others are named
 // as skipped.
