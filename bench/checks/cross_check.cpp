@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "inputs/activations.hpp"
+#include "inputs/random_operands.hpp"
 #include "io/terminal.hpp"
 
 namespace jitbench {

@@ -1,4 +1,5 @@
 #include "commands/commands.hpp"
+#include "inputs/random_operands.hpp"
 #include "io/progress.hpp"
 #include "report/report.hpp"
 #include "timing/measure.hpp"
@@ -53,7 +54,7 @@ void run(const BenchOptions& options) {
   Measurements measurements;
   Progress progress("timing cases", matrices.size() * cases.size());
   for (const auto& [format, shape] : matrices) {
-    const AnyWeights weights = AnyWeights::random(format, Order::row_major, shape, /*seed=*/1);
+    const AnyWeights weights = random_weights(format, shape);
     for (const Case& timed : cases) {
       harness.measure(weights, timed, measurements);
       progress.advance();
@@ -61,7 +62,7 @@ void run(const BenchOptions& options) {
   }
   (options.json ? print_result_json : print_result_table)(measurements.results);
   report.write(measurements.results, options.isa);
-  measurements.require_agreement();
+  require_agreement(measurements.disagreements);
 }
 
 }  // namespace jitbench

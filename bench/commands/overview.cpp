@@ -6,7 +6,7 @@
 
 #include "checks/cross_check.hpp"
 #include "commands/commands.hpp"
-#include "inputs/activations.hpp"
+#include "inputs/random_operands.hpp"
 #include "io/progress.hpp"
 #include "io/table.hpp"
 #include "io/terminal.hpp"
@@ -53,7 +53,7 @@ Subjects check_built_in(const Context& context, const Scale& scale) {
   Subjects subjects;
   for (const Format& format : formats) {
     subjects.verdict += cross_check.check(format);
-    subjects.matrices.push_back(AnyWeights::random(format, Order::row_major, shape, /*seed=*/1));
+    subjects.matrices.push_back(random_weights(format, shape));
     progress.advance();
   }
   return subjects;

@@ -59,6 +59,7 @@ void run(const TargetsOptions& options) {
     chart->write(headline_chart(survey.samples(), caption));
     chart->commit();
   }
+  require_agreement(survey.disagreements());
 }
 
 }  // namespace jitbench

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "commands/commands.hpp"
+#include "inputs/random_operands.hpp"
 #include "io/output_file.hpp"
 #include "io/progress.hpp"
 #include "io/table.hpp"
@@ -87,7 +88,7 @@ Measurements compare_all(const std::vector<Task>& tasks, const TuneOptions& opti
   Measurements measurements;
   Progress progress("comparing formats and modes", tasks.size());
   for (const auto& [subject, mode] : tasks) {
-    const AnyWeights weights = subject.random_weights(subject.shapes.front(), Order::row_major);
+    const AnyWeights weights = random_weights(subject.format, subject.shapes.front());
     for (const Order order : options.orders) {
       for (const std::uint64_t m : kComparedBatches) {
         harness.measure(weights, {m, order, mode, context}, measurements);
@@ -124,7 +125,7 @@ void run(const TuneOptions& options) {
   print_line();
   print_result_table(measurements.results);
   report.write(measurements.results, context.isa);
-  measurements.require_agreement();
+  require_agreement(measurements.disagreements);
 }
 
 }  // namespace jitbench

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "inputs/activations.hpp"
+#include "inputs/random_operands.hpp"
 #include "timing/quantjit_contender.hpp"
 
 namespace jitbench {
@@ -37,7 +37,8 @@ Race::Lane Race::add(const AnyWeights& weights, std::uint64_t m, Order order, Ac
   return enter(std::move(entrant), workload);
 }
 
-Race::Lanes Race::add_peers(const std::vector<Peer>& peers, Lane ours) {
+Race::Lanes Race::add_peers(const std::vector<Peer>& peers, Lane ours,
+                            std::uint64_t& disagreements) {
   const Workload workload = *entrants_[ours].workload;
   std::vector<std::unique_ptr<Contender>> contenders;
   for (const Peer& peer : peers) peer.add_contenders(workload, contenders);
@@ -45,6 +46,7 @@ Race::Lanes Race::add_peers(const std::vector<Peer>& peers, Lane ours) {
   for (std::unique_ptr<Contender>& contender : contenders) {
     lanes.push_back(enter({.contender = std::move(contender)}, workload));
     if (!tolerable_difference(*entrants_.back().contender, *entrants_[ours].contender, workload)) {
+      ++disagreements;
       lanes.pop_back();
       entrants_.pop_back();
     }

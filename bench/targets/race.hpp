@@ -21,8 +21,8 @@ class Race {
 
   Lane add(const AnyWeights& weights, std::uint64_t m, Order order, Activations mode,
            Isa isa = Isa::best);
-  // Leaves out, with a note, a peer whose result is not that of `ours`.
-  Lanes add_peers(const std::vector<Peer>& peers, Lane ours);
+  // Leaves out, notes and counts a peer whose result is not that of `ours`.
+  Lanes add_peers(const std::vector<Peer>& peers, Lane ours, std::uint64_t& disagreements);
   Lane add(LimitLoop loop);
   Lanes select(const Lanes& peers, const std::function<bool(const Method&)>& wanted) const;
 

@@ -3,16 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "inputs/random_operands.hpp"
+
 namespace jitbench {
 namespace {
 
 constexpr std::array<quantjit::Shape, 3> kSmallShapes = {{{576, 576}, {1536, 576}, {768, 3072}}};
 
 bool is_core(const Format& format) { return std::ranges::count(kCoreFormats, format.name()) != 0; }
-
-AnyWeights random_weights(const Format& format, const quantjit::Shape& shape) {
-  return AnyWeights::random(format, Order::row_major, shape, /*seed=*/1);
-}
 
 bool is_ggml(const Method& method) { return method.engine.starts_with("ggml"); }
 bool is_avx2_ggml(const Method& method) {
@@ -61,7 +59,7 @@ void Survey::measure_batch(const AnyWeights& weights, std::uint64_t m, std::uint
   }
   if (quantized) {
     const Race::Lane panel = add(Order::panel, Activations::i8);
-    Race::Lanes peers = race.add_peers(peers_, panel);
+    Race::Lanes peers = race.add_peers(peers_, panel, disagreements_);
     // Slow peers would take most of the time, and only the core formats have a target over ggml
     // alone.
     if (prefill && !is_core(format)) peers = race.withdraw_hopeless(peers);
@@ -127,7 +125,7 @@ void Survey::measure_small(const Format& format) {
     Race race(/*threads=*/1, /*in_cache=*/true);
     const Race::Lane ours =
         race.add(random_weights(format, shape), 1, Order::panel, Activations::i8);
-    const Race::Lanes peers = race.add_peers(peers_, ours);
+    const Race::Lanes peers = race.add_peers(peers_, ours, disagreements_);
     race.run(rounds_);
     record(Figure::in_cache_over_peers, format, 1, race.ratio(ours, peers));
   }

@@ -18,6 +18,7 @@ class Survey {
   void measure_small(const Format& format);
 
   const std::vector<Sample>& samples() const { return samples_; }
+  std::uint64_t disagreements() const { return disagreements_; }
 
  private:
   void measure_batch(const AnyWeights& weights, std::uint64_t m, std::uint64_t threads);
@@ -27,6 +28,7 @@ class Survey {
   std::vector<Peer> peers_;
   int rounds_;
   std::vector<Sample> samples_;
+  std::uint64_t disagreements_ = 0;
 };
 
 }  // namespace jitbench

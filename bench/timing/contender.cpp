@@ -36,4 +36,12 @@ std::optional<double> tolerable_difference(const Contender& rival, const Contend
   return {};
 }
 
+void require_agreement(std::uint64_t disagreements) {
+  if (disagreements == 0) return;
+  fail(
+      "{} peer results were left out because they disagree with quantjit; run `jitbench verify`, "
+      "and check that the peer means the same format by that GGUF id",
+      disagreements);
+}
+
 }  // namespace jitbench

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "inputs/activations.hpp"
+#include "inputs/random_operands.hpp"
 #include "io/terminal.hpp"
 #include "timing/compare.hpp"
 #include "timing/quantjit_contender.hpp"
@@ -27,14 +27,6 @@ Context without_profile(quantjit::ContextOptions options) {
 }
 
 }  // namespace
-
-void Measurements::require_agreement() const {
-  if (disagreements == 0) return;
-  fail(
-      "{} peer results were left out because they disagree with quantjit; run `jitbench verify`, "
-      "and check that the peer means the same format by that GGUF id",
-      disagreements);
-}
 
 void Harness::measure(const AnyWeights& weights, const Case& timed,
                       Measurements& measurements) const {

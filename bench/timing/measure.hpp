@@ -20,9 +20,6 @@ struct Case {
 struct Measurements {
   std::vector<Result> results;      // in each case quantjit's comes first
   std::uint64_t disagreements = 0;  // peers left out because their output was not quantjit's
-
-  // Ends the command with an error if any peer was left out.
-  void require_agreement() const;
 };
 
 struct Harness {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "inputs/activations.hpp"
+#include "inputs/random_operands.hpp"
 
 namespace jitbench {
 
@@ -13,7 +13,8 @@ Layers::Layers(const Subject& subject, Order order) {
     bytes += subject.format.packed_size(order, shape);
   }
   for (const quantjit::Shape& shape : subject.shapes) {
-    matrices_.emplace_back(subject.random_weights(shape, order), copies_to_outgrow_caches(bytes));
+    matrices_.emplace_back(random_weights(subject.format, shape).prepack(order),
+                           copies_to_outgrow_caches(bytes));
   }
 }
 

@@ -11,10 +11,6 @@ namespace jitbench {
 struct Subject {
   Format format;
   std::vector<quantjit::Shape> shapes;  // the one with most weights first
-
-  AnyWeights random_weights(const quantjit::Shape& shape, Order order) const {
-    return AnyWeights::random(format, order, shape, /*seed=*/1);
-  }
 };
 
 // The model's formats, or those of them that are named. Without a model, the named or some common

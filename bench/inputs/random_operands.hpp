@@ -3,9 +3,13 @@
 #include <cstdint>
 #include <vector>
 
+#include "inputs/settings.hpp"
+
 namespace jitbench {
 
 // `m` rows of `k` Gaussian values, the same on every call.
 std::vector<float> random_activations(std::uint64_t m, std::uint64_t k);
+// Row-major weights that a peer can multiply too, the same on every call.
+AnyWeights random_weights(const Format& format, const quantjit::Shape& shape);
 
 }  // namespace jitbench
