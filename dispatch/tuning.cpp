@@ -19,7 +19,7 @@ const Knob kKnobs[] = {
     {"block_units", &Tuning::block_units, 1, 256, {1, 2, 4, 8, 16, 32, 64}, {32, 240}},
     {"block_rows", &Tuning::block_rows, 1, 1024, {64, 128, 256, 512}, {512}},
     {"block_strips", &Tuning::block_strips, 1, 256, {4, 8, 16, 32, 64}, {240}},
-    {"direct_rows", &Tuning::direct_rows, 1, kMaxTileRows, {1, 2, 3, 4, 6, 8}, {2, 3, 4, 6, 8}, Knob::kEveryOrder},
+    {"direct_rows", &Tuning::direct_rows, 1, kMaxTileRows, {1, 2, 4, 6, 8, 12, 16}, {2, 4, 6, 8, 12, 16}, Knob::kEveryOrder},
     {"share_work", &Tuning::share_work, 1, 1 << 30, {1 << 14, 1 << 16, 1 << 18, 1 << 20}, {1}, Knob::kThreading},
 };
 // clang-format on
