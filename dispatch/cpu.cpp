@@ -13,7 +13,7 @@ namespace qj {
 namespace {
 
 constexpr int kOsSavesState = 27;
-constexpr std::uint32_t kZen5Family = 0x1A;
+constexpr std::uint32_t kZen3And4Family = 0x19;
 
 bool has_bits(std::uint64_t word, std::initializer_list<int> bits) {
   return std::ranges::all_of(bits, [word](int bit) { return (word >> bit & 1) != 0; });
@@ -74,7 +74,8 @@ Cpu cpu_with(const CpuidBits& bits) {
   cpu.avx_vnni = cpu.avx2 && has_bits(bits.leaf7_1_eax, {4});
   cpu.avx512_vnni = cpu.avx512 && has_bits(bits.leaf7_ecx, {11});
   const std::uint32_t family = (bits.leaf1_eax >> 8 & 0xF) + (bits.leaf1_eax >> 20 & 0xFF);
-  cpu.prefers_one_stream = family >= kZen5Family;
+  if (family == kZen3And4Family && cpu.avx512) cpu.memory_streams = 2;
+  if (family > kZen3And4Family) cpu.memory_streams = 1;
   return cpu;
 }
 

@@ -16,8 +16,8 @@ struct Cpu {
   bool avx_vnni = false;
   bool avx512 = false;  // F, BW, DQ and VL
   bool avx512_vnni = false;
-  // Zen 5 reads one stream at full speed, and four at as little as half, by how far apart they lie.
-  bool prefers_one_stream = false;
+  // How many distant streams read memory fastest. Four cost Zen 5 up to half, and Zen 4 a fifth.
+  int memory_streams = 4;
   std::size_t l1_bytes = 32 << 10;
   std::size_t l2_bytes = 256 << 10;
 

@@ -83,12 +83,13 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   // Input-major weights are prefetched a block of all those strips ahead, which must stay in L2.
   const int fitting = static_cast<int>(cpu.l2_bytes / 4) / (kPanelRows * format.unit_bytes);
   tuning.direct_strips = order == Order::input_major ? std::clamp(fitting, 4, 256) : 256;
-  tuning.streams = order == Order::panel ? kPrefetchStreams : order == Order::row_major ? 1 : 1024;
+  tuning.streams = order == Order::panel       ? cpu.memory_streams
+                   : order == Order::row_major ? 1
+                                               : 1024;
+  // Fewer streams each advance faster, so they look further ahead.
   tuning.prefetch_bytes = std::max(256, 1024 - kPanelRows * format.unit_bytes);
-  if (order == Order::panel && cpu.prefers_one_stream) {
-    tuning.streams = 1;
-    tuning.prefetch_bytes = 8192;
-  }
+  if (order == Order::panel && tuning.streams == 2) tuning.prefetch_bytes = 1024;
+  if (order == Order::panel && tuning.streams == 1) tuning.prefetch_bytes = 8192;
   tuning.share_work = exact ? 1 << 16 : 1 << 18;
   return tuning;
 }
