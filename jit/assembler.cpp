@@ -68,9 +68,8 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::broadcast: return vbroadcastss(result, frame_.memory(in.address));
       case Op::load_rows: return load_rows(in);
       case Op::load_lanes: return load_lanes(in);
-      case Op::gather: return gather(in);
       case Op::gather_lanes:
-      case Op::gather_bytes: return gather_by_loads(in);
+      case Op::gather_bytes: return gather(in);
       default: return vmovups(result, frame_.memory(in.address));
     }
   }
@@ -111,7 +110,7 @@ class Assembler : public Xbyak::CodeGenerator {
                  [&](int lane) { return frame_.memory(in.address.plus(in.step, lane)); });
   }
 
-  void gather_by_loads(const MachineInstruction& in) {
+  void gather(const MachineInstruction& in) {
     const Xbyak::Reg64 constants = frame_.gather_registers().constants;
     const Xbyak::Reg64 index = frame_.gather_registers().index;
     insert_lanes(in, 4, [&](int lane) {
@@ -120,17 +119,6 @@ class Assembler : public Xbyak::CodeGenerator {
                                 : mov(index.cvt32(), dword[from]);
       return ptr[constants + index * 4 + in.address.offset];
     });
-  }
-
-  // Bochs 2.7 misreads an index in a register above 15, so such an index is moved.
-  void gather(const MachineInstruction& in) {
-    const Ymm result = vector(in.result);
-    const Ymm index = vector(in.operands[0] > 15 ? in.scratch : in.operands[0]);
-    if (in.operands[0] > 15) vmovaps(index, vector(in.operands[0]));
-    exclusive_or(result, result, result);
-    kxnorw(k1, k0, k0);
-    vpgatherdd(result | k1,
-               ptr[frame_.gather_registers().constants + index * 4 + in.address.offset]);
   }
 
   void compare(Op op, const Ymm& result, const Ymm& a, const Xbyak::Operand& b) {
@@ -222,8 +210,7 @@ std::size_t count_loop_instructions(const Allocation& allocation, Isa isa) {
     if (in.op == Op::loop) repeats.push_back(repeats.back() * std::max(in.immediate, 1));
     const int size = in.op == Op::load_lanes        ? lane_count(isa) * 3 / 2
                      : in.op == Op::load_rows       ? lane_count(isa) / 4
-                     : in.op == Op::gather          ? 4
-                     : has_trait(in.op, kSpills)    ? 2 * lane_count(isa) + 1
+                     : is_gather(in.op)             ? 2 * lane_count(isa) + 1
                      : in.op == Op::prefetch_listed ? 2
                                                     : 1;
     count += repeats.back() * size;

@@ -56,16 +56,12 @@ Value Builder::splat(std::uint32_t lane) { return pattern(std::as_bytes(std::spa
 
 Value Builder::splat_float(float value) { return splat(std::bit_cast<std::uint32_t>(value)); }
 
-// The gather of AVX2 is microcoded on most CPUs, and slower than a load for each lane.
+// The gather instructions are microcoded on many CPUs, and slower than a load for each lane.
 Value Builder::gather(std::span<const std::byte> table, Value index) {
-  return emit({is_avx512(isa()) ? Op::gather : Op::gather_lanes,
-               {index, kNoValue, kNoValue},
-               0,
-               intern(table)});
+  return emit({Op::gather_lanes, {index, kNoValue, kNoValue}, 0, intern(table)});
 }
 
 Value Builder::gather(std::span<const std::byte> table, Value indices, int byte) {
-  if (is_avx512(isa())) return gather(table, unsigned_byte(indices, byte));
   return emit({Op::gather_bytes, {indices, kNoValue, kNoValue}, byte, intern(table)});
 }
 

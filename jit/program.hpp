@@ -36,8 +36,7 @@ enum OpTraits : unsigned {
   X(load_carried, kRepeatable) /* the same, if its last use comes before that write */           \
   X(load_rows, 0)              /* 128-bit part i from address + i * step */                      \
   X(load_lanes, kNeedsScratch) /* `immediate` bytes for lane i from address + i * step */        \
-  X(gather, kNeedsScratch)     /* address[a]; AVX-512 */                                         \
-  X(gather_lanes, kNeedsScratch | kSpills) /* the same by a load for each lane */                \
+  X(gather_lanes, kNeedsScratch | kSpills) /* address[a], by a load for each lane */             \
   X(gather_bytes, kNeedsScratch | kSpills) /* that, with byte `immediate` of a as the index */   \
   X(store, kEffect)                                                                              \
   X(prefetch, kEffect)        /* into L2 */                                                      \
@@ -105,7 +104,7 @@ constexpr bool has_trait(Op op, unsigned trait) {
   return (kTraits[static_cast<int>(op)] & trait) == trait;
 }
 
-constexpr bool is_gather(Op op) { return op == Op::gather || has_trait(op, kSpills); }
+constexpr bool is_gather(Op op) { return has_trait(op, kSpills); }
 constexpr bool reads_state(Op op) { return op == Op::load_state || op == Op::load_carried; }
 
 // Loops whose counts come from KernelArgs, as do the pointer steps of the first two.

@@ -9,8 +9,6 @@ namespace qj {
 namespace {
 
 constexpr int kNever = INT_MAX;
-// The lowest registers, which can hold a gather's index on any emulator.
-constexpr int kScratchRegisters = 4;
 
 class Allocator {
  public:
@@ -86,7 +84,7 @@ class Allocator {
     if (folds) out.address = *home(values[count - 1]);
 
     if (has_trait(source.op, kNeedsScratch)) {
-      out.scratch = take_register(kScratchRegisters);
+      out.scratch = take_register();
       out.result = take_register();
     } else if (has_trait(source.op, kOverwrites)) {
       out.result = overwritable(values[0]);
@@ -143,10 +141,10 @@ class Allocator {
     return copy;
   }
 
-  int take_register(int limit = INT_MAX) {
+  int take_register() {
     int best = kNoRegister;
     long best_score = -1;
-    for (int reg = 0; reg < std::min<int>(limit, std::ssize(holders_)); ++reg) {
+    for (int reg = 0; reg < std::ssize(holders_); ++reg) {
       if ((busy_ >> reg & 1) != 0) continue;
       const Value holder = holders_[reg];
       const long score = holder == kNoValue ? LONG_MAX : states_[holder].next_use;
