@@ -74,8 +74,8 @@ Cpu cpu_with(const CpuidBits& bits) {
   cpu.avx_vnni = cpu.avx2 && has_bits(bits.leaf7_1_eax, {4});
   cpu.avx512_vnni = cpu.avx512 && has_bits(bits.leaf7_ecx, {11});
   const std::uint32_t family = (bits.leaf1_eax >> 8 & 0xF) + (bits.leaf1_eax >> 20 & 0xFF);
-  if (family == kZen3And4Family && cpu.avx512) cpu.memory_streams = 2;
-  if (family > kZen3And4Family) cpu.memory_streams = 1;
+  if (family == kZen3And4Family && cpu.avx512) cpu.core = Core::zen4;
+  if (family > kZen3And4Family) cpu.core = Core::zen5;
   return cpu;
 }
 

@@ -9,6 +9,9 @@
 
 namespace qj {
 
+// Those that have default tunings of their own.
+enum class Core { other, zen4, zen5 };
+
 // Each ISA's flag means that both the CPU and the operating system support the instructions.
 struct Cpu {
   std::string name;
@@ -16,8 +19,7 @@ struct Cpu {
   bool avx_vnni = false;
   bool avx512 = false;  // F, BW, DQ and VL
   bool avx512_vnni = false;
-  // How many distant streams read memory fastest. Four cost Zen 5 up to half, and Zen 4 a fifth.
-  int memory_streams = 4;
+  Core core = Core::other;
   std::size_t l1_bytes = 32 << 10;
   std::size_t l2_bytes = 256 << 10;
 

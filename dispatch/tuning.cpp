@@ -59,7 +59,7 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   });
   // Expanding pays sooner where decoding is slow, or where it saves work in the products.
   if (wide) {
-    tuning.direct_rows = gathers ? 8 : wide_codes ? 13 : kMaxTileRows;
+    tuning.direct_rows = gathers ? 8 : wide_codes || cpu.core == Core::zen4 ? 13 : kMaxTileRows;
   } else {
     tuning.direct_rows = gathers || exact ? 6 : wide_codes ? 8 : 10;
   }
@@ -71,6 +71,11 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   // Two vectors wide; the sums take what the operands leave of the registers.
   tuning.tile_strips = wide ? 2 : 1;
   tuning.tile_rows = wide ? (exact ? 12 : 8) : 6;
+  // A tile of fewer sums is up to a tenth faster there.
+  if (cpu.core == Core::zen4 && isa == Isa::avx512_vnni && !exact) {
+    tuning.tile_strips = 3;
+    tuning.tile_rows = 4;
+  }
 
   const int weight_bytes = exact ? 4 : batched.words ? 2 : 1;
   const int strip_unit_bytes = kPanelRows * weight_bytes * format.unit_weights;
@@ -83,13 +88,13 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   // Input-major weights are prefetched a block of all those strips ahead, which must stay in L2.
   const int fitting = static_cast<int>(cpu.l2_bytes / 4) / (kPanelRows * format.unit_bytes);
   tuning.direct_strips = order == Order::input_major ? std::clamp(fitting, 4, 256) : 256;
-  tuning.streams = order == Order::panel       ? cpu.memory_streams
-                   : order == Order::row_major ? 1
-                                               : 1024;
-  // Fewer streams each advance faster, so they look further ahead.
+  tuning.streams = order == Order::panel ? kPrefetchStreams : order == Order::row_major ? 1 : 1024;
   tuning.prefetch_bytes = std::max(256, 1024 - kPanelRows * format.unit_bytes);
-  if (order == Order::panel && tuning.streams == 2) tuning.prefetch_bytes = 1024;
-  if (order == Order::panel && tuning.streams == 1) tuning.prefetch_bytes = 8192;
+  // Four streams cost Zen 4 up to a fifth of its bandwidth, and Zen 5 up to half.
+  if (order == Order::panel && cpu.core != Core::other) {
+    tuning.streams = cpu.core == Core::zen4 ? 2 : 1;
+    tuning.prefetch_bytes = cpu.core == Core::zen4 ? 1024 : 8192;
+  }
   tuning.share_work = exact ? 1 << 16 : 1 << 18;
   return tuning;
 }

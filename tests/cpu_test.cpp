@@ -52,14 +52,14 @@ BOOST_AUTO_TEST_CASE(an_isa_needs_the_cpu_and_the_operating_system) {
   BOOST_TEST(best({basic & ~(1U << 27), extended, 0, 0, 0xE7}) == "scalar");
 }
 
-BOOST_AUTO_TEST_CASE(the_generation_sets_the_memory_streams) {
-  const auto streams = [](std::uint32_t signature, bool avx512) {
-    return qj::cpu_with({~0U, ~0U, 0, 0, avx512 ? 0xE7U : 0x7U, signature}).memory_streams;
+BOOST_AUTO_TEST_CASE(cores_with_defaults_of_their_own_are_recognized) {
+  const auto core = [](std::uint32_t signature, bool avx512) {
+    return qj::cpu_with({~0U, ~0U, 0, 0, avx512 ? 0xE7U : 0x7U, signature}).core;
   };
-  BOOST_TEST(streams(0x00B00F21, true) == 1);   // Zen 5
-  BOOST_TEST(streams(0x00A10F11, true) == 2);   // Zen 4
-  BOOST_TEST(streams(0x00A00F11, false) == 4);  // Zen 3
-  BOOST_TEST(streams(0x00050654, true) == 4);   // Skylake-SP
+  BOOST_TEST((core(0x00B00F21, true) == qj::Core::zen5));
+  BOOST_TEST((core(0x00A10F11, true) == qj::Core::zen4));
+  BOOST_TEST((core(0x00A00F11, false) == qj::Core::other));  // Zen 3
+  BOOST_TEST((core(0x00050654, true) == qj::Core::other));   // Skylake-SP
 }
 
 BOOST_AUTO_TEST_CASE(this_cpu_is_detected_and_what_it_lacks_is_an_error) {
