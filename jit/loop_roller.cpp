@@ -100,7 +100,7 @@ class LoopBody {
     member.tabled = operands > 1 && tabled == operands;
     // Reading a vector's lanes just after its store would stall.
     const Value source = program_.instructions[family[0]].operands[0];
-    if (has_trait(op, kSpills) && program_.instructions[source].op != Op::load)
+    if (is_gather(op) && program_.instructions[source].op != Op::load)
       member.operands[0]->tabled = true;
     return member;
   }

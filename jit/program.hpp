@@ -18,11 +18,10 @@ enum OpTraits : unsigned {
   kRepeatable = 1,  // a load that can be issued again instead of being kept
   kEffect = 2,      // has no result, and stays where it is
   kControl = 4 | kEffect,
-  kFolds = 8,          // its last operand may be in memory
-  kCommutes = 16,      // in its last two operands
-  kOverwrites = 32,    // its result takes the register of its first operand
-  kNeedsScratch = 64,  // a spare register; all its registers differ
-  kSpills = 128        // it reads its one operand from memory, at `step`
+  kFolds = 8,         // its last operand may be in memory
+  kCommutes = 16,     // in its last two operands
+  kOverwrites = 32,   // its result takes the register of its first operand
+  kNeedsScratch = 64  // a spare register; all its registers differ
 };
 
 // A suffix is the width of an element in bits. Operands are a, b and c.
@@ -32,12 +31,12 @@ enum OpTraits : unsigned {
   X(load8, kRepeatable)                                                                          \
   X(load_half, kRepeatable)                                                                      \
   X(broadcast, kRepeatable)                                                                      \
-  X(load_state, 0)             /* from memory that the block also writes */                      \
-  X(load_carried, kRepeatable) /* the same, if its last use comes before that write */           \
-  X(load_rows, 0)              /* 128-bit part i from address + i * step */                      \
-  X(load_lanes, kNeedsScratch) /* `immediate` bytes for lane i from address + i * step */        \
-  X(gather_lanes, kNeedsScratch | kSpills) /* address[a], by a load for each lane */             \
-  X(gather_bytes, kNeedsScratch | kSpills) /* that, with byte `immediate` of a as the index */   \
+  X(load_state, 0)               /* from memory that the block also writes */                    \
+  X(load_carried, kRepeatable)   /* the same, if its last use comes before that write */         \
+  X(load_rows, 0)                /* 128-bit part i from address + i * step */                    \
+  X(load_lanes, kNeedsScratch)   /* `immediate` bytes for lane i from address + i * step */      \
+  X(gather_lanes, kNeedsScratch) /* address[a], by a load for each lane */                       \
+  X(gather_bytes, kNeedsScratch) /* that, with byte `immediate` of a as the index */             \
   X(store, kEffect)                                                                              \
   X(prefetch, kEffect)        /* into L2 */                                                      \
   X(prefetch_near, kEffect)   /* into L1 */                                                      \
@@ -104,7 +103,8 @@ constexpr bool has_trait(Op op, unsigned trait) {
   return (kTraits[static_cast<int>(op)] & trait) == trait;
 }
 
-constexpr bool is_gather(Op op) { return has_trait(op, kSpills); }
+// These read their one operand from memory, at `step`.
+constexpr bool is_gather(Op op) { return op == Op::gather_lanes || op == Op::gather_bytes; }
 constexpr bool reads_state(Op op) { return op == Op::load_state || op == Op::load_carried; }
 
 // Loops whose counts come from KernelArgs, as do the pointer steps of the first two.

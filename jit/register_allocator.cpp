@@ -73,7 +73,7 @@ class Allocator {
       std::swap(values[count - 1], values[count - 2]);
     }
     const bool folds = count > 0 && foldable(values[count - 1]);
-    if (has_trait(source.op, kSpills)) {
+    if (is_gather(source.op)) {
       if (!home(values[0])) spill(values[0]);
       out.step = *home(values[0]);
     } else {

@@ -9,7 +9,8 @@ namespace jitbench {
 
 // `m` rows of `k` Gaussian values, the same on every call.
 std::vector<float> random_activations(std::uint64_t m, std::uint64_t k);
-// Row-major weights that a peer can multiply too, the same on every call.
-AnyWeights random_weights(const Format& format, const quantjit::Shape& shape);
+// Weights that a peer can multiply too, the same on every call.
+AnyWeights random_weights(const Format& format, const quantjit::Shape& shape,
+                          Order order = Order::row_major);
 
 }  // namespace jitbench

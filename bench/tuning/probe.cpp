@@ -13,7 +13,7 @@ Layers::Layers(const Subject& subject, Order order) {
     bytes += subject.format.packed_size(order, shape);
   }
   for (const quantjit::Shape& shape : subject.shapes) {
-    matrices_.emplace_back(random_weights(subject.format, shape).prepack(order),
+    matrices_.emplace_back(random_weights(subject.format, shape, order),
                            copies_to_outgrow_caches(bytes));
   }
 }
