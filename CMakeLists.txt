@@ -65,7 +65,8 @@ function(quantjit_layer name)
   set(include_root ${CMAKE_CURRENT_BINARY_DIR}/include)
   file(MAKE_DIRECTORY ${include_root})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${name} SYMBOLIC)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  list(FILTER sources EXCLUDE REGEX "^hosts/") # they build on the finished library
   add_library(quantjit_${name} OBJECT ${sources})
   target_include_directories(quantjit_${name} PUBLIC ${include_root})
   # Either would keep runtime/CMakeLists.txt from making their symbols local.

@@ -1,4 +1,4 @@
-quantjit_layer(runtime api/*.cpp gguf/*.cpp)
+quantjit_layer(runtime)
 target_include_directories(quantjit_runtime PUBLIC include)
 target_compile_definitions(quantjit_runtime PRIVATE QUANTJIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(quantjit_runtime PUBLIC quantjit_dispatch PRIVATE ${PTHREADPOOL_LIBRARY} Threads::Threads)
@@ -27,10 +27,10 @@ file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_
 set(QUANTJIT_LIBRARIES_FROM_PROGRAMS ${libraries_from_programs} PARENT_SCOPE)
 
 if(QUANTJIT_BUILD_LLAMA)
-  add_subdirectory(llama)
+  add_subdirectory(hosts/llama)
 endif()
 if(PROJECT_IS_TOP_LEVEL AND BUILD_SHARED_LIBS)
-  add_subdirectory(python)
+  add_subdirectory(hosts/python)
 endif()
 if(QUANTJIT_INSTALL)
   add_subdirectory(package)

@@ -1,9 +1,9 @@
 // Choosing the ISA and the number of threads.
-#include "dispatch/cpu.hpp"
+#include "dispatch/cpu/cpu.hpp"
 
 #include <sched.h>
 
-#include "runtime/cpu_quota.hpp"
+#include "runtime/system/cpu_quota.hpp"
 #include "support/blocks.hpp"
 
 using namespace test;

@@ -1,6 +1,6 @@
-#include "jit/loop_roller.hpp"
+#include "jit/ir/loop_roller.hpp"
 
-#include "jit/builder.hpp"
+#include "jit/ir/builder.hpp"
 #include "support/helpers.hpp"
 
 using qj::Builder;

@@ -4,9 +4,9 @@
 
 #include <set>
 
-#include "dispatch/cross_check.hpp"
-#include "formats/catalog.hpp"
-#include "formats/descriptor.hpp"
+#include "dispatch/check/cross_check.hpp"
+#include "formats/descriptor/catalog.hpp"
+#include "formats/descriptor/descriptor.hpp"
 #include "support/helpers.hpp"
 #include "support/vnni_emulator.hpp"
 

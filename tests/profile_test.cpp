@@ -7,8 +7,8 @@
 #include <random>
 #include <thread>
 
-#include "dispatch/profile_file.hpp"
-#include "formats/catalog.hpp"
+#include "dispatch/tuning/profile_file.hpp"
+#include "formats/descriptor/catalog.hpp"
 #include "support/helpers.hpp"
 
 using namespace test;

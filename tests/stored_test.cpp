@@ -2,8 +2,8 @@
 // file in stored/version1 to make these pass.
 #include <cstring>
 
-#include "dispatch/profile_file.hpp"
-#include "formats/catalog.hpp"
+#include "dispatch/tuning/profile_file.hpp"
+#include "formats/descriptor/catalog.hpp"
 #include "support/kernel_check.hpp"
 
 using namespace test;

@@ -1,5 +1,5 @@
 // What enters the kernel table, and what happens when nothing can.
-#include "dispatch/table.hpp"
+#include "dispatch/kernels/table.hpp"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -13,7 +13,7 @@
 #include <latch>
 #include <thread>
 
-#include "formats/catalog.hpp"
+#include "formats/descriptor/catalog.hpp"
 #include "support/blocks.hpp"
 
 using namespace test;

@@ -4,7 +4,7 @@
 #include <latch>
 #include <thread>
 
-#include "runtime/thread_pool.hpp"
+#include "runtime/system/thread_pool.hpp"
 #include "support/blocks.hpp"
 
 using namespace test;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "inputs/settings.hpp"
+#include "io/settings.hpp"
 
 namespace jitbench {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "authoring/byte_map.hpp"
-#include "report/markup.hpp"
+#include "speed/report/markup.hpp"
 
 namespace jitbench {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "inputs/settings.hpp"
+#include "io/settings.hpp"
 
 namespace jitbench {
 

@@ -1,5 +1,5 @@
+#include "cli/commands/authoring.hpp"
 #include "cli/options.hpp"
-#include "commands/authoring.hpp"
 
 namespace jitbench {
 namespace {

@@ -2,8 +2,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "cli/commands/commands.hpp"
 #include "cli/options.hpp"
-#include "commands/commands.hpp"
 #include "io/terminal.hpp"
 
 namespace jitbench {

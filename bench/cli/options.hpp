@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <memory>
 
-#include "inputs/weight_source.hpp"
 #include "io/terminal.hpp"
+#include "io/weight_source.hpp"
 
 namespace jitbench {
 

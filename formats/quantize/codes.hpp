@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "formats/format.hpp"
+#include "formats/descriptor/format.hpp"
 
 namespace qj {
 

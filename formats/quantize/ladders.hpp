@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "formats/field.hpp"
+#include "formats/descriptor/field.hpp"
 
 namespace qj {
 

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "formats/format.hpp"
+#include "formats/descriptor/format.hpp"
 #include "formats/quantize/ladders.hpp"
 
 namespace qj {

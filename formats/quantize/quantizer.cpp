@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "formats/error.hpp"
+#include "formats/layout/repack.hpp"
 #include "formats/quantize/row_quantizer.hpp"
-#include "formats/repack.hpp"
 
 namespace qj {
 namespace {

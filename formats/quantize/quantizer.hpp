@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "formats/matrix.hpp"
+#include "formats/layout/matrix.hpp"
 #include "formats/quantize/recipe.hpp"
 
 namespace qj {

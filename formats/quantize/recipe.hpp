@@ -11,7 +11,7 @@
 #include <optional>
 #include <vector>
 
-#include "formats/format.hpp"
+#include "formats/descriptor/format.hpp"
 #include "formats/quantize/levels.hpp"
 
 namespace qj {

@@ -2,8 +2,8 @@
 
 #include <string_view>
 
+#include "formats/descriptor/format.hpp"
 #include "formats/error.hpp"
-#include "formats/format.hpp"
 
 namespace qj {
 

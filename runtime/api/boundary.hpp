@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "formats/error.hpp"
-#include "runtime/float_environment.hpp"
-#include "runtime/weights.hpp"
+#include "runtime/ops/weights.hpp"
+#include "runtime/system/float_environment.hpp"
 
 struct qj_format {
   qj::FormatPtr format;

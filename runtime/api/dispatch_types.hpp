@@ -1,9 +1,9 @@
 // The C API's contexts and profiles.
 #pragma once
 
-#include "dispatch/profile.hpp"
+#include "dispatch/tuning/profile.hpp"
 #include "runtime/api/boundary.hpp"
-#include "runtime/context.hpp"
+#include "runtime/ops/context.hpp"
 
 struct qj_context : qj::Context {
   using Context::Context;

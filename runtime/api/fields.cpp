@@ -1,6 +1,6 @@
 #include <quantjit/authoring.h>
 
-#include "formats/field_codes.hpp"
+#include "formats/descriptor/field_codes.hpp"
 #include "runtime/api/boundary.hpp"
 #include "runtime/api/numbered.hpp"
 

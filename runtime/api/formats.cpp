@@ -1,5 +1,5 @@
-#include "formats/catalog.hpp"
-#include "formats/descriptor.hpp"
+#include "formats/descriptor/catalog.hpp"
+#include "formats/descriptor/descriptor.hpp"
 #include "runtime/api/boundary.hpp"
 
 using namespace qj;

@@ -1,6 +1,6 @@
 #include "runtime/api/boundary.hpp"
 #include "runtime/api/numbered.hpp"
-#include "runtime/gguf/model.hpp"
+#include "runtime/files/gguf/model.hpp"
 
 using namespace qj;
 

@@ -2,10 +2,10 @@
 
 #include <cstdlib>
 
-#include "dispatch/tuning.hpp"
-#include "jit/assembler.hpp"
-#include "jit/kernel_plan.hpp"
-#include "jit/lowering_report.hpp"
+#include "dispatch/tuning/tuning.hpp"
+#include "jit/lower/kernel_plan.hpp"
+#include "jit/lower/lowering_report.hpp"
+#include "jit/x86/assembler.hpp"
 #include "runtime/api/boundary.hpp"
 #include "runtime/api/numbered.hpp"
 

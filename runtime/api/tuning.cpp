@@ -1,6 +1,6 @@
 #include <quantjit/tuning.h>
 
-#include "dispatch/profile_file.hpp"
+#include "dispatch/tuning/profile_file.hpp"
 #include "runtime/api/dispatch_types.hpp"
 #include "runtime/api/numbered.hpp"
 

@@ -1,6 +1,6 @@
-#include "formats/interpreter.hpp"
 #include "formats/quantize/quantizer.hpp"
-#include "formats/sample.hpp"
+#include "formats/reference/interpreter.hpp"
+#include "formats/reference/sample.hpp"
 #include "runtime/api/boundary.hpp"
 
 using namespace qj;

@@ -6,7 +6,7 @@
 #include <array>
 #include <vector>
 
-#include "formats/sample.hpp"
+#include "formats/reference/sample.hpp"
 
 namespace test {
 namespace {

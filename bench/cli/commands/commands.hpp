@@ -1,0 +1,94 @@
+// The commands of jitbench, each a function of its options. They throw on failure.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/model.hpp"
+#include "io/settings.hpp"
+#include "io/weight_source.hpp"
+
+namespace jitbench {
+
+struct OverviewOptions {
+  ModelSource model;
+  quantjit::ContextOptions context;
+};
+void run(const OverviewOptions& options);
+
+struct VerifyOptions {
+  ModelSource model;
+  std::vector<std::string> formats;  // none means all
+  quantjit::ContextOptions context;  // Isa::best means every ISA up to the best
+};
+void run(const VerifyOptions& options);
+
+struct QuantizeOptions {
+  std::filesystem::path values;
+  std::string format;
+  Order order = Order::row_major;
+  std::filesystem::path out;
+};
+void run(const QuantizeOptions& options);
+
+struct DequantOptions {
+  WeightSource weights;
+  std::filesystem::path out;
+};
+void run(const DequantOptions& options);
+
+struct MatmulOptions {
+  WeightSource weights;
+  std::filesystem::path x;
+  std::filesystem::path out;
+  Activations mode = Activations::f32;
+  std::optional<Order> prepack;
+  quantjit::ContextOptions context;
+};
+void run(const MatmulOptions& options);
+
+struct BenchOptions {
+  std::vector<std::string> formats;
+  std::vector<std::uint64_t> n;
+  std::vector<std::uint64_t> k;
+  std::vector<std::uint64_t> m;
+  std::vector<Order> orders{Order::panel};
+  std::vector<Activations> modes{Activations::f32};
+  std::vector<std::uint64_t> threads{1};
+  Isa isa = Isa::best;
+  int rounds = 9;
+  bool in_cache = false;
+  bool json = false;
+  std::vector<std::filesystem::path> peers;
+  std::filesystem::path report;  // empty for none
+};
+void run(const BenchOptions& options);
+
+struct TuneOptions {
+  ModelSource model;
+  std::vector<std::string> formats;  // none means the model's, or some common ones
+  std::vector<Order> orders{Order::panel};
+  std::vector<Activations> modes{Activations::i8, Activations::f32};
+  quantjit::ContextOptions context;
+  int budget_seconds = 120;
+  std::filesystem::path profile = "quantjit-profile.toml";
+  std::vector<std::filesystem::path> peers;
+  std::filesystem::path report;  // empty for none
+};
+void run(const TuneOptions& options);
+
+struct TargetsOptions {
+  std::vector<std::string> formats;  // none means all
+  std::vector<std::uint64_t> n{4096, 14336, 4096};
+  std::vector<std::uint64_t> k{4096, 4096, 14336};
+  std::vector<std::uint64_t> threads{1, 2};
+  int rounds = 3;
+  std::vector<std::filesystem::path> peers;
+  std::filesystem::path chart;  // empty for none
+};
+void run(const TargetsOptions& options);
+
+}  // namespace jitbench

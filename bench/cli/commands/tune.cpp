@@ -1,0 +1,131 @@
+#include <algorithm>
+
+#include "cli/commands/commands.hpp"
+#include "io/output_file.hpp"
+#include "io/progress.hpp"
+#include "io/random_operands.hpp"
+#include "io/table.hpp"
+#include "io/terminal.hpp"
+#include "speed/report/report.hpp"
+#include "speed/timing/measure.hpp"
+#include "speed/tuning/search.hpp"
+
+namespace jitbench {
+namespace {
+
+constexpr int kComparisonRounds = 5;
+constexpr std::uint64_t kComparedBatches[] = {1, 512};
+
+struct Task {
+  Subject subject;
+  Activations mode;  // the one that really runs
+};
+
+std::vector<Task> list_tasks(const TuneOptions& options) {
+  std::vector<Task> tasks;
+  for (const Subject& subject : list_subjects(options.model, options.formats)) {
+    for (const Activations wanted : options.modes) {
+      const Activations mode = subject.format.info().i8_group != 0 ? wanted : Activations::f32;
+      const bool listed = std::ranges::any_of(tasks, [&](const Task& task) {
+        return task.subject.format.name() == subject.format.name() && task.mode == mode;
+      });
+      if (!listed) tasks.push_back({subject, mode});
+    }
+  }
+  return tasks;
+}
+
+// With the ISA that would really run, and the user's present profile.
+quantjit::ContextOptions resolve_context(const TuneOptions& options) {
+  quantjit::ContextOptions wanted = options.context;
+  wanted.profile =
+      std::filesystem::exists(options.profile) ? Profile::load(options.profile) : Profile();
+  const Context context(wanted);
+  const qj_context_info info = context.info();
+  if (info.isa == QJ_ISA_SCALAR) {
+    fail("the interpreter has nothing to tune ({}); tuning needs avx2 or better", info.isa_reason);
+  }
+  note_profile_problems(info);
+  return {.isa = static_cast<Isa>(info.isa), .threads = info.threads};
+}
+
+std::string changes_from_defaults(const Profile& profile, const TuningTarget& target) {
+  KnobValues changed;
+  for (const qj_knob_info& knob : quantjit::knobs()) {
+    const std::int64_t value = profile.get(target, knob.name);
+    if (value != Profile().get(target, knob.name)) changed.push_back({knob.name, value});
+  }
+  return changed.empty() ? "the defaults" : describe(changed);
+}
+
+void search_all(const std::vector<Task>& tasks, const TuneOptions& options,
+                const quantjit::ContextOptions& context) {
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(options.budget_seconds);
+  Progress progress("tuning formats and modes", tasks.size());
+  std::vector<Row> rows;
+  auto tasks_left = std::ssize(tasks);
+  for (const auto& [subject, mode] : tasks) {
+    const Clock::time_point now = Clock::now();
+    const SearchOutcome outcome = Search(subject, mode, options.orders, context, options.profile)
+                                      .run(now + (deadline - now) / tasks_left--, deadline);
+    if (!outcome.finished) note("some candidates stay untried; a larger --budget reaches more");
+    const Profile tuned = Profile::load(options.profile);
+    for (const Order order : options.orders) {
+      rows.push_back({subject.format.name(), name_of(mode), name_of(order),
+                      std::to_string(outcome.tried), std::to_string(outcome.kept),
+                      changes_from_defaults(tuned, {subject.format, order, context.isa, mode})});
+    }
+    progress.advance();
+  }
+  print_table({{"format"}, {"act"}, {"order"}, {"tried", true}, {"kept", true}, {"profile"}}, rows);
+  print_line(fmt::format("To use the profile, set QUANTJIT_PROFILE={}",
+                         std::filesystem::absolute(options.profile).string()));
+}
+
+Measurements compare_all(const std::vector<Task>& tasks, const TuneOptions& options,
+                         quantjit::ContextOptions context, const Harness& harness) {
+  context.profile = Profile::load(options.profile);
+  Measurements measurements;
+  Progress progress("comparing formats and modes", tasks.size());
+  for (const auto& [subject, mode] : tasks) {
+    const AnyWeights weights = random_weights(subject.format, subject.shapes.front());
+    for (const Order order : options.orders) {
+      for (const std::uint64_t m : kComparedBatches) {
+        harness.measure(weights, {m, order, mode, context}, measurements);
+      }
+    }
+    progress.advance();
+  }
+  return measurements;
+}
+
+}  // namespace
+
+void run(const TuneOptions& options) {
+  const quantjit::ContextOptions context = resolve_context(options);
+  const std::vector<Task> tasks = list_tasks(options);
+  const Harness harness{.rounds = kComparisonRounds,
+                        .peers = Peer::load_all(options.peers),
+                        .against_defaults = true};
+  std::vector<std::filesystem::path> inputs = input_files(options.model);
+  inputs.insert(inputs.end(), options.formats.begin(), options.formats.end());
+  refuse_to_overwrite(options.profile, inputs);
+  // Empty entries show at once that the file can be written, and are there to be edited.
+  for (const auto& [subject, mode] : tasks) {
+    for (const Order order : options.orders) {
+      record(options.profile, {subject.format, order, context.isa, mode}, {});
+    }
+  }
+  inputs.push_back(options.profile);
+  const Report report(options.report, inputs);
+
+  search_all(tasks, options, context);
+  if (options.report.empty() && options.peers.empty()) return;
+  const Measurements measurements = compare_all(tasks, options, context, harness);
+  print_line();
+  print_result_table(measurements.results);
+  report.write(measurements.results, context.isa);
+  require_agreement(measurements.disagreements);
+}
+
+}  // namespace jitbench

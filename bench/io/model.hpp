@@ -1,0 +1,37 @@
+// A GGUF model named on the command line.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "io/npy.hpp"
+#include "io/settings.hpp"
+
+namespace jitbench {
+
+struct ModelSource {
+  std::filesystem::path path;      // empty if the user named none
+  std::vector<std::string> types;  // ID=FORMAT
+};
+
+struct Tensor {
+  std::string name;
+  Dimensions shape;  // (in), (out, in) or (experts, out, in)
+  AnyWeights weights;
+};
+
+struct Model {
+  std::vector<Tensor> tensors;  // those that are usable and not empty
+  std::uint64_t unusable = 0;
+};
+
+// Notes each unusable tensor on stderr, and fails only if no other is left.
+Model open_model(const ModelSource& source);
+Tensor open_tensor(const ModelSource& source, const std::string& name);
+
+// Every file that opening reads: the parts of a split model, and descriptors.
+std::vector<std::filesystem::path> input_files(const ModelSource& source);
+
+}  // namespace jitbench

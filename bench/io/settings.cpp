@@ -1,0 +1,47 @@
+#include "io/settings.hpp"
+
+#include "io/terminal.hpp"
+
+namespace jitbench {
+
+std::vector<Isa> all_isas() {
+  std::vector<Isa> isas;
+  for (int isa = QJ_ISA_SCALAR; qj_isa_name(static_cast<qj_isa>(isa)) != nullptr; ++isa) {
+    isas.push_back(static_cast<Isa>(isa));
+  }
+  return isas;
+}
+
+std::string name_of(Order order) {
+  if (order == Order::panel) return "panel";
+  return order == Order::row_major ? "row-major" : "input-major";
+}
+
+std::string name_of(Activations mode) { return mode == Activations::f32 ? "f32" : "i8"; }
+
+std::string name_of(Isa isa) { return qj_isa_name(static_cast<qj_isa>(isa)); }
+
+Format find_format(const std::string& name_or_path) {
+  // By spelling alone, so that a stray file called q4_0 cannot change what that name means.
+  const bool is_path = name_or_path.find_first_of("/.") != std::string::npos;
+  return is_path ? Format::load(name_or_path) : Format::find(name_or_path);
+}
+
+std::vector<Format> find_formats(const std::vector<std::string>& names_or_paths) {
+  std::vector<Format> formats;
+  formats.reserve(names_or_paths.size());
+  for (const std::string& name : names_or_paths) formats.push_back(find_format(name));
+  return formats;
+}
+
+void note_profile_problems(const qj_context_info& info) {
+  if (info.profile_problems != nullptr) note(info.profile_problems);
+}
+
+void note_if_interpreted(const qj_kernel_info& kernel, Isa requested) {
+  if (kernel.isa == QJ_ISA_SCALAR && requested != Isa::scalar) {
+    note(fmt::format("the scalar interpreter serves, which is slow: {}", kernel.reason));
+  }
+}
+
+}  // namespace jitbench

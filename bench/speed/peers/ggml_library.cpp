@@ -1,0 +1,81 @@
+#include "speed/peers/ggml_library.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace jitbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Files called `prefix`*.so*, those nearest to `folder` first.
+std::vector<fs::path> find_libraries(const fs::path& folder, std::string_view prefix) {
+  std::vector<std::pair<int, fs::path>> by_depth;
+  fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied);
+  for (; entry != fs::end(entry); ++entry) {
+    const std::string name = entry->path().filename();
+    const bool is_library = name.ends_with(".so") || name.find(".so.") != std::string::npos;
+    if (name.starts_with(prefix) && is_library && entry->is_regular_file()) {
+      by_depth.emplace_back(entry.depth(), entry->path());
+    }
+  }
+  std::sort(by_depth.begin(), by_depth.end());
+  std::vector<fs::path> paths;
+  paths.reserve(by_depth.size());
+  for (const auto& [depth, path] : by_depth) paths.push_back(path);
+  return paths;
+}
+
+void* load(Lmid_t link_namespace, const fs::path& path) {
+  void* handle = dlmopen(link_namespace, path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) fail("cannot load the peer {}: {}", path.string(), dlerror());
+  return handle;
+}
+
+// A build for several CPU generations has one backend for each, which rates itself; 0 is unusable.
+int backend_score(void* backend) {
+  const auto score = reinterpret_cast<int (*)()>(dlsym(backend, "ggml_backend_score"));
+  return score != nullptr ? score() : 1;
+}
+
+}  // namespace
+
+// Each peer gets a link namespace of its own. Builds share their sonames as well as their symbols,
+// so after a plain dlopen a second ggml would run on the first one's libggml-base.
+GgmlLibrary::GgmlLibrary(const fs::path& folder) {
+  if (!fs::is_directory(folder)) fail("--peer {} is not a folder", folder.string());
+  const std::vector<fs::path> bases = find_libraries(folder, "libggml-base.so");
+  if (bases.empty()) {
+    const std::vector<fs::path> undivided = find_libraries(folder, "libggml.so");
+    if (undivided.empty()) {
+      fail("no libggml.so under {}; build ggml or ik_llama.cpp with -DBUILD_SHARED_LIBS=ON",
+           folder.string());
+    }
+    path_ = undivided.front();
+    handle_ = load(LM_ID_NEWLM, path_);
+    return;
+  }
+
+  Lmid_t link_namespace = 0;
+  dlinfo(load(LM_ID_NEWLM, bases.front()), RTLD_DI_LMID, &link_namespace);
+  std::vector<fs::path> backends = find_libraries(bases.front().parent_path(), "libggml-cpu");
+  if (backends.empty()) backends = find_libraries(folder, "libggml-cpu");
+  int best_score = 0;
+  for (const fs::path& path : backends) {
+    void* backend = load(link_namespace, path);
+    if (const int score = backend_score(backend); score > best_score) {
+      best_score = score;
+      path_ = path;
+      handle_ = backend;
+    }
+  }
+  if (handle_ == nullptr) {
+    fail("no libggml-cpu.so under {} runs on this CPU; build the peer here", folder.string());
+  }
+}
+
+void* GgmlLibrary::find(const char* function) const { return dlsym(handle_, function); }
+
+}  // namespace jitbench

@@ -1,0 +1,38 @@
+#include "speed/timing/memory.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <new>
+
+#include "io/terminal.hpp"
+
+namespace jitbench {
+
+std::uint64_t copies_to_outgrow_caches(std::uint64_t weight_bytes) {
+  constexpr std::uint64_t kMostCopies = 1 << 18;  // each needs a handle, or a peer's graph
+  const std::uint64_t needed = (kCycledBytes + weight_bytes - 1) / weight_bytes;
+  if (needed <= kMostCopies) return needed;
+  note(fmt::format("weights of {} bytes are too small to fill {} MiB; cycling through {} copies",
+                   weight_bytes, kCycledBytes >> 20, kMostCopies));
+  return kMostCopies;
+}
+
+void prefer_huge_pages(void* data, std::size_t size) {
+  const std::size_t page_size = sysconf(_SC_PAGESIZE);
+  if (std::align(page_size, page_size, data, size) != nullptr) {
+    madvise(data, size - size % page_size, MADV_HUGEPAGE);
+  }
+}
+
+HugePages allocate_huge_pages(std::size_t size) {
+  constexpr std::size_t kHugePageSize = 2 << 20;
+  size = round_up(size, kHugePageSize);
+  HugePages memory(static_cast<std::byte*>(std::aligned_alloc(kHugePageSize, size)), std::free);
+  if (!memory) throw std::bad_alloc();
+  prefer_huge_pages(memory.get(), size);
+  return memory;
+}
+
+}  // namespace jitbench

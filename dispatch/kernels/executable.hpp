@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "jit/x86/assembler.hpp"
+
+namespace qj {
+
+// Machine code in pages of its own, which are filled first and only then made executable.
+class Executable {
+ public:
+  explicit Executable(const MachineCode& code);
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  ~Executable();
+
+  void operator()(const KernelArgs& args) const { function()(&args); }
+  KernelFunction function() const { return reinterpret_cast<KernelFunction>(pages_ + entry_); }
+  std::span<const std::uint8_t> instructions() const { return {pages_ + entry_, size_ - entry_}; }
+
+ private:
+  std::uint8_t* pages_;
+  std::size_t size_;
+  std::size_t entry_;
+};
+
+}  // namespace qj

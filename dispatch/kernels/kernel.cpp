@@ -1,0 +1,103 @@
+#include "dispatch/kernels/kernel.hpp"
+
+namespace qj {
+namespace {
+
+// A kernel adds unit_step after it has stepped through all strips.
+Walk walk(const Patch& patch, const void* start, std::int64_t to_next_strip,
+          std::int64_t to_next_unit) {
+  return {reinterpret_cast<std::uintptr_t>(start), to_next_strip,
+          to_next_unit - patch.strips * to_next_strip};
+}
+
+KernelArgs weight_arguments(const Patch& patch, int prefetch_bytes) {
+  const Geometry& geometry = *patch.geometry;
+  const std::int64_t first = geometry.unit_offset(patch.first_row, patch.first_unit);
+  const std::uint64_t next_row = patch.first_row + patch.strip_gap * kPanelRows;
+  const std::int64_t to_strip = geometry.unit_offset(next_row, patch.first_unit) - first;
+  const std::int64_t to_unit = geometry.unit_offset(patch.first_row, patch.first_unit + 1) - first;
+  const std::int64_t header = geometry.header_offset(patch.first_row);
+
+  KernelArgs args;
+  args.stride = static_cast<std::int64_t>(geometry.stride);
+  args.units = patch.units;
+  args.strips = patch.strips;
+  args[Pointer::weights] = walk(patch, patch.data + first, to_strip, to_unit);
+  args[Pointer::header] =
+      walk(patch, patch.data + header, geometry.header_offset(next_row) - header, 0);
+
+  // A prefetch cannot fault, so it may run past the weights.
+  Walk& prefetch = args[Pointer::prefetch];
+  const std::uint8_t* start = patch.data + first;
+  if (geometry.order == Order::row_major) {
+    // The next strip, a few rows to a stream.
+    prefetch = walk(patch, start, to_strip, to_unit * (kPanelRows / kPrefetchStreams));
+    prefetch.start += kPanelRows * geometry.stride;
+    return args;
+  }
+  // The next unit of all strips. Each pass takes a part of every stream.
+  if (geometry.order == Order::panel) {
+    const bool strip_each = patch.strips == kPrefetchStreams;
+    const std::int64_t part = to_unit / kPrefetchStreams;
+    args.stride = strip_each ? to_strip : part;
+    prefetch = walk(patch, start, strip_each ? part : to_strip, to_unit);
+    prefetch.start += prefetch_bytes;
+  } else if (geometry.format->unit_blocks == 1) {
+    args.stride = patch.strips * to_strip / kPrefetchStreams;
+    prefetch = walk(patch, start, to_strip / kPrefetchStreams, to_unit);
+  } else {
+    prefetch = args[Pointer::weights];
+  }
+  prefetch.start += to_unit;
+  return args;
+}
+
+}  // namespace
+
+KernelCode emit_kernel(const Format& format, Order order, Isa isa, const Variant& variant) {
+  const KernelPlan plan = plan_kernel(format, order, isa, variant);
+  KernelCode code = {std::nullopt, assemble(plan.multiply), plan.expanded_unit_bytes};
+  if (plan.expand) code.expand = assemble(*plan.expand);
+  return code;
+}
+
+Kernel::Kernel(const Format& format, Isa isa, const Variant& variant, const KernelCode& code)
+    : variant(variant),
+      plan(format, isa, variant.mode, variant.batched()),
+      expanded_unit_bytes(code.expanded_unit_bytes),
+      activation_unit_bytes(static_cast<int>(plan.bytes(format.unit_weights))),
+      unit_prefetches(stretch_prefetches(format, plan, variant) * format.unit_weights /
+                      plan.stretch),
+      multiply_code(code.multiply),
+      expand_code(code.expand),
+      groups_in_unit_(format.unit_weights / plan.group) {}
+
+void Kernel::multiply(const Patch& patch, const std::uint8_t* activations, float* sums,
+                      int prefetch_bytes) const {
+  KernelArgs args = weight_arguments(patch, prefetch_bytes);
+  args[Pointer::activations] = walk(patch, activations, 0, variant.rows * activation_unit_bytes);
+  args[Pointer::sums] = walk(patch, sums, variant.rows * kPanelRows * 4, 0);
+  multiply_code(args);
+}
+
+void Kernel::expand(const Patch& patch, std::uint8_t* expanded, std::int64_t stride) const {
+  KernelArgs args = weight_arguments(patch, 0);
+  args[Pointer::expanded] = walk(patch, expanded, stride, expanded_unit_bytes);
+  (*expand_code)(args);
+}
+
+void Kernel::multiply_expanded(const std::uint8_t* expanded, std::int64_t stride,
+                               std::int64_t units, const std::uint8_t* activations, float* sums,
+                               PrefetchList prefetch) const {
+  KernelArgs args;
+  args[Pointer::weights].start = prefetch.base;
+  args[Pointer::prefetch].start = reinterpret_cast<std::uintptr_t>(prefetch.offsets);
+  args.stride = stride;
+  args.units = units * groups_in_unit_;
+  args[Pointer::expanded].start = reinterpret_cast<std::uintptr_t>(expanded);
+  args[Pointer::activations].start = reinterpret_cast<std::uintptr_t>(activations);
+  args[Pointer::sums].start = reinterpret_cast<std::uintptr_t>(sums);
+  multiply_code(args);
+}
+
+}  // namespace qj

@@ -1,0 +1,62 @@
+// An emitted kernel, and the arguments that make it walk stored weights.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "dispatch/kernels/executable.hpp"
+#include "jit/lower/kernel_plan.hpp"
+
+namespace qj {
+
+// Whole strips and whole units of stored weights.
+struct Patch {
+  const Geometry* geometry = nullptr;
+  const std::uint8_t* data = nullptr;
+  std::uint64_t first_row = 0;
+  std::int64_t strips = 1;
+  std::int64_t strip_gap = 1;  // 1 for neighbouring strips
+  std::uint64_t first_unit = 0;
+  std::int64_t units = 1;
+};
+
+// Lines to prefetch, which need not exist.
+struct PrefetchList {
+  std::uintptr_t base = 0;
+  const std::int64_t* offsets = nullptr;  // Kernel::unit_prefetches for each unit
+};
+
+struct KernelCode {
+  std::optional<MachineCode> expand;
+  MachineCode multiply;
+  int expanded_unit_bytes = 0;
+};
+
+KernelCode emit_kernel(const Format& format, Order order, Isa isa, const Variant& variant);
+
+// `activations` points at the first unit to multiply. Sums are added to; see Multiplier.
+class Kernel {
+ public:
+  Kernel(const Format& format, Isa isa, const Variant& variant, const KernelCode& code);
+
+  // A direct kernel.
+  void multiply(const Patch& patch, const std::uint8_t* activations, float* sums,
+                int prefetch_bytes) const;
+  // A batched kernel. Each strip's buffer is `stride` bytes after the one before.
+  void expand(const Patch& patch, std::uint8_t* expanded, std::int64_t stride) const;
+  void multiply_expanded(const std::uint8_t* expanded, std::int64_t stride, std::int64_t units,
+                         const std::uint8_t* activations, float* sums, PrefetchList prefetch) const;
+
+  const Variant variant;
+  const DotPlan plan;
+  const int expanded_unit_bytes;    // for one strip
+  const int activation_unit_bytes;  // for one row
+  const int unit_prefetches;
+  const Executable multiply_code;
+  const std::optional<Executable> expand_code;
+
+ private:
+  int groups_in_unit_;
+};
+
+}  // namespace qj

@@ -1,0 +1,82 @@
+// The kernel table. A kernel enters it only after its cross-check, and nothing ever leaves, so
+// readers follow atomic pointers and take no lock.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "dispatch/kernels/kernel.hpp"
+#include "dispatch/tuning/profile.hpp"
+
+namespace qj {
+
+// What serves one variant.
+struct Selection {
+  std::unique_ptr<const Kernel> kernel;  // null if the interpreter serves
+  std::string name;
+  std::string reason;
+};
+
+class KernelTable {
+ public:
+  using Log = std::function<void(const std::string& line)>;
+  using Emitter = std::function<KernelCode(const Format&, Order, Isa, const Variant&)>;
+
+  // All variants for one key: descriptor content, block order and ISA.
+  class Entry {
+   public:
+    Entry(const KernelTable& table, FormatPtr format, Order order);
+    const Tuning& tuning(Activations mode) const { return tunings_[static_cast<int>(mode)]; }
+
+   private:
+    friend class KernelTable;
+
+    struct Slot {
+      std::atomic<const Selection*> published = nullptr;
+      std::mutex emitting;
+      std::unique_ptr<Selection> owned;
+    };
+
+    FormatPtr format_;
+    Order order_;
+    Isa isa_;
+    std::array<Tuning, 2> tunings_;
+    // By mode, tile strips and rows.
+    std::array<std::array<std::array<Slot, kMaxTileRows>, kMaxTileStrips + 1>, 2> slots_;
+    Entry* next_ = nullptr;
+  };
+
+  KernelTable(IsaChoice isa, Log log, Emitter emitter = emit_kernel, Profile profile = {});
+  KernelTable(const KernelTable&) = delete;
+  KernelTable& operator=(const KernelTable&) = delete;
+  ~KernelTable();
+
+  Entry& entry(const FormatPtr& format, Order order);
+  const Selection& select(Entry& entry, Variant variant);
+
+  const IsaChoice& isa() const { return isa_; }
+  const Profile& profile() const { return profile_; }
+  // The profile's problems, one a line.
+  const std::string& profile_problems() const { return profile_problems_; }
+  std::uint64_t kernel_count() const { return kernel_count_; }
+  // The latest case of the interpreter serving in a kernel's place, or null.
+  const Selection* fallback() const { return fallback_; }
+
+ private:
+  Selection make_selection(const Entry& entry, const Variant& variant) const;
+
+  IsaChoice isa_;
+  Log log_;
+  Emitter emitter_;
+  Profile profile_;
+  std::string profile_problems_;
+  std::array<std::atomic<Entry*>, 256> buckets_{};
+  std::atomic<std::uint64_t> kernel_count_ = 0;
+  std::atomic<const Selection*> fallback_ = nullptr;
+};
+
+}  // namespace qj

@@ -1,0 +1,72 @@
+// A checked descriptor and what follows from it.
+//
+// Everything downstream works on *units*: the shortest run of blocks that holds whole transform
+// groups and at least 32 weights, a multiple of four. Most formats have one block in a unit. Where
+// a row ends inside a unit, the missing blocks count as zero bytes and their activations as zero.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/descriptor/expression.hpp"
+#include "formats/descriptor/field.hpp"
+#include "formats/descriptor/integer_form.hpp"
+#include "formats/descriptor/transform.hpp"
+#include "formats/layout/panel_layout.hpp"
+
+namespace qj {
+
+enum class Activations { f32, i8 };
+
+// Weights that kernels take at once: one byte each in a 32-bit lane.
+inline constexpr int kQuad = 4;
+
+// The entry of a field that one weight of a unit reads.
+struct EntryPlace {
+  const Cell* cell;
+  int byte_offset;  // of its block in the unit; 0 in the row header
+  int column;
+};
+
+struct Format {
+  std::string name;
+  std::string descriptor;
+  std::int64_t gguf_type = -1;
+  std::vector<std::int64_t> gguf_fork_types;  // ids that some fork gives it
+
+  int block_weights = 0;
+  int block_bytes = 0;
+  int header_bytes = 0;
+  std::vector<Field> fields;  // by first bit, so that names do not matter
+  Expression value;
+  Transform transform;
+
+  // Set by derive_properties.
+  int in_multiple = 0;
+  int unit_blocks = 0;
+  int unit_weights = 0;
+  int unit_bytes = 0;
+  PanelLayout panel_unit;
+  PanelLayout panel_header;
+  std::optional<IntegerForm> integer_form;  // if i8 activations can be used
+  std::string content;                      // equal for formats that mean the same
+  std::uint64_t content_hash = 0;
+
+  int root() const { return value.size() - 1; }
+  EntryPlace place(const Field& field, int weight) const;
+  // How many consecutive weights of a unit share the value of `node`.
+  int span(const Expression& expression, int node) const;
+  std::vector<std::string> field_names() const;
+  Activations effective(Activations wanted) const {
+    return integer_form ? wanted : Activations::f32;
+  }
+};
+
+using FormatPtr = std::shared_ptr<const Format>;
+
+void derive_properties(Format& format);
+
+}  // namespace qj

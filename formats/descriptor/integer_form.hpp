@@ -1,0 +1,48 @@
+// A descriptor's value, regrouped for integer dot products:
+//
+//   weight = scale * sub_scale * (code - bias) + offset_scale * offset
+//
+// `code` is an unsigned byte that changes from weight to weight, `sub_scale` a small integer, and
+// the other three are floats. All but the code hold for whole quads of weights.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "formats/descriptor/expression.hpp"
+
+namespace qj {
+
+struct Format;
+
+// multiply * field + add, for an integer field of at most 8 bits.
+struct SubScale {
+  int field = 0;
+  int multiply = 1;
+  int add = 0;
+};
+
+struct IntegerForm {
+  std::vector<int> code_fields;     // their level indices, joined low bits first, are the index
+  std::vector<std::uint8_t> codes;  // code by index; if empty, code = index ^ flip
+  std::uint8_t flip = 0;
+  int bias = 0;
+  int max_code = 0;
+  // If a codebook of floats had to be rounded: the values that its field then takes.
+  std::vector<float> rounded_levels;
+
+  std::optional<SubScale> sub_scale;
+
+  Expression nodes;
+  int scale = 0;
+  std::optional<int> offset;
+  std::optional<int> offset_scale;  // holds for a whole group
+
+  int group = 0;  // activations that share a scale
+};
+
+// Nothing if the value has no such form; the exact kernel then serves i8 as well.
+std::optional<IntegerForm> find_integer_form(const Format& format);
+
+}  // namespace qj

@@ -1,0 +1,63 @@
+// The scalar meaning of a descriptor, which every kernel is checked against.
+#pragma once
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "formats/layout/matrix.hpp"
+
+namespace qj {
+
+class Interpreter {
+ public:
+  // In i8 mode a codebook that the kernels round is rounded here too.
+  explicit Interpreter(const Matrix& matrix, Activations mode = Activations::f32);
+
+  float get(std::uint64_t row, std::uint64_t index);
+  void dequantize_row(std::uint64_t row, float* values);
+
+  // One unit's weights before the transform, valid until the next call.
+  std::span<float> stored_values(std::uint64_t row, std::uint64_t unit);
+  // For that unit, its value with every term made positive: the scale of its rounding errors.
+  std::span<const float> magnitudes();
+
+  // y[m * y_stride] = prepared row m . weight row, summed in double precision.
+  void multiply_row(std::uint64_t row, const float* prepared, std::uint64_t m, float* y,
+                    std::uint64_t y_stride);
+
+ private:
+  void decode_field(int index, float* values) const;
+  float* node_values(int node) { return &values_[node * format_.unit_weights]; }
+
+  Matrix matrix_;
+  const Format& format_;
+  Activations mode_;
+  std::vector<std::uint8_t> header_;
+  std::vector<std::uint8_t> unit_;
+  std::vector<float> values_;  // by node, then weight
+  std::vector<double> sums_;
+};
+
+// A row of x as every kernel sees it: padded with zeros to fill `prepared`, which holds whole
+// units, rotated, and in i8 mode rounded.
+void prepare_reference(const Format& format, Activations mode, std::span<const float> x,
+                       std::span<float> prepared);
+
+// i8 rounding: code = rint(x * inverse), and x is taken as code * scale.
+struct ActivationScale {
+  explicit ActivationScale(float largest_magnitude) {
+    // Below this floor the inverse would overflow.
+    const float largest = std::max(largest_magnitude, 127 * FLT_MIN);
+    const bool finite = std::isfinite(largest_magnitude);
+    scale = finite ? largest / 127 : NAN;
+    inverse = finite ? 127 / largest : 0;
+  }
+  float scale;  // NaN if the group holds a NaN or an infinity
+  float inverse;
+};
+
+}  // namespace qj

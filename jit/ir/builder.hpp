@@ -1,0 +1,81 @@
+// Builds a Program. Asking twice for the same value gives the same instruction, and unused values
+// cost nothing, so emitters simply ask for what they need where they need it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <unordered_map>
+
+#include "jit/ir/program.hpp"
+
+namespace qj {
+
+class Builder {
+ public:
+  explicit Builder(Isa isa) { program_.isa = isa; }
+  explicit Builder(Program start) : program_(std::move(start)) {}
+
+  Isa isa() const { return program_.isa; }
+  Program finish() { return std::move(program_); }
+
+  Value emit(const Instruction& instruction);
+  Value operator()(Op op, Value a, Value b = kNoValue, Value c = kNoValue) {
+    return emit({op, {a, b, c}});
+  }
+  // For the operations that only read memory.
+  Value load(Op op, const Address& address) { return emit({.op = op, .address = address}); }
+  void store(const Address& address, Value value) {
+    emit({.op = Op::store, .operands = {value, kNoValue, kNoValue}, .address = address});
+  }
+  Value shift(Op op, Value a, int count) {
+    return count == 0 ? a : emit({op, {a, kNoValue, kNoValue}, count});
+  }
+
+  Value splat(std::uint32_t lane);
+  Value splat8(int byte) { return splat(0x01010101U * static_cast<std::uint8_t>(byte)); }
+  Value splat16(int word) { return splat(0x00010001U * static_cast<std::uint16_t>(word)); }
+  Value splat_float(float value);
+  // `pattern` repeated to fill a vector.
+  Value pattern(std::span<const std::byte> pattern);
+  // The 32-bit entries of `table` at `index`, or at one byte of it.
+  Value gather(std::span<const std::byte> table, Value index);
+  Value gather(std::span<const std::byte> table, Value indices, int byte);
+
+  // Each of these takes kNoValue for `sum`, meaning zero.
+  Value accumulate(Op add, Value sum, Value term) {
+    return sum == kNoValue ? term : (*this)(add, sum, term);
+  }
+  Value multiply_add(Value sum, Value a, Value b);
+  Value or_masked(Value sum, Value bits, std::uint32_t mask);
+  // Sets `flag` in each byte where `bits` has the single bit of that byte of `mask`.
+  Value flag_where_set(Value sum, Value bits, std::uint32_t mask, std::uint32_t flag);
+
+  // Byte j of each lane takes byte from[j] of the same lane, or zero for -1.
+  Value move_bytes(Value a, std::array<int, 4> from);
+  Value unsigned_byte(Value a, int byte);
+  Value half_to_float(Value a);
+
+  Address allocate_local();
+  void loop(int count) { emit({.op = Op::loop, .immediate = count}); }
+  void end_loop() { emit({Op::end_loop}); }
+  void advance(Pointer pointer, int bytes) { load(Op::advance, {pointer, bytes}); }
+  // Calls emit_trip(i) for each i below `trips`, and notes that as a Repeat.
+  void repeat(int trips, const std::function<void(int)>& emit_trip);
+
+ private:
+  struct Hash {
+    std::size_t operator()(const Instruction& instruction) const;
+  };
+
+  Address intern(std::span<const std::byte> bytes);
+  Address intern_pattern(std::span<const std::byte> pattern);
+
+  Program program_;
+  std::unordered_map<Instruction, Value, Hash> known_;
+  std::map<std::string, int, std::less<>> constant_offsets_;
+};
+
+}  // namespace qj

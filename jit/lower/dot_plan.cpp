@@ -1,0 +1,71 @@
+#include "jit/lower/dot_plan.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+
+namespace qj {
+namespace {
+
+constexpr int kStretch = 32;
+constexpr int kLongestRun = 64;
+
+// The largest number of whole quads, at most `limit` weights, that divides `weights`.
+int largest_part(int weights, int limit) {
+  int part = std::min(weights, limit);
+  while (weights % part != 0) part -= kQuad;
+  return part;
+}
+
+// The least and the greatest of zero and sub_scale * (code - bias).
+std::pair<int, int> scaled_code_range(const Format& format) {
+  const IntegerForm& form = *format.integer_form;
+  const int low = -form.bias;
+  const int high = form.max_code - form.bias;
+  if (!form.sub_scale) return std::minmax({0, low, high});
+  const auto [field, multiply, add] = *form.sub_scale;
+  const auto [least, most] = std::ranges::minmax(format.fields[field].levels);
+  const int first = multiply * static_cast<int>(least) + add;
+  const int last = multiply * static_cast<int>(most) + add;
+  return std::minmax({0, first * low, first * high, last * low, last * high});
+}
+
+}  // namespace
+
+DotPlan::DotPlan(const Format& format, Isa isa, Activations wanted, bool batched)
+    : mode(format.effective(wanted)) {
+  if (mode == Activations::f32) {
+    run = stretch = segment = group = largest_part(format.unit_weights, kStretch);
+    stretch_bytes = 4 * stretch;
+    return;
+  }
+  const IntegerForm& form = *format.integer_form;
+  group = form.group;
+  segment = std::gcd(group, format.span(form.nodes, form.scale));
+  if (form.offset) offset_span = std::gcd(group, format.span(form.nodes, *form.offset));
+  bias = form.bias;
+  wide_seeds = has_vnni(isa);
+
+  const auto [least, greatest] = scaled_code_range(format);
+  int longest = kLongestRun;
+  if (has_vnni(isa)) {
+    scaled_codes = batched && form.sub_scale && greatest - least <= UINT8_MAX;
+    if (scaled_codes) bias = -least;
+  } else {
+    // Each 16-bit element sums two products for every quad.
+    planes = 2 * form.max_code * 127 > INT16_MAX || 2 * bias * 127 > INT16_MAX ? 2 : 1;
+    const int largest_x = planes == 2 ? 8 : 127;
+    const int largest_code = std::max({bias, form.max_code - bias, 1});
+    longest = std::min(longest, kQuad * (INT16_MAX / (2 * largest_code * largest_x)));
+    words = batched && planes == 2 && std::max(-least, greatest) <= INT16_MAX;
+    if (words) bias = 0;
+  }
+  const int sub_span =
+      form.sub_scale && !scaled_codes ? format.fields[form.sub_scale->field].span : segment;
+  run = largest_part(std::gcd(segment, sub_span), longest);
+  stretch = segment == group && group > kStretch ? std::max(run, kStretch) : group;
+  stretch_bytes = planes * (stretch + (bias != 0 ? 4 * stretch / run : 0));
+  tail_bytes = 4 + (offset_span != 0 ? 4 * group / offset_span : 0);
+}
+
+}  // namespace qj

@@ -1,0 +1,51 @@
+// How a dot product is summed, and the layout of prepared activations that follows from that.
+//
+// In i8 mode, products of codes are summed in 16 bits over a *run*, widened by the multiplication
+// with the sub-scale, summed in 32 bits over a *segment*, and converted to float. Segments and
+// offsets add up to a *group*, which takes the activations' scale. The order is the same in every
+// kernel, so batch size and block order do not change a result's bits.
+#pragma once
+
+#include <cstddef>
+
+#include "formats/descriptor/format.hpp"
+#include "jit/isa.hpp"
+
+namespace qj {
+
+struct DotPlan {
+  DotPlan(const Format& format, Isa isa, Activations wanted, bool batched);
+
+  Activations mode;
+  // In weights. A *stretch* is the body of a batched kernel's inner loop.
+  int run = 0;
+  int stretch = 0;
+  int segment = 0;
+  int group = 0;
+  int offset_span = 0;  // 0 without offsets
+
+  // 2 where codes are so wide that one multiplication could saturate: x = 16 * high + low.
+  int planes = 1;
+  // A batched kernel widens such codes to 16 bits instead, since it does so once for many rows. The
+  // planes then hold the even and the odd activations, in 16 bits as well.
+  bool words = false;
+  // With VNNI, a batched kernel multiplies the codes by their sub-scales once for many rows, if all
+  // the products fit a byte. The bias is then that of the products.
+  bool scaled_codes = false;
+  // If not 0, a run starts from a seed of -bias * sum(x), which takes the bias out of the codes
+  // and lets wrapping sums go twice as far.
+  int bias = 0;
+  bool wide_seeds = false;  // one of 32 bits, or two of 16
+
+  // A tile of prepared rows holds, for each group: every stretch of every row, then every row's
+  // tail. A stretch is its planes, then their seeds; a tail is the scale, then the offsets' sums.
+  int stretch_bytes = 0;
+  int tail_bytes = 0;
+
+  int seed_offset(int index) const { return planes * stretch + 4 * index; }
+  int group_bytes() const { return group / stretch * stretch_bytes + tail_bytes; }
+  // For one row.
+  std::size_t bytes(std::size_t weights) const { return weights / group * group_bytes(); }
+};
+
+}  // namespace qj

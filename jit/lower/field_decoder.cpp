@@ -1,0 +1,272 @@
+#include "jit/lower/field_decoder.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "formats/arithmetic.hpp"
+#include "jit/lower/table_lookup.hpp"
+
+namespace qj {
+namespace {
+
+// For each row of the field's table, the levels of up to `count` columns, each at position(column).
+template <class Word>
+std::vector<Word> pack_levels(const Field& field, int first, int count, auto position) {
+  std::vector<Word> table(field.level_of.size() / field.columns);
+  for (std::size_t row = 0; row < table.size(); ++row) {
+    for (int column = first; column < std::min(field.columns, first + count); ++column) {
+      table[row] |= Word{field.level_of[row * field.columns + column]} << position(column);
+    }
+  }
+  return table;
+}
+
+// The signed number in bits [first, first + width).
+Value signed_bits(Builder& builder, Value word, int first, int width) {
+  const Value at_top = builder.shift(Op::shift_left32, word, 32 - first - width);
+  return builder.shift(Op::shift_signed32, at_top, 32 - width);
+}
+
+bool is_signed_byte(float value) {
+  return std::abs(value) <= 127 &&
+         std::bit_cast<std::uint32_t>(value) ==
+             std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(value)));
+}
+
+// The product of two normal halves also reaches the subnormal powers.
+Value power_of_two(Builder& builder, Value code, int bias) {
+  const Value half = builder.shift(Op::shift_right32, code, 1);
+  const auto power = [&](Value exponent, int minus) {
+    return builder.shift(Op::shift_left32, builder(Op::add32, exponent, builder.splat(127 - minus)),
+                         23);
+  };
+  const Value first = power(half, bias / 2);
+  return builder(Op::multiply_float, first,
+                 power(builder(Op::subtract32, code, half), bias - bias / 2));
+}
+
+Value e4m3(Builder& builder, Value code, bool is_signed) {
+  const Value magnitude = builder(Op::bit_and, code, builder.splat(0x7F));
+  const Value normal =
+      builder(Op::add32, builder.shift(Op::shift_left32, magnitude, 20), builder.splat(120U << 23));
+  // 2n - 2^-6 is the subnormal reading, and is the smaller exactly where the exponent is zero.
+  const Value subnormal =
+      builder(Op::add_float, builder(Op::add_float, normal, normal), builder.splat_float(-0x1p-6F));
+  const Value value = builder(Op::min_float, normal, subnormal);
+  const Value special = builder(Op::equal32, is_signed ? magnitude : code, builder.splat(0x7F));
+  if (!is_signed) return builder(Op::and_not, special, value);
+  return builder.or_masked(builder(Op::bit_or, value, special),
+                           builder.shift(Op::shift_left32, code, 24), 1U << 31);
+}
+
+}  // namespace
+
+FieldDecoder::FieldDecoder(Builder& builder, const Format& format, Order order, int first_row)
+    : builder_(builder),
+      format_(format),
+      unit_(builder, format, order, false, first_row),
+      header_(builder, format, order, true, first_row) {}
+
+void FieldDecoder::wire(const Field& field, const EntryPlace& place, int to,
+                        std::vector<Wire>& wires) {
+  BitSource& source = field.scope == Scope::row ? header_ : unit_;
+  for (const BitRun& run : *place.cell) {
+    for (int i = 0; i < run.width; ++i) {
+      wires.push_back({source[8 * place.byte_offset + run.first + i], to++});
+    }
+  }
+}
+
+Value FieldDecoder::code(const Field& field, const EntryPlace& place) {
+  std::vector<Wire> wires;
+  wires.reserve(field.width);
+  wire(field, place, 0, wires);
+  return route_bits(builder_, wires);
+}
+
+Value FieldDecoder::code_quad(const Field& field, const Places& places, int shift) {
+  std::vector<Wire> wires;
+  wires.reserve(32);
+  for (int byte = 0; byte < kQuad; ++byte) wire(field, places[byte], 8 * byte + shift, wires);
+  return route_bits(builder_, wires);
+}
+
+// Flipping the top bit commutes with tripling, and allows signed comparisons with 1/3 and 2/3.
+Value FieldDecoder::base3_quad(const Field& field, const Places& places) {
+  Value fraction = builder_(Op::bit_xor, code_quad(field, places, 0), builder_.splat8(0x80));
+  for (int digit = 0; digit < places[0].column; ++digit) {
+    fraction = builder_(Op::add8, builder_(Op::add8, fraction, fraction), fraction);
+  }
+  const Value from_one = builder_(Op::greater8, fraction, builder_.splat8(85 - 128));
+  const Value from_two = builder_(Op::greater8, fraction, builder_.splat8(170 - 128));
+  return builder_(Op::subtract8, builder_(Op::bit_and, from_one, builder_.splat8(1)), from_two);
+}
+
+// The codes of the `count` cells around `weight`'s, in equal parts of a lane, and which part is its
+// own. Where the unit has no such cells, that code alone.
+std::pair<Value, int> FieldDecoder::neighbouring_codes(const Field& field, int weight, int count) {
+  const int cell_weights = field.span * field.columns;
+  const int first = weight / (count * cell_weights) * count * cell_weights;
+  const int part = (weight - first) / cell_weights;
+  const EntryPlace own = format_.place(field, weight);
+  if (first + count * cell_weights > format_.unit_weights) return {code(field, own), 0};
+  std::vector<Wire> wires;
+  for (int i = 0; i < count; ++i) {
+    const EntryPlace place = format_.place(field, first + i * cell_weights);
+    if (i == part && (place.cell != own.cell || place.byte_offset != own.byte_offset)) {
+      return {code(field, own), 0};
+    }
+    wire(field, place, 32 / count * i, wires);
+  }
+  return {route_bits(builder_, wires), part};
+}
+
+Value FieldDecoder::parity_quad(const Field& field, int weight, const Places& places, int shift) {
+  auto [bits, own] = neighbouring_codes(field, weight, kQuad);
+  std::uint32_t tested = 0;
+  for (int byte = 0; byte < kQuad; ++byte) tested |= 1U << (8 * byte + places[byte].column);
+
+  std::array<std::uint8_t, kShuffleEntries> parities{};
+  for (unsigned i = 0; i < parities.size(); ++i) parities[i] = std::popcount(i) % 2 << field.width;
+  const Value folded = builder_(Op::bit_xor, bits, builder_.shift(Op::shift_right32, bits, 4));
+  bits = builder_(
+      Op::bit_or, bits,
+      look_up_bytes(builder_, parities, builder_(Op::bit_and, folded, builder_.splat8(15))));
+  return builder_.flag_where_set(kNoValue, builder_.move_bytes(bits, {own, own, own, own}), tested,
+                                 0x01010101U << shift);
+}
+
+Value FieldDecoder::gather_row(const Field& field, int weight, std::span<const std::byte> table) {
+  if (field.width > 8) return builder_.gather(table, code(field, format_.place(field, weight)));
+  const auto [codes, byte] = neighbouring_codes(field, weight, kQuad);
+  return builder_.gather(table, codes, byte);
+}
+
+// One gather brings the levels of up to eight columns, which later quads share.
+LaneBit FieldDecoder::gathered_level(const Field& field, int weight) {
+  const int per_word = field.level_bits() <= 4 ? 8 : 4;
+  const auto position = [&](int column) { return column % 4 * 8 + column % per_word / 4 * 4; };
+  const EntryPlace place = format_.place(field, weight);
+  const int first = place.column / per_word * per_word;
+  const auto [known, is_new] = rows_.try_emplace({place.cell, place.byte_offset, first});
+  if (is_new) {
+    std::vector<std::uint32_t>& table = packed_levels_[{&field, first}];
+    if (table.empty()) table = pack_levels<std::uint32_t>(field, first, per_word, position);
+    known->second = gather_row(field, weight, std::as_bytes(std::span(table)));
+  }
+  return {known->second, position(place.column)};
+}
+
+// A row's levels fill four nibbles, which then spread to the high halves of four bytes.
+LaneBit FieldDecoder::permuted_level(const Field& field, int weight) {
+  const auto within_nibble = [&](int column) { return column / kQuad * field.level_bits(); };
+  const EntryPlace place = format_.place(field, weight);
+  const auto [known, is_new] = rows_.try_emplace({place.cell, place.byte_offset, 0});
+  if (is_new) {
+    const auto table = pack_levels<std::uint16_t>(field, 0, field.columns, [&](int column) {
+      return column % 2 * 8 + column % 4 / 2 * 4 + within_nibble(column);
+    });
+    const auto [codes, half] = neighbouring_codes(field, weight, 2);
+    const Value twice = builder_.move_bytes(look_up_words(builder_, table, codes),
+                                            {2 * half, 2 * half + 1, 2 * half, 2 * half + 1});
+    known->second = builder_(Op::multiply16, twice, builder_.splat(1 << 16 | 16));
+  }
+  return {known->second, place.column % kQuad * 8 + 4 + within_nibble(place.column)};
+}
+
+Value FieldDecoder::table_quad(const Field& field, int weight, int step, int shift) {
+  const bool permutes = is_avx512(builder_.isa()) &&
+                        field.level_of.size() <= kMostPermutedWords * field.columns &&
+                        ceil_div(field.columns, kQuad) * field.level_bits() <= 4;
+  // The bits above a gathered level are zero, and taking them along can spare a mask.
+  const int bits = !permutes && field.columns <= kQuad && shift == 0 ? 8 : field.level_bits();
+  std::vector<Wire> wires;
+  for (int byte = 0; byte < kQuad; ++byte) {
+    const int own = weight + byte * step;
+    const LaneBit level = permutes ? permuted_level(field, own) : gathered_level(field, own);
+    for (int bit = 0; bit < bits; ++bit) {
+      wires.push_back({{level.word, level.bit + bit}, 8 * byte + shift + bit});
+    }
+  }
+  return route_bits(builder_, wires);
+}
+
+Value FieldDecoder::level_quad(const Field& field, int weight, int step, int shift) {
+  const auto [known, is_new] = quads_.try_emplace({&field, weight, step, shift});
+  if (!is_new) return known->second;
+  Places places{};
+  for (int byte = 0; byte < kQuad; ++byte)
+    places[byte] = format_.place(field, weight + byte * step);
+  const auto all_share = [&](auto member) {
+    return std::ranges::all_of(places,
+                               [&](auto& place) { return place.*member == places[0].*member; });
+  };
+  if (field.level_of.empty()) return known->second = code_quad(field, places, shift);
+  if (field.type == FieldType::base3 && all_share(&EntryPlace::column)) {
+    return known->second = builder_.shift(Op::shift_left32, base3_quad(field, places), shift);
+  }
+  if (field.type == FieldType::parity && all_share(&EntryPlace::cell) &&
+      all_share(&EntryPlace::byte_offset)) {
+    return known->second = parity_quad(field, weight, places, shift);
+  }
+  return known->second = table_quad(field, weight, step, shift);
+}
+
+std::pair<Value, int> FieldDecoder::level_byte(const Field& field, int weight) {
+  const int quad_weights = kQuad * field.span;
+  const int first = weight / quad_weights * quad_weights;
+  if (first + quad_weights <= format_.unit_weights) {
+    return {level_quad(field, first, field.span), (weight - first) / field.span};
+  }
+  if (field.level_of.empty()) return {code(field, format_.place(field, weight)), 0};
+  return {level_quad(field, weight, 0), 0};
+}
+
+Value FieldDecoder::float_value(const Field& field, Value code) {
+  switch (field.type) {
+    case FieldType::f16: return builder_.half_to_float(code);
+    case FieldType::bf16: return builder_.shift(Op::shift_left32, code, 16);
+    case FieldType::e5m2: return builder_.half_to_float(builder_.shift(Op::shift_left32, code, 8));
+    case FieldType::e4m3: return e4m3(builder_, code, true);
+    case FieldType::ue4m3: return e4m3(builder_, code, false);
+    case FieldType::power_of_two: return power_of_two(builder_, code, field.bias);
+    default: return code;
+  }
+}
+
+Value FieldDecoder::level_value(const Field& field, int weight) {
+  const auto [levels, byte] = level_byte(field, weight);
+  if (field.type == FieldType::sint) {
+    return builder_(Op::int_to_float, signed_bits(builder_, levels, 8 * byte, field.width));
+  }
+  // Without permutes across a whole table, a byte shuffle is the cheaper lookup.
+  if (field.type == FieldType::table && !is_avx512(builder_.isa()) &&
+      field.levels.size() <= kShuffleEntries && std::ranges::all_of(field.levels, is_signed_byte)) {
+    std::vector<std::uint8_t> table(field.levels.size());
+    std::ranges::transform(field.levels, table.begin(),
+                           [](float level) { return static_cast<int>(level); });
+    const Value bytes = look_up_bytes(builder_, table, levels);
+    return builder_(Op::int_to_float, signed_bits(builder_, bytes, 8 * byte, 8));
+  }
+  const Value level = builder_.unsigned_byte(levels, byte);
+  if (field.type == FieldType::table) return look_up_floats(builder_, field.levels, level);
+  return field.is_float() ? float_value(field, level) : builder_(Op::int_to_float, level);
+}
+
+Value FieldDecoder::value(const Field& field, int weight) {
+  const bool alone = field.is_float() && field.span * kQuad > format_.unit_weights;
+  if (!field.levels.empty() && !alone) return level_value(field, weight);
+  const EntryPlace place = format_.place(field, weight);
+  const Value bits = code(field, place);
+  if (field.is_float()) return float_value(field, bits);
+  if (field.type == FieldType::uint) return builder_(Op::int_to_float, bits);
+  if (field.type == FieldType::sint) {
+    return builder_(Op::int_to_float, signed_bits(builder_, bits, 0, field.width));
+  }
+  const Value row = builder_(Op::multiply32, bits, builder_.splat(field.columns));
+  return builder_.gather(std::as_bytes(std::span(field.values)),
+                         builder_(Op::add32, row, builder_.splat(place.column)));
+}
+
+}  // namespace qj

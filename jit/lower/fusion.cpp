@@ -1,0 +1,74 @@
+#include "jit/lower/fusion.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace qj {
+namespace {
+
+using Kind = Node::Kind;
+
+constexpr double kExactIntegers = 0x1p24;
+constexpr double kHalfSignificand = 0x1p11;
+
+// The node's value is an integer of at most `significand`, times a power of two for each f16 in it.
+// Two of those fill the significand, so such a product can neither overflow nor underflow.
+struct Bound {
+  double significand = HUGE_VAL;
+  int halves = 0;
+};
+
+Bound integer_bound(std::span<const float> values) {
+  double largest = 1;
+  for (const float value : values) {
+    largest = std::max<double>(largest, value == std::rint(value) ? std::abs(value) : HUGE_VAL);
+  }
+  return {largest, 0};
+}
+
+Bound bound(const Format& format, const Expression& nodes, int node) {
+  const Node& n = nodes[node];
+  if (n.kind == Kind::constant) return integer_bound({&n.constant, 1});
+  if (n.kind == Kind::field) {
+    const Field& field = format.fields[n.left];
+    if (field.type == FieldType::f16) return {kHalfSignificand, 1};
+    return field.levels.empty() || field.is_float() ? Bound() : integer_bound(field.levels);
+  }
+  const Bound left = bound(format, nodes, n.left);
+  const Bound right = bound(format, nodes, n.right);
+  if (n.kind == Kind::multiply)
+    return {left.significand * right.significand, left.halves + right.halves};
+  return left.halves + right.halves == 0 ? Bound{left.significand + right.significand, 0} : Bound();
+}
+
+}  // namespace
+
+std::optional<Fusion> find_fusion(const Format& format, const Expression& nodes, int node) {
+  const auto is_coarse = [&](int id) { return format.span(nodes, id) % kQuad == 0; };
+  const auto is_sum = [](const Node& n) { return n.kind == Kind::add || n.kind == Kind::subtract; };
+  // The fine factor and the coarse one, if the node is an exact product of such.
+  const auto exact_factors = [&](int id) -> std::optional<std::pair<int, int>> {
+    const Node& n = nodes[id];
+    if (n.kind != Kind::multiply || is_coarse(n.left) == is_coarse(n.right) ||
+        bound(format, nodes, id).significand > kExactIntegers) {
+      return {};
+    }
+    return is_coarse(n.left) ? std::pair(n.right, n.left) : std::pair(n.left, n.right);
+  };
+
+  const Node& n = nodes[node];
+  if (is_sum(n) && is_coarse(n.right)) {
+    if (const auto product = exact_factors(n.left)) {
+      return Fusion{product->first, product->second, n.right, false, n.kind == Kind::subtract};
+    }
+  } else if (const auto product = exact_factors(node)) {
+    const Node& biased = nodes[product->first];
+    if (is_sum(biased) && is_coarse(biased.right)) {
+      return Fusion{biased.left, product->second, biased.right, true,
+                    biased.kind == Kind::subtract};
+    }
+  }
+  return {};
+}
+
+}  // namespace qj

@@ -1,0 +1,176 @@
+#include "jit/lower/kernel_plan.hpp"
+
+#include <algorithm>
+
+#include "formats/arithmetic.hpp"
+#include "jit/ir/loop_roller.hpp"
+#include "jit/lower/multiplier.hpp"
+
+namespace qj {
+namespace {
+
+constexpr int kSlotBytes = 4 * kPanelRows;
+constexpr int kExpandUnroll = 2;
+
+int vectors_in_strip(Isa isa) { return kPanelRows / lane_count(isa); }
+
+// The lines that one pass over a strip's unit should ask for, alike in each of its trips.
+std::vector<Instruction> prefetches(const Format& format, Order order, int trips, bool one_stream) {
+  const bool in_sequence = one_stream && order == Order::panel;
+  // Each block of an input-major unit is a stream already.
+  const bool by_block = order == Order::input_major && format.unit_blocks > 1;
+  const int streams = in_sequence ? 1 : by_block ? format.unit_blocks : kPrefetchStreams;
+  const int strides = order == Order::row_major ? kPanelRows / streams : 1;
+  std::vector<Instruction> lines;
+  const int trip_bytes = ceil_div(kPanelRows * format.unit_bytes, streams * trips);
+  for (int trip = 0; trip < trips; ++trip) {
+    for (int offset = 0; offset < trip_bytes; offset += kLineBytes) {
+      for (int stream = 0; stream < streams; ++stream) {
+        lines.push_back(
+            {.op = in_sequence ? Op::prefetch_near : Op::prefetch,
+             .address = {Pointer::prefetch, trip * trip_bytes + offset, stream * strides}});
+      }
+    }
+  }
+  return lines;
+}
+
+class DecodedOperands : public OperandSource {
+ public:
+  DecodedOperands(Builder& builder, const Format& format, Order order, const DotPlan& plan,
+                  int trip, const Variant& variant)
+      : builder_(builder), format_(format), expands_(variant.rows == 0) {
+    for (int vector = 0; vector < vectors_in_strip(builder.isa()); ++vector) {
+      decoders_.emplace_back(builder, format, order, plan, vector * lane_count(builder.isa()));
+    }
+    if (!expands_)
+      lines_ = prefetches(format, order, format.unit_weights / trip, variant.one_stream);
+  }
+
+  Values next(Operand operand, int weight) override {
+    // Prefetches are spread over the unit, since a burst would fill the miss queue and stall.
+    while (prefetched_ < lines_.size() &&
+           prefetched_ * format_.unit_weights < lines_.size() * round_up(weight + 1, kQuad)) {
+      builder_.emit(lines_[prefetched_++]);
+    }
+    Values values;
+    for (OperandDecoder& decoder : decoders_) {
+      values.push_back(decoder.decode(operand, weight));
+      if (!expands_) continue;
+      builder_.store({Pointer::expanded, expanded_bytes_}, values.back());
+      expanded_bytes_ += vector_bytes(builder_.isa());
+    }
+    return values;
+  }
+
+  int expanded_bytes() const { return expanded_bytes_; }
+
+ private:
+  Builder& builder_;
+  const Format& format_;
+  bool expands_;
+  std::vector<OperandDecoder> decoders_;
+  std::vector<Instruction> lines_;
+  std::size_t prefetched_ = 0;
+  int expanded_bytes_ = 0;
+};
+
+// Reads operands back in the order in which they were expanded. Each strip has its own buffer.
+class ExpandedOperands : public OperandSource {
+ public:
+  ExpandedOperands(Builder& builder, int strips, int stretch, int stretch_prefetches)
+      : builder_(builder),
+        strips_(strips),
+        stretch_(stretch),
+        stretch_prefetches_(stretch_prefetches) {}
+
+  Values next(Operand operand, int weight) override {
+    if (operand <= Operand::even_words &&
+        prefetched_ < (weight / stretch_ + 1) * stretch_prefetches_) {
+      builder_.emit({.op = Op::prefetch_listed,
+                     .address = {Pointer::prefetch, 8 * prefetched_++},
+                     .step = {Pointer::weights}});
+    }
+    Values values;
+    for (int strip = 0; strip < strips_; ++strip) {
+      for (int offset = 0; offset < kSlotBytes; offset += vector_bytes(builder_.isa())) {
+        values.push_back(builder_.load(Op::load, {Pointer::expanded, cursor_ + offset, strip}));
+      }
+    }
+    cursor_ += kSlotBytes;
+    return values;
+  }
+
+  // Emits the steps of its pointers past the operands taken so far.
+  void advance() {
+    builder_.advance(Pointer::expanded, cursor_);
+    builder_.advance(Pointer::prefetch, 8 * prefetched_);
+  }
+
+ private:
+  Builder& builder_;
+  int strips_;
+  int stretch_;
+  int stretch_prefetches_;
+  int cursor_ = 0;
+  int prefetched_ = 0;
+};
+
+// The most stretches, up to `unroll`, that divide `weights` and fit or fill whole groups.
+int trip_weights(const DotPlan& plan, int weights, int unroll) {
+  int trip = std::min(unroll * plan.stretch, weights);
+  while (weights % trip != 0 || (trip % plan.group != 0 && plan.group % trip != 0))
+    trip -= plan.stretch;
+  return trip;
+}
+
+// With no rows, this expands. Returns the bytes expanded for a unit.
+int walk_weights(Builder& builder, const Format& format, Order order, const DotPlan& plan,
+                 const Variant& variant) {
+  const int trip = trip_weights(plan, format.unit_weights, variant.unroll);
+  builder.loop(kEachUnit);
+  builder.loop(kEachStrip);
+  DecodedOperands source(builder, format, order, plan, trip, variant);
+  Multiplier(builder, format, plan, source, vectors_in_strip(builder.isa()), variant.rows, trip)
+      .multiply(format.unit_weights);
+  builder.end_loop();
+  builder.end_loop();
+  return source.expanded_bytes();
+}
+
+Program plan_tile(const Format& format, Isa isa, const DotPlan& plan, const Variant& variant) {
+  Builder builder(isa);
+  ExpandedOperands source(builder, variant.tile_strips, plan.stretch,
+                          stretch_prefetches(format, plan, variant));
+  // All groups are alike once expanded, so the caller counts groups as units.
+  builder.loop(kEachGroup);
+  Multiplier(builder, format, plan, source, variant.tile_strips * vectors_in_strip(isa),
+             variant.rows, trip_weights(plan, plan.group, variant.unroll))
+      .multiply(plan.group);
+  builder.advance(Pointer::activations, variant.rows * plan.group_bytes());
+  source.advance();
+  builder.end_loop();
+  return roll_loops(builder.finish());
+}
+
+}  // namespace
+
+int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant& variant) {
+  const int bytes =
+      variant.tile_strips * kPanelRows * format.unit_bytes * plan.stretch / format.unit_weights;
+  return std::clamp(ceil_div(bytes, 2 * kLineBytes), 1, plan.stretch / kQuad);
+}
+
+KernelPlan plan_kernel(const Format& format, Order order, Isa isa, const Variant& variant) {
+  const DotPlan plan(format, isa, variant.mode, variant.batched());
+  Builder builder(isa);
+  if (!variant.batched()) {
+    walk_weights(builder, format, order, plan, variant);
+    return {std::nullopt, roll_loops(builder.finish())};
+  }
+  const int expanded =
+      walk_weights(builder, format, order, plan, {.rows = 0, .unroll = kExpandUnroll});
+  return {roll_loops(builder.finish()), plan_tile(format, isa, plan, variant), expanded};
+}
+
+}  // namespace qj

@@ -1,0 +1,211 @@
+#include "jit/lower/multiplier.hpp"
+
+#include "formats/arithmetic.hpp"
+
+namespace qj {
+
+namespace {
+
+constexpr int kChains = 4;
+constexpr int kOperandRegisters = 4;
+
+}  // namespace
+
+Multiplier::Multiplier(Builder& builder, const Format& format, const DotPlan& plan,
+                       OperandSource& source, int vectors, int rows, int trip)
+    : builder_(builder),
+      format_(format),
+      plan_(plan),
+      source_(source),
+      vectors_(vectors),
+      rows_(rows),
+      trip_(trip) {}
+
+template <class Visit>
+void Multiplier::for_outputs(Rows rows, Visit visit) const {
+  for (int row = rows.first; row < rows.last; ++row) {
+    for (int vector = 0; vector < vectors_; ++vector) visit(row * vectors_ + vector, row, vector);
+  }
+}
+
+Value Multiplier::activation(int row, int row_bytes, int offset) {
+  return builder_.load(Op::broadcast, {Pointer::activations, cursor_ + row * row_bytes + offset});
+}
+
+Address Multiplier::sum_address(int row, int vector) const {
+  const int column = vector * lane_count(builder_.isa());
+  const int strip = column / kPanelRows;
+  return {Pointer::sums, 4 * ((strip * rows_ + row) * kPanelRows + column % kPanelRows)};
+}
+
+void Multiplier::multiply(int weights) {
+  const auto multiply_groups = [&](int first_weight, int count) {
+    for (int k = first_weight; k < first_weight + count; k += plan_.group) {
+      plan_.mode == Activations::f32 ? multiply_exact(k) : multiply_integers(k);
+    }
+  };
+  if (trip_ < plan_.group) return multiply_groups(0, weights);
+  builder_.repeat(weights / trip_, [&](int trip) { multiply_groups(trip * trip_, trip_); });
+}
+
+void Multiplier::multiply_exact(int first_weight) {
+  // A small tile needs more sums than it has outputs to keep the multiply-add units busy. That
+  // changes the last bits, so it is not done where this kernel also serves i8.
+  const int outputs = std::max(1, rows_ * vectors_);
+  std::vector<Values> chains(format_.integer_form ? std::max(1, kChains / outputs) : 1,
+                             no_values());
+  for (int k = 0; k < plan_.group; ++k) {
+    const Values weights = source_.next(Operand::weight, first_weight + k);
+    Values& sums = chains[k % chains.size()];
+    for_outputs([&](int i, int row, int vector) {
+      sums[i] = builder_.multiply_add(sums[i], activation(row, plan_.stretch_bytes, 4 * k),
+                                      weights[vector]);
+    });
+  }
+  for_outputs([&](int i, int row, int vector) {
+    Value total = builder_.load(Op::load_state, sum_address(row, vector));
+    for (const Values& sums : chains) total = builder_(Op::add_float, total, sums[i]);
+    builder_.store(sum_address(row, vector), total);
+  });
+  cursor_ += rows_ * plan_.stretch_bytes;
+}
+
+void Multiplier::multiply_integers(int first_weight) {
+  std::vector<Values> dots;
+  std::vector<Values> scales;
+  for (int k = first_weight; k < first_weight + plan_.group; k += plan_.segment) {
+    dots.push_back(segment_dots(k));
+    scales.push_back(source_.next(Operand::scale, k));
+  }
+  const Values offsets = offset_sums(first_weight);
+  for_outputs([&](int i, int row, int vector) {
+    Value total = offsets[i];
+    for (std::size_t s = 0; s < dots.size(); ++s) {
+      total =
+          builder_.multiply_add(total, builder_(Op::int_to_float, dots[s][i]), scales[s][vector]);
+    }
+    const Value sum = builder_.load(Op::load_state, sum_address(row, vector));
+    builder_.store(sum_address(row, vector),
+                   builder_.multiply_add(sum, total, activation(row, plan_.tail_bytes, 0)));
+  });
+  cursor_ += rows_ * plan_.tail_bytes;
+}
+
+Values Multiplier::segment_dots(int first_weight) {
+  Values dots = no_values();
+  if (plan_.segment <= trip_) {
+    add_stretches(first_weight, plan_.segment, dots);
+    return dots;
+  }
+  // The sums stay in memory, which leaves the registers to the runs.
+  std::vector<Address> locals;
+  for_outputs([&](int i, int /*row*/, int /*vector*/) {
+    locals.push_back(builder_.allocate_local());
+    builder_.store(locals[i], builder_.splat(0));
+  });
+  const auto load_dots = [&] {
+    for (std::size_t i = 0; i < dots.size(); ++i)
+      dots[i] = builder_.load(Op::load_carried, locals[i]);
+  };
+  const auto add_trip = [&](int trip) {
+    load_dots();
+    add_stretches(first_weight + trip * trip_, trip_, dots);
+    for (std::size_t i = 0; i < dots.size(); ++i) builder_.store(locals[i], dots[i]);
+  };
+  builder_.repeat(plan_.segment / trip_, add_trip);
+  load_dots();
+  return dots;
+}
+
+void Multiplier::add_stretches(int first_weight, int count, Values& dots) {
+  const int piece = std::min(count, plan_.stretch);
+  for (int k = first_weight; k < first_weight + count; k += piece) {
+    const int start = k / plan_.stretch * plan_.stretch;
+    plan_.words ? add_words(start, k, piece, dots) : add_runs(start, k, piece, dots);
+    if (k + piece == start + plan_.stretch) cursor_ += rows_ * plan_.stretch_bytes;
+  }
+}
+
+void Multiplier::add_runs(int stretch_start, int first_weight, int count, Values& dots) {
+  // Rows whose sums would not fit the registers take the same codes afterwards.
+  const int fitting = std::max(1, (register_count(builder_.isa()) - kOperandRegisters) / vectors_);
+  const int bands = std::max(1, ceil_div(rows_, fitting));
+  for (int start = first_weight; start < first_weight + count; start += plan_.run) {
+    Run run = {start, start - stretch_start};
+    for (int band = 0; band < bands; ++band) {
+      for (int plane = 0; plane < plan_.planes; ++plane) {
+        add_run(run, plane, {rows_ * band / bands, rows_ * (band + 1) / bands}, dots);
+      }
+    }
+  }
+}
+
+void Multiplier::add_run(Run& run, int plane, Rows rows, Values& dots) {
+  const bool vnni = has_vnni(builder_.isa());
+  const bool scaled = format_.integer_form->sub_scale && !plan_.scaled_codes;
+  const bool first_use = run.codes.empty();
+  const int position = plane * plan_.stretch + run.within_stretch;
+  Values sums = no_values();
+  for (int quad = 0; quad < plan_.run / kQuad; ++quad) {
+    if (first_use)
+      run.codes.push_back(source_.next(Operand::codes, run.first_weight + kQuad * quad));
+    for_outputs(rows, [&](int i, int row, int vector) {
+      if (quad == 0 && plan_.bias != 0) {
+        sums[i] = activation(row, plan_.stretch_bytes, plan_.seed_offset(position / plan_.run));
+      }
+      const Value x = activation(row, plan_.stretch_bytes, position + kQuad * quad);
+      const Value w = run.codes[quad][vector];
+      sums[i] =
+          vnni ? builder_(Op::dot8_quads, sums[i] == kNoValue ? builder_.splat(0) : sums[i], w, x)
+               : builder_.accumulate(Op::add16, sums[i], builder_(Op::dot8_pairs, w, x));
+    });
+  }
+  if (first_use && scaled) run.sub_scales = source_.next(Operand::sub_scale, run.first_weight);
+  for_outputs(rows, [&](int i, int /*row*/, int vector) {
+    Value dot = sums[i];
+    if (!vnni) {
+      const Value factor = scaled
+                               ? builder_.shift(Op::shift_left16, run.sub_scales[vector], 4 * plane)
+                               : builder_.splat16(1 << 4 * plane);
+      dot = builder_(Op::dot16_pairs, dot, factor);
+    } else if (scaled) {
+      dot = builder_(Op::multiply32, dot, run.sub_scales[vector]);
+    }
+    dots[i] = builder_.accumulate(Op::add32, dots[i], dot);
+  });
+}
+
+void Multiplier::add_words(int stretch_start, int first_weight, int count, Values& dots) {
+  for (int k = first_weight; k < first_weight + count; k += kQuad) {
+    for (int plane = 0; plane < plan_.planes; ++plane) {
+      const Values words = source_.next(plane == 0 ? Operand::even_words : Operand::odd_words, k);
+      for_outputs([&](int i, int row, int vector) {
+        const Value x =
+            activation(row, plan_.stretch_bytes, plane * plan_.stretch + k - stretch_start);
+        dots[i] =
+            builder_.accumulate(Op::add32, dots[i], builder_(Op::dot16_pairs, words[vector], x));
+      });
+    }
+  }
+}
+
+Values Multiplier::offset_sums(int first_weight) {
+  Values sums = no_values();
+  if (plan_.offset_span == 0) return sums;
+  for (int piece = 0; piece < plan_.group / plan_.offset_span; ++piece) {
+    const Values offsets = source_.next(Operand::offset, first_weight + piece * plan_.offset_span);
+    for_outputs([&](int i, int row, int vector) {
+      sums[i] = builder_.multiply_add(sums[i], activation(row, plan_.tail_bytes, 4 + 4 * piece),
+                                      offsets[vector]);
+    });
+  }
+  if (format_.integer_form->offset_scale) {
+    const Values scales = source_.next(Operand::offset_scale, first_weight);
+    for_outputs([&](int i, int /*row*/, int vector) {
+      sums[i] = builder_(Op::multiply_float, sums[i], scales[vector]);
+    });
+  }
+  return sums;
+}
+
+}  // namespace qj

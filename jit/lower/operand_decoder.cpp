@@ -1,0 +1,114 @@
+#include "jit/lower/operand_decoder.hpp"
+
+#include "jit/lower/table_lookup.hpp"
+
+namespace qj {
+
+// An integer form's nodes begin with those of the value.
+OperandDecoder::OperandDecoder(Builder& builder, const Format& format, Order order,
+                               const DotPlan& plan, int first_row)
+    : builder_(builder),
+      format_(format),
+      plan_(plan),
+      nodes_(format.integer_form ? format.integer_form->nodes : format.value),
+      fields_(builder, format, order, first_row),
+      latest_(nodes_.size()) {}
+
+Value OperandDecoder::decode(Operand operand, int weight) {
+  switch (operand) {
+    case Operand::weight: return evaluate(format_.root(), weight);
+    case Operand::codes: return plan_.scaled_codes ? scaled_codes(weight) : codes(weight);
+    case Operand::even_words: return words(weight, 0);
+    case Operand::odd_words: return words(weight, 1);
+    case Operand::sub_scale:
+      return builder_.shift(Op::shift_signed32, sub_scale_words(weight),
+                            has_vnni(builder_.isa()) ? 16 : 0);
+    case Operand::scale: return evaluate(format_.integer_form->scale, weight);
+    case Operand::offset: return evaluate(*format_.integer_form->offset, weight);
+    default: return evaluate(*format_.integer_form->offset_scale, weight);
+  }
+}
+
+// The same roundings as the interpreter's, so the same values.
+Value OperandDecoder::evaluate(int node, int weight) {
+  Known& known = latest_[node];
+  if (known.span == 0) {
+    known.span = format_.span(nodes_, node);
+    known.fusion = find_fusion(format_, nodes_, node);
+  }
+  const int first_weight = weight / known.span * known.span;
+  if (known.first_weight == first_weight) return known.value;
+  known.first_weight = first_weight;
+
+  const Node& n = nodes_[node];
+  if (n.kind == Node::Kind::constant) return known.value = builder_.splat_float(n.constant);
+  if (n.kind == Node::Kind::field)
+    return known.value = fields_.value(format_.fields[n.left], weight);
+  if (known.fusion) {
+    const auto [fine, factor, addend, addend_is_scaled, negates] = *known.fusion;
+    const Value code = evaluate(fine, weight);
+    const Value scale = evaluate(factor, weight);
+    Value offset = evaluate(addend, weight);
+    if (addend_is_scaled) offset = builder_(Op::multiply_float, offset, scale);
+    if (negates) offset = builder_(Op::bit_xor, offset, builder_.splat_float(-0.0F));
+    return known.value = builder_(Op::scale_add, code, scale, offset);
+  }
+  const Value left = evaluate(n.left, weight);
+  const Value right = evaluate(n.right, weight);
+  const Op op = n.kind == Node::Kind::add        ? Op::add_float
+                : n.kind == Node::Kind::subtract ? Op::subtract_float
+                                                 : Op::multiply_float;
+  return known.value = builder_(op, left, right);
+}
+
+Value OperandDecoder::codes(int weight) {
+  const IntegerForm& form = *format_.integer_form;
+  Value index = kNoValue;
+  int bits = 0;
+  for (const int id : form.code_fields) {
+    const Value levels = fields_.level_quad(format_.fields[id], weight, 1, bits);
+    index = builder_.accumulate(Op::bit_or, index, levels);
+    bits += format_.fields[id].level_bits();
+  }
+  if (!form.codes.empty()) return look_up_bytes(builder_, form.codes, index);
+  return form.flip == 0 ? index : builder_(Op::bit_xor, index, builder_.splat8(form.flip));
+}
+
+Value OperandDecoder::words(int weight, int first) {
+  const IntegerForm& form = *format_.integer_form;
+  Value pair = builder_.move_bytes(codes(weight), {first, -1, first + 2, -1});
+  if (form.bias != 0) pair = builder_(Op::add16, pair, builder_.splat16(-form.bias));
+  return form.sub_scale ? builder_(Op::multiply16, pair, sub_scale_words(weight)) : pair;
+}
+
+// Two codes are multiplied as one word. Each result fits its byte, so the carries cancel.
+Value OperandDecoder::scaled_codes(int weight) {
+  const int bias = format_.integer_form->bias;
+  const Value scale = sub_scale_words(weight);
+  const Value products = builder_(Op::multiply16, codes(weight), scale);
+  if (bias == 0 && plan_.bias == 0) return products;
+  const Value scaled_bias = builder_(Op::multiply16, scale, builder_.splat16(-0x101 * bias));
+  return builder_(Op::add16, products,
+                  builder_(Op::add16, scaled_bias, builder_.splat8(plan_.bias)));
+}
+
+Value OperandDecoder::sub_scale_words(int weight) {
+  const auto [id, multiply, add] = *format_.integer_form->sub_scale;
+  const Field& field = format_.fields[id];
+  const auto [levels, byte] = fields_.level_byte(field, weight);
+  Value scale = kNoValue;
+  if (field.type == FieldType::sint) {
+    const Value high = builder_.move_bytes(levels, {-1, byte, -1, byte});
+    scale =
+        builder_.shift(Op::shift_signed16, builder_.shift(Op::shift_left16, high, 8 - field.width),
+                       16 - field.width);
+  } else {
+    scale = builder_.move_bytes(levels, {byte, -1, byte, -1});
+  }
+  if (multiply == 2) scale = builder_(Op::add16, scale, scale);
+  if (multiply != 1 && multiply != 2)
+    scale = builder_(Op::multiply16, scale, builder_.splat16(multiply));
+  return add != 0 ? builder_(Op::add16, scale, builder_.splat16(add)) : scale;
+}
+
+}  // namespace qj

@@ -1,0 +1,54 @@
+#include "jit/lower/table_lookup.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace qj {
+
+Value look_up_bytes(Builder& builder, std::span<const std::uint8_t> table, Value index) {
+  Value found = kNoValue;
+  for (std::size_t first = 0; first < table.size(); first += kShuffleEntries) {
+    std::array<std::uint8_t, kShuffleEntries> part{};
+    std::copy_n(&table[first], std::min(kShuffleEntries, table.size() - first), part.begin());
+    Value within = index;
+    if (table.size() > kShuffleEntries) {
+      // An index outside this part gets its top bit set, which selects zero.
+      within = builder(Op::saturating_add8, builder(Op::bit_xor, index, builder.splat8(first)),
+                       builder.splat8(0x70));
+    }
+    const Value entries = builder.pattern(std::as_bytes(std::span(part)));
+    found = builder.accumulate(Op::bit_or, found, builder(Op::shuffle8, entries, within));
+  }
+  return found;
+}
+
+Value look_up_words(Builder& builder, std::span<const std::uint16_t> table, Value index) {
+  constexpr std::size_t kVectorWords = 32;
+  const std::size_t half = table.size() / 2;
+  if (half > kVectorWords) {
+    const Value low = look_up_words(builder, table.first(half), index);
+    const Value high = look_up_words(builder, table.last(half), index);
+    const Value at_top = builder.shift(Op::shift_left16, index, 15 - std::countr_zero(half));
+    return builder(Op::select_bits, low, high, builder.shift(Op::shift_signed16, at_top, 15));
+  }
+  const std::size_t part = std::min(table.size(), kVectorWords);
+  const Value first = builder.pattern(std::as_bytes(table.first(part)));
+  return builder(Op::permute_two16, first, index, builder.pattern(std::as_bytes(table.last(part))));
+}
+
+Value look_up_floats(Builder& builder, std::vector<float> table, Value index) {
+  const std::size_t lanes = lane_count(builder.isa());
+  if (table.size() > 2 * lanes) return builder.gather(std::as_bytes(std::span(table)), index);
+  const bool fits_one = table.size() <= lanes;
+  table.resize(2 * lanes);
+  const Value low = builder.pattern(std::as_bytes(std::span(table).first(lanes)));
+  if (fits_one) return builder(Op::permute32, index, low);
+  const Value high = builder.pattern(std::as_bytes(std::span(table).last(lanes)));
+  if (is_avx512(builder.isa())) return builder(Op::permute_two32, index, low, high);
+  const Value from_low = builder(Op::permute32, index, low);
+  const Value from_high = builder(Op::permute32, index, high);
+  return builder(Op::select32, from_low, from_high, builder.shift(Op::shift_left32, index, 28));
+}
+
+}  // namespace qj

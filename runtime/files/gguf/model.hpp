@@ -1,0 +1,39 @@
+// The tensors of a GGUF file, or of all parts of a split one.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/files/gguf/type_resolver.hpp"
+#include "runtime/ops/weights.hpp"
+
+namespace qj {
+
+struct GgufTensor {
+  GgufRecord record;
+  std::optional<Weights> weights;
+  std::string problem;  // why there are none
+};
+
+class GgufModel {
+ public:
+  GgufModel(const std::filesystem::path& path, TypeChoices choices);
+
+  const std::vector<std::string>& part_paths() const { return part_paths_; }
+  const std::vector<GgufTensor>& tensors() const { return tensors_; }
+  const Weights& weights(const std::string& name) const;
+
+ private:
+  void add(const GgufHeader& header, const std::shared_ptr<const void>& owner,
+           const std::string& origin, TypeResolver& types);
+
+  std::string origin_;
+  std::vector<std::string> part_paths_;
+  std::vector<GgufTensor> tensors_;
+  std::map<std::string, std::size_t> index_by_name_;
+};
+
+}  // namespace qj
