@@ -18,7 +18,7 @@ constexpr std::array kInternalOrders = {qj::Order::row_major, qj::Order::input_m
                                         qj::Order::panel};
 
 std::vector<qj::Variant> some_variants(qj::Isa isa) {
-  const int strips = qj::is_avx512(isa) ? 2 : 1;
+  const int strips = qj::Target(isa).has(qj::kAvx512) ? 2 : 1;
   return {{qj::Activations::f32, 1, 0},
           {.mode = qj::Activations::i8, .one_stream = true},
           {qj::Activations::f32, 3, strips},
@@ -32,7 +32,7 @@ bool belongs_to(qj::Isa isa, const std::string& set) {
   if (set.starts_with("AVX512_VNNI_")) return isa == qj::Isa::avx512_vnni;
   const bool skylake =
       set.starts_with("AVX512F_") || set.starts_with("AVX512BW_") || set.starts_with("AVX512DQ_");
-  return kAvx2.contains(set) || (skylake && qj::is_avx512(isa));
+  return kAvx2.contains(set) || (skylake && qj::Target(isa).has(qj::kAvx512));
 }
 
 void check_instructions(qj::Isa isa, const qj::MachineCode& code) {

@@ -80,8 +80,10 @@ Cpu cpu_with(const CpuidBits& bits) {
 }
 
 bool Cpu::runs(Isa isa) const {
-  const std::array supported = {true, avx2, avx_vnni, avx512, avx512_vnni};
-  return supported[static_cast<int>(isa) - 1];
+  const auto bit = [](bool present, Feature feature) { return present ? feature : 0U; };
+  return Target(bit(avx2, kAvx2) | bit(avx_vnni, kAvxVnni) | bit(avx512, kAvx512) |
+                bit(avx512_vnni, kAvx512Vnni))
+      .includes(isa);
 }
 
 const Cpu& host_cpu() {

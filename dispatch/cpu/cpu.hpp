@@ -5,14 +5,14 @@
 #include <optional>
 #include <string>
 
-#include "jit/isa.hpp"
+#include "jit/target.hpp"
 
 namespace qj {
 
 // Those that have default tunings of their own.
 enum class Core { other, zen4, zen5 };
 
-// Each ISA's flag means that both the CPU and the operating system support the instructions.
+// A flag means that both the CPU and the operating system support that Feature.
 struct Cpu {
   std::string name;
   bool avx2 = false;  // with FMA and F16C

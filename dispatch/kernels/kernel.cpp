@@ -54,16 +54,16 @@ KernelArgs weight_arguments(const Patch& patch, int prefetch_bytes) {
 
 }  // namespace
 
-KernelCode emit_kernel(const Format& format, Order order, Isa isa, const Variant& variant) {
-  const KernelPlan plan = plan_kernel(format, order, isa, variant);
+KernelCode emit_kernel(const Format& format, Order order, Target target, const Variant& variant) {
+  const KernelPlan plan = plan_kernel(format, order, target, variant);
   KernelCode code = {std::nullopt, assemble(plan.multiply), plan.expanded_unit_bytes};
   if (plan.expand) code.expand = assemble(*plan.expand);
   return code;
 }
 
-Kernel::Kernel(const Format& format, Isa isa, const Variant& variant, const KernelCode& code)
+Kernel::Kernel(const Format& format, Target target, const Variant& variant, const KernelCode& code)
     : variant(variant),
-      plan(format, isa, variant.mode, variant.batched()),
+      plan(format, target, variant.mode, variant.batched()),
       expanded_unit_bytes(code.expanded_unit_bytes),
       activation_unit_bytes(static_cast<int>(plan.bytes(format.unit_weights))),
       unit_prefetches(stretch_prefetches(format, plan, variant) * format.unit_weights /

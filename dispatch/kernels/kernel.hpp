@@ -32,12 +32,12 @@ struct KernelCode {
   int expanded_unit_bytes = 0;
 };
 
-KernelCode emit_kernel(const Format& format, Order order, Isa isa, const Variant& variant);
+KernelCode emit_kernel(const Format& format, Order order, Target target, const Variant& variant);
 
 // `activations` points at the first unit to multiply. Sums are added to; see Multiplier.
 class Kernel {
  public:
-  Kernel(const Format& format, Isa isa, const Variant& variant, const KernelCode& code);
+  Kernel(const Format& format, Target target, const Variant& variant, const KernelCode& code);
 
   // A direct kernel.
   void multiply(const Patch& patch, const std::uint8_t* activations, float* sums,

@@ -50,7 +50,7 @@ const Knob* find_knob(std::string_view name) {
 Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mode,
                       const Cpu& cpu) {
   const bool exact = format.effective(mode) == Activations::f32;
-  const bool wide = is_avx512(isa);
+  const bool wide = Target(isa).has(kAvx512);
   Tuning tuning;
   const DotPlan batched(format, isa, mode, true);
   const bool wide_codes = batched.planes > 1;

@@ -35,7 +35,7 @@ Address Builder::intern(std::span<const std::byte> bytes) {
     std::vector<std::uint8_t>& pool = program_.constants;
     found = constant_offsets_.emplace(key, pool.size()).first;
     pool.insert(pool.end(), key.begin(), key.end());
-    pool.resize(round_up<std::size_t>(pool.size(), vector_bytes(isa())));
+    pool.resize(round_up<std::size_t>(pool.size(), target().vector_bytes()));
   }
   return {Pointer::constants, found->second};
 }
@@ -45,7 +45,7 @@ Address Builder::intern_pattern(std::span<const std::byte> pattern) {
   for (std::size_t i = 0; i < vector.size(); i += pattern.size()) {
     std::copy(pattern.begin(), pattern.end(), &vector[i]);
   }
-  return intern(std::span(vector).first(vector_bytes(isa())));
+  return intern(std::span(vector).first(target().vector_bytes()));
 }
 
 Value Builder::pattern(std::span<const std::byte> pattern) {
@@ -70,12 +70,13 @@ Value Builder::multiply_add(Value sum, Value a, Value b) {
 }
 
 Value Builder::or_masked(Value sum, Value bits, std::uint32_t mask) {
-  if (sum != kNoValue && is_avx512(isa())) return (*this)(Op::or_masked, sum, bits, splat(mask));
+  if (sum != kNoValue && target().has(kAvx512))
+    return (*this)(Op::or_masked, sum, bits, splat(mask));
   return accumulate(Op::bit_or, sum, (*this)(Op::bit_and, bits, splat(mask)));
 }
 
 Value Builder::flag_where_set(Value sum, Value bits, std::uint32_t mask, std::uint32_t flag) {
-  if (is_avx512(isa())) {
+  if (target().has(kAvx512)) {
     return emit({.op = Op::add_where_set8,
                  .operands = {sum == kNoValue ? splat(0) : sum, bits, splat(mask)},
                  .address = intern_pattern(std::as_bytes(std::span(&flag, 1)))});
@@ -119,7 +120,7 @@ void Builder::repeat(int trips, const std::function<void(int)>& emit_trip) {
 
 Address Builder::allocate_local() {
   const Address local = {Pointer::locals, program_.local_bytes};
-  program_.local_bytes += vector_bytes(isa());
+  program_.local_bytes += target().vector_bytes();
   return local;
 }
 

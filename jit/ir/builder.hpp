@@ -15,10 +15,10 @@ namespace qj {
 
 class Builder {
  public:
-  explicit Builder(Isa isa) { program_.isa = isa; }
+  explicit Builder(Target target) { program_.target = target; }
   explicit Builder(Program start) : program_(std::move(start)) {}
 
-  Isa isa() const { return program_.isa; }
+  Target target() const { return program_.target; }
   Program finish() { return std::move(program_); }
 
   Value emit(const Instruction& instruction);

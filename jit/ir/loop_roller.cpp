@@ -48,7 +48,7 @@ class LoopBody {
   bool is_loop() const { return is_loop_; }
   int table_row_bytes() const {
     const auto tabled = [](const auto& member) { return member.second.tabled; };
-    return std::ranges::count_if(members, tabled) * vector_bytes(program_.isa);
+    return std::ranges::count_if(members, tabled) * program_.target.vector_bytes();
   }
 
   // In the order of the first trip, so operands come first.
@@ -134,7 +134,7 @@ class Roller {
   explicit Roller(const Program& program)
       : program_(program),
         live_(program.live()),
-        builder_(Program{.isa = program.isa,
+        builder_(Program{.target = program.target,
                          .constants = program.constants,
                          .local_bytes = program.local_bytes}),
         copies_(program.instructions.size(), kNoValue) {}

@@ -12,7 +12,9 @@ constexpr std::array kOpNames = {QJ_OPS(QJ_NAME)};
 constexpr std::array kPointerNames = {"weights", "header", "prefetch", "activations", "expanded",
                                       "sums",    "locals", "spills",   "constants"};
 
-bool uses_address(Op op) { return op < Op::move || op == Op::add_where_set8 || op == Op::advance; }
+bool uses_address(Op op) {
+  return has_trait(op, kAccess) || op == Op::add_where_set8 || op == Op::advance;
+}
 
 }  // namespace
 

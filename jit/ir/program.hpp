@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "jit/ir/kernel_args.hpp"
-#include "jit/isa.hpp"
+#include "jit/target.hpp"
 
 namespace qj {
 
@@ -18,29 +18,31 @@ enum OpTraits : unsigned {
   kRepeatable = 1,  // a load that can be issued again instead of being kept
   kEffect = 2,      // has no result, and stays where it is
   kControl = 4 | kEffect,
-  kFolds = 8,         // its last operand may be in memory
-  kCommutes = 16,     // in its last two operands
-  kOverwrites = 32,   // its result takes the register of its first operand
-  kNeedsScratch = 64  // a spare register; all its registers differ
+  kFolds = 8,          // its last operand may be in memory
+  kCommutes = 16,      // in its last two operands
+  kOverwrites = 32,    // its result takes the register of its first operand
+  kNeedsScratch = 64,  // a spare register; all its registers differ
+  kAccess = 128        // it reads or writes `address`, and computes nothing
 };
 
 // A suffix is the width of an element in bits. Operands are a, b and c.
 #define QJ_OPS(X)                                                                                \
-  X(load, kRepeatable)                                                                           \
-  X(load16, kRepeatable) /* zero-extends an element into each lane */                            \
-  X(load8, kRepeatable)                                                                          \
-  X(load_half, kRepeatable)                                                                      \
-  X(broadcast, kRepeatable)                                                                      \
-  X(load_state, 0)               /* from memory that the block also writes */                    \
-  X(load_carried, kRepeatable)   /* the same, if its last use comes before that write */         \
-  X(load_rows, 0)                /* 128-bit part i from address + i * step */                    \
-  X(load_lanes, kNeedsScratch)   /* `immediate` bytes for lane i from address + i * step */      \
-  X(gather_lanes, kNeedsScratch) /* address[a], by a load for each lane */                       \
-  X(gather_bytes, kNeedsScratch) /* that, with byte `immediate` of a as the index */             \
-  X(store, kEffect)                                                                              \
-  X(prefetch, kEffect)        /* into L2 */                                                      \
-  X(prefetch_near, kEffect)   /* into L1 */                                                      \
-  X(prefetch_listed, kEffect) /* step.base + the 64-bit offset at address */                     \
+  X(load, kAccess | kRepeatable)                                                                 \
+  X(load16, kAccess | kRepeatable) /* zero-extends an element into each lane */                  \
+  X(load8, kAccess | kRepeatable)                                                                \
+  X(load_half, kAccess | kRepeatable)                                                            \
+  X(broadcast, kAccess | kRepeatable)                                                            \
+  X(load_state, kAccess)                 /* from memory that the block also writes */            \
+  X(load_carried, kAccess | kRepeatable) /* the same, if its last use comes before that write */ \
+  X(load_rows, kAccess)                  /* 128-bit part i from address + i * step */            \
+  X(load_lanes,                                                                                  \
+    kAccess | kNeedsScratch) /* `immediate` bytes for lane i from address + i * step */          \
+  X(gather_lanes, kAccess | kNeedsScratch) /* address[a], by a load for each lane */             \
+  X(gather_bytes, kAccess | kNeedsScratch) /* that, with byte `immediate` of a as the index */   \
+  X(store, kAccess | kEffect)                                                                    \
+  X(prefetch, kAccess | kEffect)        /* into L2 */                                            \
+  X(prefetch_near, kAccess | kEffect)   /* into L1 */                                            \
+  X(prefetch_listed, kAccess | kEffect) /* step.base + the 64-bit offset at address */           \
   X(move, 0)                                                                                     \
   X(bit_and, kFolds | kCommutes)                                                                 \
   X(bit_or, kFolds | kCommutes)                                                                  \
@@ -143,7 +145,7 @@ struct Instruction {
 using Repeat = std::vector<Value>;
 
 struct Program {
-  Isa isa = Isa::avx2;
+  Target target = Isa::avx2;
   std::vector<Instruction> instructions;
   std::vector<std::uint8_t> constants;
   int local_bytes = 0;

@@ -32,7 +32,7 @@ std::pair<int, int> scaled_code_range(const Format& format) {
 
 }  // namespace
 
-DotPlan::DotPlan(const Format& format, Isa isa, Activations wanted, bool batched)
+DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool batched)
     : mode(format.effective(wanted)) {
   if (mode == Activations::f32) {
     run = stretch = segment = group = largest_part(format.unit_weights, kStretch);
@@ -44,11 +44,11 @@ DotPlan::DotPlan(const Format& format, Isa isa, Activations wanted, bool batched
   segment = std::gcd(group, format.span(form.nodes, form.scale));
   if (form.offset) offset_span = std::gcd(group, format.span(form.nodes, *form.offset));
   bias = form.bias;
-  wide_seeds = has_vnni(isa);
+  wide_seeds = target.has_vnni();
 
   const auto [least, greatest] = scaled_code_range(format);
   int longest = kLongestRun;
-  if (has_vnni(isa)) {
+  if (target.has_vnni()) {
     scaled_codes = batched && form.sub_scale && greatest - least <= UINT8_MAX;
     if (scaled_codes) bias = -least;
   } else {

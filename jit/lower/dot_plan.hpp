@@ -9,12 +9,12 @@
 #include <cstddef>
 
 #include "formats/descriptor/format.hpp"
-#include "jit/isa.hpp"
+#include "jit/target.hpp"
 
 namespace qj {
 
 struct DotPlan {
-  DotPlan(const Format& format, Isa isa, Activations wanted, bool batched);
+  DotPlan(const Format& format, Target target, Activations wanted, bool batched);
 
   Activations mode;
   // In weights. A *stretch* is the body of a batched kernel's inner loop.

@@ -176,7 +176,7 @@ LaneBit FieldDecoder::permuted_level(const Field& field, int weight) {
 }
 
 Value FieldDecoder::table_quad(const Field& field, int weight, int step, int shift) {
-  const bool permutes = is_avx512(builder_.isa()) &&
+  const bool permutes = builder_.target().has(kAvx512) &&
                         field.level_of.size() <= kMostPermutedWords * field.columns &&
                         ceil_div(field.columns, kQuad) * field.level_bits() <= 4;
   // The bits above a gathered level are zero, and taking them along can spare a mask.
@@ -241,7 +241,7 @@ Value FieldDecoder::level_value(const Field& field, int weight) {
     return builder_(Op::int_to_float, signed_bits(builder_, levels, 8 * byte, field.width));
   }
   // Without permutes across a whole table, a byte shuffle is the cheaper lookup.
-  if (field.type == FieldType::table && !is_avx512(builder_.isa()) &&
+  if (field.type == FieldType::table && !builder_.target().has(kAvx512) &&
       field.levels.size() <= kShuffleEntries && std::ranges::all_of(field.levels, is_signed_byte)) {
     std::vector<std::uint8_t> table(field.levels.size());
     std::ranges::transform(field.levels, table.begin(),

@@ -12,7 +12,7 @@ namespace {
 constexpr int kSlotBytes = 4 * kPanelRows;
 constexpr int kExpandUnroll = 2;
 
-int vectors_in_strip(Isa isa) { return kPanelRows / lane_count(isa); }
+int vectors_in_strip(Target target) { return kPanelRows / target.lanes(); }
 
 // The lines that one pass over a strip's unit should ask for, alike in each of its trips.
 std::vector<Instruction> prefetches(const Format& format, Order order, int trips, bool one_stream) {
@@ -40,8 +40,8 @@ class DecodedOperands : public OperandSource {
   DecodedOperands(Builder& builder, const Format& format, Order order, const DotPlan& plan,
                   int trip, const Variant& variant)
       : builder_(builder), format_(format), expands_(variant.rows == 0) {
-    for (int vector = 0; vector < vectors_in_strip(builder.isa()); ++vector) {
-      decoders_.emplace_back(builder, format, order, plan, vector * lane_count(builder.isa()));
+    for (int vector = 0; vector < vectors_in_strip(builder.target()); ++vector) {
+      decoders_.emplace_back(builder, format, order, plan, vector * builder.target().lanes());
     }
     if (!expands_)
       lines_ = prefetches(format, order, format.unit_weights / trip, variant.one_stream);
@@ -58,7 +58,7 @@ class DecodedOperands : public OperandSource {
       values.push_back(decoder.decode(operand, weight));
       if (!expands_) continue;
       builder_.store({Pointer::expanded, expanded_bytes_}, values.back());
-      expanded_bytes_ += vector_bytes(builder_.isa());
+      expanded_bytes_ += builder_.target().vector_bytes();
     }
     return values;
   }
@@ -93,7 +93,7 @@ class ExpandedOperands : public OperandSource {
     }
     Values values;
     for (int strip = 0; strip < strips_; ++strip) {
-      for (int offset = 0; offset < kSlotBytes; offset += vector_bytes(builder_.isa())) {
+      for (int offset = 0; offset < kSlotBytes; offset += builder_.target().vector_bytes()) {
         values.push_back(builder_.load(Op::load, {Pointer::expanded, cursor_ + offset, strip}));
       }
     }
@@ -131,20 +131,21 @@ int walk_weights(Builder& builder, const Format& format, Order order, const DotP
   builder.loop(kEachUnit);
   builder.loop(kEachStrip);
   DecodedOperands source(builder, format, order, plan, trip, variant);
-  Multiplier(builder, format, plan, source, vectors_in_strip(builder.isa()), variant.rows, trip)
+  Multiplier(builder, format, plan, source, vectors_in_strip(builder.target()), variant.rows, trip)
       .multiply(format.unit_weights);
   builder.end_loop();
   builder.end_loop();
   return source.expanded_bytes();
 }
 
-Program plan_tile(const Format& format, Isa isa, const DotPlan& plan, const Variant& variant) {
-  Builder builder(isa);
+Program plan_tile(const Format& format, Target target, const DotPlan& plan,
+                  const Variant& variant) {
+  Builder builder(target);
   ExpandedOperands source(builder, variant.tile_strips, plan.stretch,
                           stretch_prefetches(format, plan, variant));
   // All groups are alike once expanded, so the caller counts groups as units.
   builder.loop(kEachGroup);
-  Multiplier(builder, format, plan, source, variant.tile_strips * vectors_in_strip(isa),
+  Multiplier(builder, format, plan, source, variant.tile_strips * vectors_in_strip(target),
              variant.rows, trip_weights(plan, plan.group, variant.unroll))
       .multiply(plan.group);
   builder.advance(Pointer::activations, variant.rows * plan.group_bytes());
@@ -161,16 +162,16 @@ int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant&
   return std::clamp(ceil_div(bytes, 2 * kLineBytes), 1, plan.stretch / kQuad);
 }
 
-KernelPlan plan_kernel(const Format& format, Order order, Isa isa, const Variant& variant) {
-  const DotPlan plan(format, isa, variant.mode, variant.batched());
-  Builder builder(isa);
+KernelPlan plan_kernel(const Format& format, Order order, Target target, const Variant& variant) {
+  const DotPlan plan(format, target, variant.mode, variant.batched());
+  Builder builder(target);
   if (!variant.batched()) {
     walk_weights(builder, format, order, plan, variant);
     return {std::nullopt, roll_loops(builder.finish())};
   }
   const int expanded =
       walk_weights(builder, format, order, plan, {.rows = 0, .unroll = kExpandUnroll});
-  return {roll_loops(builder.finish()), plan_tile(format, isa, plan, variant), expanded};
+  return {roll_loops(builder.finish()), plan_tile(format, target, plan, variant), expanded};
 }
 
 }  // namespace qj

@@ -39,6 +39,6 @@ inline constexpr int kPrefetchStreams = 4;
 // offsets: this many in each stretch, so that two tiles fetch about all of them.
 int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant& variant);
 
-KernelPlan plan_kernel(const Format& format, Order order, Isa isa, const Variant& variant);
+KernelPlan plan_kernel(const Format& format, Order order, Target target, const Variant& variant);
 
 }  // namespace qj

@@ -67,12 +67,13 @@ std::string describe_sums(const DotPlan& plan) {
 }
 
 // A program that asks of one field what a kernel asks of it, and nothing of the others.
-Program decode_alone(const Format& format, int index, Order order, Isa isa, Activations mode) {
+Program decode_alone(const Format& format, int index, Order order, Target target,
+                     Activations mode) {
   const Field& field = format.fields[index];
   const IntegerForm* form =
       format.effective(mode) == Activations::i8 ? &*format.integer_form : nullptr;
   const bool is_code = form != nullptr && std::ranges::count(form->code_fields, index) != 0;
-  Builder builder(isa);
+  Builder builder(target);
   FieldDecoder decoder(builder, format, order, 0);
   const auto decode = [&](int weight) {
     if (!is_code) return decoder.value(field, weight);
@@ -121,9 +122,9 @@ std::vector<Parts> count_parts(const Program& program) {
 
 }  // namespace
 
-std::string describe_arithmetic(const Format& format, Isa isa, Activations mode) {
+std::string describe_arithmetic(const Format& format, Target target, Activations mode) {
   if (format.effective(mode) == Activations::i8) {
-    return describe_integer_form(format) + describe_sums(DotPlan(format, isa, mode, false));
+    return describe_integer_form(format) + describe_sums(DotPlan(format, target, mode, false));
   }
   if (mode == Activations::i8) {
     return fmt::format("the exact kernel serves i8, because {}\n", why_no_integer_form(format));
@@ -132,9 +133,9 @@ std::string describe_arithmetic(const Format& format, Isa isa, Activations mode)
                      format.value.text(format.root(), format.field_names()));
 }
 
-std::string describe_general_steps(const Format& format, int field, Order order, Isa isa,
+std::string describe_general_steps(const Format& format, int field, Order order, Target target,
                                    Activations mode) {
-  const Program program = decode_alone(format, field, order, isa, mode);
+  const Program program = decode_alone(format, field, order, target, mode);
   const auto uses = [&](Op op) {
     return std::ranges::count(program.instructions, op, &Instruction::op) != 0;
   };

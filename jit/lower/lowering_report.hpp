@@ -4,15 +4,15 @@
 #include <string>
 
 #include "formats/layout/matrix.hpp"
-#include "jit/isa.hpp"
+#include "jit/target.hpp"
 
 namespace qj {
 
 // Lines on how products are formed and summed.
-std::string describe_arithmetic(const Format& format, Isa isa, Activations mode);
+std::string describe_arithmetic(const Format& format, Target target, Activations mode);
 
 // The general means that the decoder of one field falls back on; empty if it needs none.
-std::string describe_general_steps(const Format& format, int field, Order order, Isa isa,
+std::string describe_general_steps(const Format& format, int field, Order order, Target target,
                                    Activations mode);
 
 }  // namespace qj

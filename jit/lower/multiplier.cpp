@@ -33,7 +33,7 @@ Value Multiplier::activation(int row, int row_bytes, int offset) {
 }
 
 Address Multiplier::sum_address(int row, int vector) const {
-  const int column = vector * lane_count(builder_.isa());
+  const int column = vector * builder_.target().lanes();
   const int strip = column / kPanelRows;
   return {Pointer::sums, 4 * ((strip * rows_ + row) * kPanelRows + column % kPanelRows)};
 }
@@ -128,7 +128,7 @@ void Multiplier::add_stretches(int first_weight, int count, Values& dots) {
 
 void Multiplier::add_runs(int stretch_start, int first_weight, int count, Values& dots) {
   // Rows whose sums would not fit the registers take the same codes afterwards.
-  const int fitting = std::max(1, (register_count(builder_.isa()) - kOperandRegisters) / vectors_);
+  const int fitting = std::max(1, (builder_.target().registers() - kOperandRegisters) / vectors_);
   const int bands = std::max(1, ceil_div(rows_, fitting));
   for (int start = first_weight; start < first_weight + count; start += plan_.run) {
     Run run = {start, start - stretch_start};
@@ -141,7 +141,7 @@ void Multiplier::add_runs(int stretch_start, int first_weight, int count, Values
 }
 
 void Multiplier::add_run(Run& run, int plane, Rows rows, Values& dots) {
-  const bool vnni = has_vnni(builder_.isa());
+  const bool vnni = builder_.target().has_vnni();
   const bool scaled = format_.integer_form->sub_scale && !plan_.scaled_codes;
   const bool first_use = run.codes.empty();
   const int position = plane * plan_.stretch + run.within_stretch;

@@ -22,7 +22,7 @@ Value OperandDecoder::decode(Operand operand, int weight) {
     case Operand::odd_words: return words(weight, 1);
     case Operand::sub_scale:
       return builder_.shift(Op::shift_signed32, sub_scale_words(weight),
-                            has_vnni(builder_.isa()) ? 16 : 0);
+                            builder_.target().has_vnni() ? 16 : 0);
     case Operand::scale: return evaluate(format_.integer_form->scale, weight);
     case Operand::offset: return evaluate(*format_.integer_form->offset, weight);
     default: return evaluate(*format_.integer_form->offset_scale, weight);

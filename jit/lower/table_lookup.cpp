@@ -38,14 +38,14 @@ Value look_up_words(Builder& builder, std::span<const std::uint16_t> table, Valu
 }
 
 Value look_up_floats(Builder& builder, std::vector<float> table, Value index) {
-  const std::size_t lanes = lane_count(builder.isa());
+  const std::size_t lanes = builder.target().lanes();
   if (table.size() > 2 * lanes) return builder.gather(std::as_bytes(std::span(table)), index);
   const bool fits_one = table.size() <= lanes;
   table.resize(2 * lanes);
   const Value low = builder.pattern(std::as_bytes(std::span(table).first(lanes)));
   if (fits_one) return builder(Op::permute32, index, low);
   const Value high = builder.pattern(std::as_bytes(std::span(table).last(lanes)));
-  if (is_avx512(builder.isa())) return builder(Op::permute_two32, index, low, high);
+  if (builder.target().has(kAvx512)) return builder(Op::permute_two32, index, low, high);
   const Value from_low = builder(Op::permute32, index, low);
   const Value from_high = builder(Op::permute32, index, high);
   return builder(Op::select32, from_low, from_high, builder.shift(Op::shift_left32, index, 28));

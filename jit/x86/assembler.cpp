@@ -19,8 +19,8 @@ class Assembler : public Xbyak::CodeGenerator {
   Assembler(const Program& program, const Allocation& allocation, std::uint8_t* buffer,
             std::size_t size)
       : CodeGenerator(size, buffer),
-        isa_(program.isa),
-        wide_(is_avx512(isa_)),
+        target_(program.target),
+        wide_(target_.has(kAvx512)),
         frame_(*this, program, allocation) {
     db(program.constants.data(), program.constants.size());
     // Clang's sanitizers read the bytes before a function that is called through a pointer.
@@ -40,7 +40,7 @@ class Assembler : public Xbyak::CodeGenerator {
     if (in.op == Op::loop) return frame_.begin_loop(in.immediate);
     if (in.op == Op::end_loop) return frame_.end_loop();
     if (in.op == Op::advance) return frame_.advance(in.address);
-    if (in.op < Op::move) return encode_access(in);
+    if (has_trait(in.op, kAccess)) return encode_access(in);
 
     std::array<Ymm, 3> registers;
     int last = 0;
@@ -84,7 +84,7 @@ class Assembler : public Xbyak::CodeGenerator {
 
   void load_rows(const MachineInstruction& in) {
     vmovups(Xmm(in.result), frame_.memory(in.address));
-    for (int part = 1; part < lane_count(isa_) / 4; ++part) {
+    for (int part = 1; part < target_.lanes() / 4; ++part) {
       insert_part(vector(in.result), frame_.memory(in.address.plus(in.step, part)), part);
     }
   }
@@ -92,7 +92,7 @@ class Assembler : public Xbyak::CodeGenerator {
   // Fills each lane with `bytes` bytes from address_of(lane).
   template <class AddressOf>
   void insert_lanes(const MachineInstruction& in, int bytes, AddressOf address_of) {
-    for (int part = 0; part < lane_count(isa_) / 4; ++part) {
+    for (int part = 0; part < target_.lanes() / 4; ++part) {
       const Xmm four(part == 0 ? in.result : in.scratch);
       if (bytes != 4) exclusive_or(four, four, four);
       for (int lane = 0; lane < 4; ++lane) {
@@ -198,19 +198,19 @@ class Assembler : public Xbyak::CodeGenerator {
     }
   }
 
-  Isa isa_;
+  Target target_;
   bool wide_;
   Frame frame_;
 };
 
-std::size_t count_loop_instructions(const Allocation& allocation, Isa isa) {
+std::size_t count_loop_instructions(const Allocation& allocation, Target target) {
   std::vector<std::size_t> repeats = {1};
   std::size_t count = 0;
   for (const MachineInstruction& in : allocation.instructions) {
     if (in.op == Op::loop) repeats.push_back(repeats.back() * std::max(in.immediate, 1));
-    const int size = in.op == Op::load_lanes        ? lane_count(isa) * 3 / 2
-                     : in.op == Op::load_rows       ? lane_count(isa) / 4
-                     : is_gather(in.op)             ? 2 * lane_count(isa) + 1
+    const int size = in.op == Op::load_lanes        ? target.lanes() * 3 / 2
+                     : in.op == Op::load_rows       ? target.lanes() / 4
+                     : is_gather(in.op)             ? 2 * target.lanes() + 1
                      : in.op == Op::prefetch_listed ? 2
                                                     : 1;
     count += repeats.back() * size;
@@ -223,7 +223,7 @@ std::size_t count_loop_instructions(const Allocation& allocation, Isa isa) {
 
 MachineCode assemble(const Program& program) {
   const Allocation allocation = allocate_registers(program);
-  const std::size_t loop_instructions = count_loop_instructions(allocation, program.isa);
+  const std::size_t loop_instructions = count_loop_instructions(allocation, program.target);
   // No instruction is longer than 15 bytes, and an operation adds at most two to its count.
   const std::size_t most = program.constants.size() + 45 * loop_instructions + 4096;
   const std::unique_ptr<std::uint8_t[]> storage(new std::uint8_t[most + 64]);

@@ -18,9 +18,9 @@ constexpr int kCalleeSaved = 6;
 // An address can scale its index register by 1, 2, 4 or 8.
 int index_scale(int strides) { return std::gcd(strides, 8); }
 
-int addresses_in(const MachineInstruction& instruction, Isa isa) {
-  if (instruction.op == Op::load_lanes) return lane_count(isa);
-  return instruction.op == Op::load_rows ? lane_count(isa) / 4 : 1;
+int addresses_in(const MachineInstruction& instruction, Target target) {
+  if (instruction.op == Op::load_lanes) return target.lanes();
+  return instruction.op == Op::load_rows ? target.lanes() / 4 : 1;
 }
 
 }  // namespace
@@ -42,7 +42,7 @@ Frame::Frame(Xbyak::CodeGenerator& code, const Program& program, const Allocatio
       const auto pointer = static_cast<int>(base);
       if (pointer < kArgumentPointers && !pointers_[pointer]) pointers_[pointer] = take();
     }
-    for (int i = 0; i < addresses_in(instruction, program.isa); ++i) {
+    for (int i = 0; i < addresses_in(instruction, program.target); ++i) {
       const int strides = instruction.address.plus(instruction.step, i).strides;
       if (strides != 0) multiples.insert(strides / index_scale(strides));
     }

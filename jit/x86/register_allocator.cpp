@@ -16,7 +16,7 @@ class Allocator {
       : program_(program),
         states_(program.instructions.size()),
         later_uses_(program.instructions.size()),
-        holders_(register_count(program.isa), kNoValue) {}
+        holders_(program.target.registers(), kNoValue) {}
 
   Allocation run() {
     const std::vector<bool> live = program_.live();
@@ -160,7 +160,7 @@ class Allocator {
     const int reg = fetch(value);
     if (free_spills_.empty()) {
       free_spills_.push_back(result_.spill_bytes);
-      result_.spill_bytes += vector_bytes(program_.isa);
+      result_.spill_bytes += program_.target.vector_bytes();
     }
     states_[value].spill = free_spills_.back();
     free_spills_.pop_back();
