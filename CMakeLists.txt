@@ -45,17 +45,16 @@ find_package(fmt QUIET)
 find_package(xbyak QUIET)
 # Only its headers are used, since a host may hold another version of its library.
 find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h)
-# Debian's CMake package for cpuinfo is broken, and pthreadpool has none.
+# Debian's CMake package for cpuinfo is broken.
 if(PkgConfig_FOUND)
   pkg_check_modules(cpuinfo QUIET libcpuinfo)
 endif()
-find_library(PTHREADPOOL_LIBRARY pthreadpool)
-foreach(found fmt_FOUND xbyak_FOUND TOMLPLUSPLUS_INCLUDE_DIR cpuinfo_FOUND PTHREADPOOL_LIBRARY)
+foreach(found fmt_FOUND xbyak_FOUND TOMLPLUSPLUS_INCLUDE_DIR cpuinfo_FOUND)
   if(NOT ${found})
     string(REGEX MATCH "^[^_]+" name ${found})
     string(TOLOWER ${name} name)
     message(FATAL_ERROR "quantjit needs ${name}. On Debian: apt install pkg-config libfmt-dev "
-                        "libxbyak-dev libtomlplusplus-dev libcpuinfo-dev libpthreadpool-dev")
+                        "libxbyak-dev libtomlplusplus-dev libcpuinfo-dev")
   endif()
 endforeach()
 

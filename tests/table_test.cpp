@@ -30,7 +30,6 @@ std::string verdict_on(const qj::Variant& variant,
   });
   const qj::Selection& selection =
       table.select(table.entry(qj::find_format("q4_0"), qj::Order::panel), variant);
-  BOOST_TEST((selection.kernel == nullptr) == (table.fallback() == &selection));
   BOOST_TEST(table.kernel_count() == (selection.kernel ? 1 : 0));
   return selection.reason;
 }
@@ -69,7 +68,7 @@ BOOST_AUTO_TEST_CASE(a_corrupted_kernel_is_refused, *boost::unit_test::precondit
     BOOST_TEST(mentions(
         verdict_on(batched,
                    [&](auto& code) { code.multiply.bytes[code.multiply.entry] = kReturn; }),
-        "served by the interpreter"));
+        "was refused"));
   }
 }
 

@@ -136,21 +136,6 @@ BOOST_AUTO_TEST_CASE(other_threads_take_over_from_a_slow_one) {
   }));
 }
 
-BOOST_AUTO_TEST_CASE(only_a_streak_of_stalls_pauses_the_spinning) {
-  qj::SpinPolicy policy;
-  qj::SpinPolicy::Clock::time_point now;
-  const auto spins_after = [&](std::initializer_list<int> waits_in_ms) {
-    for (const int wait : waits_in_ms) {
-      const auto last_task_end = std::exchange(now, now + std::chrono::milliseconds(wait));
-      policy.observe(last_task_end, now);
-    }
-    return policy.spins(now);
-  };
-  BOOST_TEST(spins_after({8, 8, 8, 0, 8, 8, 8}));
-  BOOST_TEST(!spins_after({8}));
-  BOOST_TEST(spins_after({100, 100, 100, 100, 100}));
-}
-
 BOOST_AUTO_TEST_CASE(the_pool_sleeps_when_idle_and_works_after_a_fork) {
   const Context context({.threads = 2});
   const AnyWeights weights =

@@ -21,12 +21,12 @@ std::string kernel_name(const Format& format, Order order, Isa isa, const Varian
 
 }  // namespace
 
-KernelTable::Entry::Entry(const KernelTable& table, FormatPtr format, Order order)
+KernelTable::Entry::Entry(const KernelTable& table, FormatPtr format, Order order, IsaChoice isa)
     : format_(std::move(format)),
       order_(order),
-      isa_(table.isa_.isa),
-      tunings_{table.profile_.tuning({*format_, order, isa_, Activations::f32}, host_cpu()),
-               table.profile_.tuning({*format_, order, isa_, Activations::i8}, host_cpu())} {}
+      isa_(std::move(isa)),
+      tunings_{table.profile_.tuning({*format_, order, isa_.isa, Activations::f32}, host_cpu()),
+               table.profile_.tuning({*format_, order, isa_.isa, Activations::i8}, host_cpu())} {}
 
 KernelTable::KernelTable(IsaChoice isa, Log log, Emitter emitter, Profile profile)
     : isa_(std::move(isa)),
@@ -56,14 +56,26 @@ KernelTable::Entry& KernelTable::entry(const FormatPtr& format, Order order) {
         return *entry;
       }
     }
-    if (!fresh) fresh = std::make_unique<Entry>(*this, format, order);
+    if (!fresh) fresh = std::make_unique<Entry>(*this, format, order, isa_);
     fresh->next_ = head;
   } while (!bucket.compare_exchange_weak(head, fresh.get()));
   return *fresh.release();
 }
 
+KernelTable::Entry& KernelTable::entry_below(Entry& entry, const Selection& refused) {
+  Entry* lower = entry.lower_.load(std::memory_order_acquire);
+  if (lower != nullptr) return *lower;
+  // The first refusal is the one to tell, since later ones mostly repeat it.
+  IsaChoice below = {Isa::scalar, entry.isa() == isa_.isa ? refused.reason : entry.isa_.reason};
+  for (const Isa isa : kIsas) {
+    if (isa < entry.isa() && host_cpu().runs(isa)) below.isa = isa;
+  }
+  auto fresh = std::make_unique<Entry>(*this, entry.format_, entry.order_, below);
+  return entry.lower_.compare_exchange_strong(lower, fresh.get()) ? *fresh.release() : *lower;
+}
+
 const Selection& KernelTable::select(Entry& entry, Variant variant) {
-  if (entry.isa_ == Isa::scalar) variant = {variant.mode};
+  if (entry.isa() == Isa::scalar) variant = {variant.mode};
   Entry::Slot& slot =
       entry.slots_[static_cast<int>(variant.mode)][variant.tile_strips][variant.rows - 1];
   if (const Selection* warm = slot.published.load(std::memory_order_acquire)) return *warm;
@@ -74,11 +86,9 @@ const Selection& KernelTable::select(Entry& entry, Variant variant) {
   slot.owned = std::make_unique<Selection>(make_selection(entry, variant));
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
   const Selection& selection = *slot.owned;
-  if (selection.kernel) {
-    ++kernel_count_;
-  } else if (entry.isa_ != Isa::scalar || !host_cpu().avx2) {
-    fallback_ = &selection;
-  }
+  if (selection.kernel) ++kernel_count_;
+  const bool serves = selection.kernel || entry.isa() == Isa::scalar;
+  if (serves && (entry.isa() != isa_.isa || !host_cpu().avx2)) fallback_ = &selection;
   slot.published.store(&selection, std::memory_order_release);
   lock.unlock();
   if (log_) {
@@ -90,27 +100,23 @@ const Selection& KernelTable::select(Entry& entry, Variant variant) {
 
 Selection KernelTable::make_selection(const Entry& entry, const Variant& variant) const {
   const Format& format = *entry.format_;
-  const auto interpreter = [&](const std::string& why) {
-    return Selection{nullptr, kernel_name(format, entry.order_, Isa::scalar, variant),
-                     "served by the interpreter: " + why};
-  };
-  if (entry.isa_ == Isa::scalar) return interpreter(isa_.reason);
-
-  const std::string name = kernel_name(format, entry.order_, entry.isa_, variant);
+  const auto& [isa, why] = entry.isa_;
+  const std::string name = kernel_name(format, entry.order_, isa, variant);
+  if (isa == Isa::scalar) return {nullptr, isa, name, "served by the interpreter: " + why};
   try {
-    auto kernel = std::make_unique<const Kernel>(
-        format, entry.isa_, variant, emitter_(format, entry.order_, entry.isa_, variant));
+    auto kernel = std::make_unique<const Kernel>(format, isa, variant,
+                                                 emitter_(format, entry.order_, isa, variant));
     cross_check(format, entry.order_, *kernel);
     if (const std::string problem = add_to_perf_map(name, *kernel); !problem.empty() && log_)
       log_(problem);
-    return {
-        std::move(kernel), name,
-        fmt::format("emitted and cross-checked for {}, {}{}", isa_name(entry.isa_), isa_.reason,
-                    format.effective(variant.mode) == variant.mode
-                        ? ""
-                        : "; the exact kernel serves i8, as the weights are no small integers")};
+    std::string reason =
+        isa == isa_.isa ? fmt::format("emitted and cross-checked for {}, {}", isa_name(isa), why)
+                        : fmt::format("served by {} kernels: {}", isa_name(isa), why);
+    if (format.effective(variant.mode) != variant.mode)
+      reason += "; the exact kernel serves i8, as the weights are no small integers";
+    return {std::move(kernel), isa, name, reason};
   } catch (const Error& error) {
-    return interpreter(fmt::format("{} was refused, because {}", name, error.what()));
+    return {nullptr, isa, name, fmt::format("{} was refused, because {}", name, error.what())};
   }
 }
 

@@ -16,7 +16,8 @@ namespace qj {
 
 // What serves one variant.
 struct Selection {
-  std::unique_ptr<const Kernel> kernel;  // null if the interpreter serves
+  std::unique_ptr<const Kernel> kernel;  // null if it was refused, and for the interpreter
+  Isa isa;
   std::string name;
   std::string reason;
 };
@@ -29,7 +30,12 @@ class KernelTable {
   // All variants for one key: descriptor content, block order and ISA.
   class Entry {
    public:
-    Entry(const KernelTable& table, FormatPtr format, Order order);
+    Entry(const KernelTable& table, FormatPtr format, Order order, IsaChoice isa);
+    Entry(const Entry&) = delete;
+    Entry& operator=(const Entry&) = delete;
+    ~Entry() { delete lower_.load(); }
+
+    Isa isa() const { return isa_.isa; }
     const Tuning& tuning(Activations mode) const { return tunings_[static_cast<int>(mode)]; }
 
    private:
@@ -43,11 +49,12 @@ class KernelTable {
 
     FormatPtr format_;
     Order order_;
-    Isa isa_;
+    IsaChoice isa_;
     std::array<Tuning, 2> tunings_;
     // By mode, tile strips and rows.
     std::array<std::array<std::array<Slot, kMaxTileRows>, kMaxTileStrips + 1>, 2> slots_;
-    Entry* next_ = nullptr;
+    std::atomic<Entry*> lower_ = nullptr;
+    Entry* next_ = nullptr;  // in its bucket
   };
 
   KernelTable(IsaChoice isa, Log log, Emitter emitter = emit_kernel, Profile profile = {});
@@ -57,13 +64,16 @@ class KernelTable {
 
   Entry& entry(const FormatPtr& format, Order order);
   const Selection& select(Entry& entry, Variant variant);
+  // The entry of the next ISA that this CPU runs, for a call that needs a refused kernel.
+  Entry& entry_below(Entry& entry, const Selection& refused);
 
   const IsaChoice& isa() const { return isa_; }
+  const Log& log() const { return log_; }
   const Profile& profile() const { return profile_; }
   // The profile's problems, one a line.
   const std::string& profile_problems() const { return profile_problems_; }
   std::uint64_t kernel_count() const { return kernel_count_; }
-  // The latest case of the interpreter serving in a kernel's place, or null.
+  // The latest case of a lower ISA or the interpreter serving in a kernel's place, or null.
   const Selection* fallback() const { return fallback_; }
 
  private:

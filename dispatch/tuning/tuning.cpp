@@ -24,6 +24,57 @@ const Knob kKnobs[] = {
 };
 // clang-format on
 
+struct Tile {
+  int rows;
+  int strips;
+};
+
+// Up to how many rows a direct kernel wins. Expanding pays sooner where decoding is slow, or where
+// it saves work in the products.
+struct DirectRows {
+  int integers;
+  int exact;
+  int wide_codes;
+  int gathers;
+};
+
+struct TileDefaults {
+  std::optional<Core> core;  // none for any
+  Feature feature;
+  DirectRows direct_rows;
+  Tile integer_tile;  // the sums take what the operands leave of the registers
+  Tile exact_tile;
+};
+
+// The first line that fits holds.
+constexpr TileDefaults kTileDefaults[] = {
+    {Core::zen4, kAvx512Vnni, {13, 13, 13, 8}, {4, 3}, {12, 2}},  // fewer sums gain a tenth there
+    {Core::zen4, kAvx512, {13, 13, 13, 8}, {8, 2}, {12, 2}},
+    {{}, kAvx512, {16, 16, 13, 8}, {8, 2}, {12, 2}},
+    {{}, kAvx2, {10, 6, 8, 6}, {6, 1}, {6, 1}},
+};
+
+struct PanelReading {
+  Core core;
+  int streams;
+  int prefetch_bytes;
+};
+
+// Other cores read kPrefetchStreams. So many cost Zen 4 up to a fifth of its bandwidth, and Zen 5
+// up to half.
+constexpr PanelReading kPanelReadings[] = {
+    {Core::zen4, 2, 1024},
+    {Core::zen5, 1, 8192},
+};
+
+// The interpreter takes the last line.
+const TileDefaults& tile_defaults(Core core, Target target) {
+  return *std::find_if(std::begin(kTileDefaults), std::end(kTileDefaults) - 1,
+                       [&](const auto& line) {
+                         return line.core.value_or(core) == core && target.has(line.feature);
+                       });
+}
+
 // What these two leave of 2 MiB holds the staged weights of the largest descriptor.
 constexpr int kMostSumBytes = 1 << 20;
 constexpr int kMostExpandedBytes = 384 << 10;
@@ -57,25 +108,18 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   const bool gathers = std::ranges::any_of(format.fields, [](const Field& field) {
     return field.type == FieldType::table && !field.level_of.empty();
   });
-  // Expanding pays sooner where decoding is slow, or where it saves work in the products.
-  if (wide) {
-    tuning.direct_rows = gathers ? 8 : wide_codes || cpu.core == Core::zen4 ? 13 : kMaxTileRows;
-  } else {
-    tuning.direct_rows = gathers || exact ? 6 : wide_codes ? 8 : 10;
-  }
+  const auto& [core, feature, direct_rows, integer_tile, exact_tile] = tile_defaults(cpu.core, isa);
+  tuning.direct_rows = gathers      ? direct_rows.gathers
+                       : exact      ? direct_rows.exact
+                       : wide_codes ? direct_rows.wide_codes
+                                    : direct_rows.integers;
   // About a thousand instructions fit the cache of decoded ones. In place, a short trip would
   // spend more on passing words through memory.
   const int stretches = exact ? 1 : gathers || wide_codes ? 2 : 8;
   tuning.direct_unroll = stretches * (wide ? 2 : 1) * (order == Order::panel ? 1 : 2);
   tuning.tile_unroll = 1;
-  // Two vectors wide; the sums take what the operands leave of the registers.
-  tuning.tile_strips = wide ? 2 : 1;
-  tuning.tile_rows = wide ? (exact ? 12 : 8) : 6;
-  // A tile of fewer sums is up to a tenth faster there.
-  if (cpu.core == Core::zen4 && isa == Isa::avx512_vnni && !exact) {
-    tuning.tile_strips = 3;
-    tuning.tile_rows = 4;
-  }
+  tuning.tile_rows = (exact ? exact_tile : integer_tile).rows;
+  tuning.tile_strips = (exact ? exact_tile : integer_tile).strips;
 
   const int weight_bytes = exact ? 4 : batched.words ? 2 : 1;
   const int strip_unit_bytes = kPanelRows * weight_bytes * format.unit_weights;
@@ -90,12 +134,12 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   tuning.direct_strips = order == Order::input_major ? std::clamp(fitting, 4, 256) : 256;
   tuning.streams = order == Order::panel ? kPrefetchStreams : order == Order::row_major ? 1 : 1024;
   tuning.prefetch_bytes = std::max(256, 1024 - kPanelRows * format.unit_bytes);
-  // Four streams cost Zen 4 up to a fifth of its bandwidth, and Zen 5 up to half.
-  if (order == Order::panel && cpu.core != Core::other) {
-    tuning.streams = cpu.core == Core::zen4 ? 2 : 1;
-    tuning.prefetch_bytes = cpu.core == Core::zen4 ? 1024 : 8192;
+  const auto* reading = std::ranges::find(kPanelReadings, cpu.core, &PanelReading::core);
+  if (order == Order::panel && reading != std::end(kPanelReadings)) {
+    tuning.streams = reading->streams;
+    tuning.prefetch_bytes = reading->prefetch_bytes;
   }
-  tuning.share_work = exact ? 1 << 16 : 1 << 18;
+  tuning.share_work = exact ? 1 << 15 : 1 << 16;
   return tuning;
 }
 

@@ -7,11 +7,14 @@
 #include <cstring>
 
 #include "formats/arithmetic.hpp"
+#include "formats/half.hpp"
 
 namespace qj {
 namespace {
 
 constexpr int kMaxLevels = 256;
+constexpr float kLargestHalf = 65504;
+constexpr float kLargestBfloat = 0x1.FEp127F;
 
 // An unsigned float with subnormals and no special codes.
 float small_float(std::uint32_t code, int mantissa_bits, int bias) {
@@ -22,21 +25,6 @@ float small_float(std::uint32_t code, int mantissa_bits, int bias) {
          std::bit_cast<float>(scale << 23);
 }
 
-float half_to_float(std::uint32_t code) {
-  const std::uint32_t magnitude = code & 0x7FFF;
-  float value = magnitude == 0x7C00 ? INFINITY : NAN;
-  if (magnitude < 0x7C00) value = small_float(magnitude, 10, 15);
-  return (code & 0x8000) != 0 ? -value : value;
-}
-
-std::uint32_t float_to_half(float value) {
-  const std::uint32_t sign = std::signbit(value) ? 0x8000 : 0;
-  const float magnitude = std::min(std::abs(value), 65504.0F);
-  if (magnitude < 0x1p-14F) return sign | std::lrint(magnitude * 0x1p24F);
-  const auto bits = std::bit_cast<std::uint32_t>(magnitude);
-  return sign | ((bits + 0xFFF + ((bits >> 13) & 1) - (112U << 23)) >> 13);
-}
-
 float compute(const Field& field, std::uint32_t code, int column) {
   switch (field.type) {
     case FieldType::sint: {
@@ -44,7 +32,7 @@ float compute(const Field& field, std::uint32_t code, int column) {
       return static_cast<float>(static_cast<std::int32_t>(code << unused) >> unused);
     }
     case FieldType::f16: return half_to_float(code);
-    case FieldType::bf16: return std::bit_cast<float>(code << 16);
+    case FieldType::bf16: return bfloat_to_float(code);
     case FieldType::f32: return std::bit_cast<float>(code);
     case FieldType::e5m2: return half_to_float(code << 8);
     case FieldType::e4m3: {
@@ -102,13 +90,10 @@ void tabulate(Field& field) {
 }
 
 std::uint32_t encode_float(const Field& field, float value) {
-  if (field.type == FieldType::f16) return float_to_half(value);
-  const auto bits = std::bit_cast<std::uint32_t>(std::clamp(value, -FLT_MAX, FLT_MAX));
-  if (field.type == FieldType::f32) return bits;
-  if (field.type == FieldType::bf16) {
-    const std::uint32_t rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
-    return (rounded & 0x7FFF) == 0x7F80 ? rounded - 1 : rounded;
-  }
+  const auto within = [&](float largest) { return std::clamp(value, -largest, largest); };
+  if (field.type == FieldType::f16) return float_to_half(within(kLargestHalf));
+  if (field.type == FieldType::bf16) return float_to_bfloat(within(kLargestBfloat));
+  if (field.type == FieldType::f32) return std::bit_cast<std::uint32_t>(within(FLT_MAX));
   // The values of the 8-bit types ascend with the code, up to their special codes.
   const bool has_sign = field.type == FieldType::e4m3 || field.type == FieldType::e5m2;
   const auto first = field.values.begin();

@@ -38,25 +38,28 @@ void store_rows(const std::uint8_t* rows, std::size_t row_stride, std::uint64_t 
 
 }  // namespace
 
-void pack_rows(const RowProducer& produce, const Geometry& to, std::uint8_t* data) {
+void pack_rows(const RowProducer& produce, const Geometry& to, Range rows, std::uint8_t* data) {
   if (to.size == 0) return;
   const Format& format = *to.format;
   const std::size_t row_stride = format.header_bytes + to.units * format.unit_bytes + kCellSlack;
-  std::vector<std::uint8_t> rows(kPanelRows * row_stride);
-  for (std::uint64_t first = 0; first < to.rows; first += kPanelRows) {
-    std::ranges::fill(rows, 0);
-    for (std::uint64_t row = first; row < std::min(to.rows, first + kPanelRows); ++row) {
-      produce(row, &rows[(row - first) * row_stride]);
+  std::vector<std::uint8_t> staged(kPanelRows * row_stride);
+  for_parts(rows, kPanelRows, [&](Range strip) {
+    std::ranges::fill(staged, 0);
+    for (std::int64_t row = strip.first; row < strip.last; ++row) {
+      produce(row, &staged[(row - strip.first) * row_stride]);
     }
-    store_rows(rows.data(), row_stride, first, to, data);
-  }
+    store_rows(staged.data(), row_stride, strip.first, to, data);
+  });
 }
 
-void repack(const Matrix& from, const Geometry& to, std::uint8_t* data) {
+void repack(const Matrix& from, const Geometry& to, Range rows, std::uint8_t* data) {
   const Format& format = from.format();
   const Geometry& stored = from.stored;
-  if (stored.order == to.order && stored.stride == to.stride && from.rows == stored.rows) {
-    std::copy_n(from.data, to.size, data);
+  if (stored.order == to.order && stored.stride == to.stride && from.rows == stored.rows &&
+      to.order != Order::input_major) {
+    const std::uint64_t first = to.header_offset(rows.first);
+    const std::uint64_t last = rows.last == to.rows ? to.size : to.header_offset(rows.last);
+    std::copy(from.data + first, from.data + last, data + first);
     return;
   }
   const std::size_t row_bytes = Geometry(format, Order::row_major, 1, to.in).size;
@@ -70,7 +73,7 @@ void repack(const Matrix& from, const Geometry& to, std::uint8_t* data) {
       from.read_unit(row, unit, bytes + format.header_bytes + unit * format.unit_bytes);
     }
   };
-  pack_rows(copy_row, to, data);
+  pack_rows(copy_row, to, rows, data);
 }
 
 }  // namespace qj

@@ -72,14 +72,14 @@ void Quantizer::reject(std::span<const float> values, std::size_t index) const {
        format.transform.stages.empty() ? "" : " after its transform");
 }
 
-void Quantizer::quantize(const float* values, std::uint8_t* data) const {
+void Quantizer::quantize(const float* values, Range part, std::uint8_t* data) const {
   const std::size_t in = geometry_.in;
-  if (in == 0) return pack_rows([](std::uint64_t, std::uint8_t*) {}, geometry_, data);
+  if (in == 0) return pack_rows([](std::uint64_t, std::uint8_t*) {}, geometry_, part, data);
   RowQuantizer rows(*geometry_.format, recipe_, in);
   const auto produce = [&](std::uint64_t row, std::uint8_t* bytes) {
     rows.quantize({values + row * in, in}, bytes);
   };
-  pack_rows(produce, geometry_, data);
+  pack_rows(produce, geometry_, part, data);
 }
 
 }  // namespace qj

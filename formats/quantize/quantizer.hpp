@@ -6,6 +6,7 @@
 
 #include "formats/layout/matrix.hpp"
 #include "formats/quantize/recipe.hpp"
+#include "formats/range.hpp"
 
 namespace qj {
 
@@ -16,8 +17,8 @@ class Quantizer {
 
   // Throws, naming the element, unless the format can hold all these whole matrices.
   void check(std::span<const float> values) const;
-  // One matrix of checked values, row by row.
-  void quantize(const float* values, std::uint8_t* data) const;
+  // A part of the rows, as for pack_rows, of one matrix of checked values.
+  void quantize(const float* values, Range part, std::uint8_t* data) const;
 
  private:
   [[noreturn]] void reject(std::span<const float> values, std::size_t index) const;

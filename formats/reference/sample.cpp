@@ -40,7 +40,7 @@ void fill_with_samples(const Geometry& geometry, std::uint64_t seed, std::uint8_
       }
     }
   };
-  pack_rows(produce, geometry, data);
+  pack_rows(produce, geometry, {0, static_cast<std::int64_t>(geometry.rows)}, data);
 }
 
 }  // namespace qj

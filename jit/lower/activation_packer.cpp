@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <tuple>
 
 #include "formats/reference/interpreter.hpp"
 
@@ -17,7 +18,6 @@ namespace {
 
 constexpr int kChunk = 32;  // values in a vector of bytes
 constexpr int kLargestGroup = 256;
-constexpr int kLargestUnit = 4096;
 
 template <class T>
 using GroupArray = std::array<T, kLargestGroup>;
@@ -174,7 +174,34 @@ class GroupPacker {
   GroupArray<std::uint32_t> sums_;
 };
 
+// The pieces are too short to be worth a call of memcpy.
+QJ_AVX2 void copy_words(const std::uint8_t* from, int bytes, std::uint8_t* to) {
+  if (bytes < kChunk) {
+    for (int i = 0; i < kChunk && i < bytes; i += 4) std::memcpy(to + i, from + i, 4);
+    return;
+  }
+  store(to, load(from));
+  for (int i = bytes - kChunk; i > 0; i -= kChunk) store(to + i, load(from + i));
+}
+
+QJ_AVX2 void copy_groups(const DotPlan& plan, std::size_t groups, const std::uint8_t* alone,
+                         int row, int rows, std::uint8_t* tile) {
+  const auto [stretches, stretch_bytes, tail_bytes] =
+      std::tuple(plan.group / plan.stretch, plan.stretch_bytes, plan.tail_bytes);
+  for (; groups != 0; --groups, alone += tail_bytes, tile += rows * tail_bytes) {
+    for (int s = 0; s < stretches; ++s, alone += stretch_bytes, tile += rows * stretch_bytes) {
+      copy_words(alone, stretch_bytes, tile + row * stretch_bytes);
+    }
+    copy_words(alone, tail_bytes, tile + row * tail_bytes);
+  }
+}
+
 }  // namespace
+
+void copy_activations(const DotPlan& plan, std::size_t weights, const std::uint8_t* alone, int row,
+                      int rows, std::uint8_t* tile) {
+  copy_groups(plan, weights / plan.group, alone, row, rows, tile);
+}
 
 void pack_activations(const Format& format, const DotPlan& plan, std::span<const float> x, int row,
                       int rows, std::uint8_t* tile) {

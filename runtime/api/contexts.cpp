@@ -2,27 +2,21 @@
 
 using namespace qj;
 
-namespace {
-
-constexpr std::uint64_t kMaxThreads = 1024;
-
-}  // namespace
-
 qj_status qj_context_create(const qj_context_options* options, qj_context** context) {
   return create(context, [&] {
     const auto read = options != nullptr ? read_struct(options, "options") : qj_context_options{};
     const int isa = enum_value(read.isa);
     if (isa != QJ_ISA_BEST && !is_isa(isa)) fail(Fault::argument, "{} is no qj_isa", isa);
-    if (read.threads > kMaxThreads) {
-      fail(Fault::argument, "{} threads are too many; use at most {}", read.threads, kMaxThreads);
-    }
+    if (read.threads != 0) checked_threads(read.threads);
+    if (read.nodes > kMaxThreads)
+      fail(Fault::argument, "{} nodes are too many; use at most {}", read.nodes, kMaxThreads);
     KernelTable::Log log;
     if (read.log != nullptr) {
       log = [read](const std::string& line) { read.log(read.log_data, line.c_str()); };
     }
-    return qj_context(is_isa(isa) ? std::optional(static_cast<Isa>(isa)) : std::nullopt,
-                      read.threads, log,
-                      read.profile != nullptr ? &read.profile->profile : nullptr);
+    return qj_context({is_isa(isa) ? std::optional(static_cast<Isa>(isa)) : std::nullopt,
+                       read.threads, read.nodes, log,
+                       read.profile != nullptr ? &read.profile->profile : nullptr});
   });
 }
 
@@ -42,7 +36,9 @@ qj_status qj_context_get_info(const qj_context* context, qj_context_info* info) 
                         .kernels = table.kernel_count(),
                         .fallback = fallback != nullptr ? fallback->reason.c_str() : nullptr,
                         .tuned_values = table.profile().count_values(table.isa().isa),
-                        .profile_problems = problems.empty() ? nullptr : problems.c_str()});
+                        .profile_problems = problems.empty() ? nullptr : problems.c_str(),
+.threads_reason = context->pool.threads_reason().c_str(),
+.nodes = context->nodes()});
   });
 }
 

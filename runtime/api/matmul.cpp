@@ -1,4 +1,7 @@
+#include <fmt/ranges.h>
+
 #include "formats/arithmetic.hpp"
+#include "runtime/api/arrays.hpp"
 #include "runtime/api/dispatch_types.hpp"
 
 using namespace qj;
@@ -7,56 +10,106 @@ namespace {
 
 enum Needs { kShapeOnly = 0, kInput = 1, kOutput = 2 };
 
-// The floats from the first of `m` rows to the end of the last.
-std::span<const std::byte> checked_rows(const char* name, const float* data, std::uint64_t length,
-                                        std::uint64_t stride, std::uint64_t m,
-                                        std::uint64_t width) {
-  if (stride < width) {
-    fail(Fault::argument, "{}_stride is {}, but a row of {} has {} floats", name, stride, name,
-         width);
+// A qj_matmul, of whose buffers it checks those that one step needs.
+class CheckedProduct {
+ public:
+  CheckedProduct(const qj_matmul* given, int needs) {
+    const qj_matmul from = read_struct(given, "call");
+    read_weights(from);
+    const Matrix& matrix = call.weights->first_matrix();
+    const std::uint64_t slots = checked_size(from.m, std::max<std::uint64_t>(from.chosen, 1));
+    checked_size(slots, matrix.rows);
+    call.mode = to_activations(enum_value(from.activations));
+    call.m = static_cast<std::int64_t>(from.m);
+    call.chosen = static_cast<std::int64_t>(from.chosen);
+    if ((needs & kInput) != 0) {
+      call.x = checked_rows("x", enum_value(from.x_type), from.x, from.x16, from.x_length,
+                            from.x_stride, from.m, matrix.stored.in, x_);
+      if (from.chosen != 0) {
+        call.experts = checked_array("experts", from.experts, from.experts_length, slots);
+        experts_ = std::span(call.experts, slots);
+      }
+    }
+    if ((needs & kOutput) != 0) {
+      call.y = checked_rows("y", enum_value(from.y_type), from.y, from.y16, from.y_length,
+                            from.y_stride, slots, matrix.rows, y_);
+      call.accumulate = from.accumulate != 0;
+      call.bias = read_bias("bias", from.bias, from.bias_length);
+      call.gate_bias = read_bias("gate_bias", from.gate_bias, from.gate_bias_length);
+      require_apart("x", x_, "y", y_);
+      require_apart("experts", experts_, "y", y_);
+      require_weights_apart("y", y_);
+    }
   }
-  const std::uint64_t needed = m == 0 || width == 0 ? 0 : checked_size(m - 1, stride, width);
-  if (length < needed) {
-    fail(Fault::argument, "{} holds {} floats, but {} rows of {} need {}", name, length, m, width,
-         needed);
-  }
-  return std::as_bytes(required_span(data, needed, name));
-}
 
-// Rows that interleave in one array, as column ranges of it do, share no element.
-bool rows_interleave(const Operands& operands, std::uint64_t in, std::uint64_t out) {
-  if (operands.x_stride != operands.y_stride) return false;
-  const auto stride = static_cast<std::int64_t>(operands.x_stride);
-  const std::uint64_t y_column = ((operands.y - operands.x) % stride + stride) % stride;
-  return y_column >= in && y_column + out <= operands.x_stride;
-}
-
-Job make_job(qj_context* context, const qj_matmul* given, int needs) {
-  const qj_matmul call = read_struct(given, "call");
-  const Weights& weights = required(call.weights, "weights").weights;
-  const std::uint64_t in = weights.matrix().stored.in;
-  const std::uint64_t out = weights.matrix().rows;
-  const Activations mode = to_activations(enum_value(call.activations));
-  const Operands operands = {call.m, call.x, call.x_stride != 0 ? call.x_stride : in, call.y,
-                             call.y_stride != 0 ? call.y_stride : out};
-  std::span<const std::byte> x;
-  std::span<const std::byte> y;
-  if ((needs & kInput) != 0)
-    x = checked_rows("x", call.x, call.x_length, operands.x_stride, call.m, in);
-  if ((needs & kOutput) != 0)
-    y = checked_rows("y", call.y, call.y_length, operands.y_stride, call.m, out);
-  if (overlap(x, y) && !rows_interleave(operands, in, out)) {
-    fail(Fault::argument, "x and y overlap; give y a buffer of its own");
+  void check_workspace(std::span<const std::uint8_t> workspace, const Product& product) const {
+    const Region used =
+        workspace.first(std::min(workspace.size(), Context::workspace_size(product)));
+    require_apart("x", x_, "the workspace", used);
+    require_apart("experts", experts_, "the workspace", used);
+    require_apart("y", y_, "the workspace", used);
+    require_weights_apart("the workspace", used);
   }
-  return {required(context, "context").table, weights, mode, operands};
+
+  ProductCall call;
+
+ private:
+  void read_weights(const qj_matmul& from) {
+    const Weights& weights = required(from.weights, "weights").weights;
+    call.weights = &weights;
+    if (from.chosen == 0 && from.experts != nullptr)
+      fail(Fault::argument, "`experts` is given, but `chosen` is 0; say how many a row has");
+    if (from.chosen == 0) weights.matrix();
+    const int gating = enum_value(from.gating);
+    if (from.gate == nullptr) {
+      if (gating == QJ_GATING_NONE && from.gate_bias == nullptr) return;
+      fail(Fault::argument, "`gating` and `gate_bias` need the weights of a gate; set `gate`");
+    }
+    if (gating <= QJ_GATING_NONE || gating > QJ_GATING_GELU_TANH) {
+      fail(Fault::argument,
+           "a gate needs a `gating`, and {} is none; use QJ_GATING_SILU, QJ_GATING_GELU or "
+           "QJ_GATING_GELU_TANH",
+           gating);
+    }
+    call.gating = static_cast<Gating>(gating);
+    call.gate = &from.gate->weights;
+    const auto shape_of = [](const Weights& of) {
+      return std::array{of.experts(), of.first_matrix().rows, of.first_matrix().stored.in};
+    };
+    if (shape_of(*call.gate) != shape_of(weights)) {
+      fail(Fault::argument, "the gate has [experts, out, in] = [{}], but the weights have [{}]",
+           fmt::join(shape_of(*call.gate), ", "), fmt::join(shape_of(weights), ", "));
+    }
+  }
+
+  const float* read_bias(const char* name, const float* bias, std::uint64_t length) const {
+    if (bias == nullptr && length == 0) return nullptr;
+    const std::uint64_t needed = call.weights->experts() * call.weights->first_matrix().rows;
+    const std::span values(checked_array(name, bias, length, needed), needed);
+    require_apart(name, values, "y", y_);
+    return bias;
+  }
+
+  void require_weights_apart(const char* name, const Region& written) const {
+    if (call.weights->overlaps(written)) reject_overlap("the weights", name);
+    if (call.gate != nullptr && call.gate->overlaps(written)) reject_overlap("the gate", name);
+  }
+
+  Region x_;
+  Region y_;
+  Region experts_;
+};
+
+Product plan(qj_context* context, const CheckedProduct& checked) {
+  return {required(context, "context").table, checked.call, context->nodes()};
 }
 
 }  // namespace
 
 qj_status qj_matmul_wt(qj_context* context, const qj_matmul* call) {
   return guarded([&] {
-    const Job job = make_job(context, call, kInput | kOutput);
-    context->multiply(job);
+    const CheckedProduct checked(call, kInput | kOutput);
+    required(context, "context").multiply(checked.call);
   });
 }
 
@@ -77,43 +130,55 @@ qj_status qj_matvec(qj_context* context, const qj_format* format, qj_order order
         .x_length = in,
         .y = y,
         .y_length = out};
-    const Job job = make_job(context, &call, kInput | kOutput);
-    context->multiply(job);
+    const CheckedProduct checked(&call, kInput | kOutput);
+    required(context, "context").multiply(checked.call);
   });
 }
 
 qj_status qj_matmul_workspace_size(qj_context* context, const qj_matmul* call, uint64_t* size) {
   return guarded([&] {
-    required(size, "size") = Context::workspace_size(make_job(context, call, kShapeOnly));
+    required(size, "size") = Context::workspace_size(plan(context, {call, kShapeOnly}));
+  });
+}
+
+qj_status qj_matmul_share_count(qj_context* context, const qj_matmul* call, uint64_t threads,
+                                uint64_t* nth) {
+  return guarded([&] {
+    required(nth, "nth") =
+        plan(context, {call, kShapeOnly}).compute_shares(checked_threads(threads));
   });
 }
 
 qj_status qj_matmul_prepare(qj_context* context, const qj_matmul* call, void* workspace,
                             uint64_t size, uint64_t ith, uint64_t nth) {
   return guarded([&] {
-    Context::prepare(make_job(context, call, kInput),
-                     required_span(static_cast<std::uint8_t*>(workspace), size, "workspace"), ith,
-                     nth);
+    const CheckedProduct checked(call, kInput);
+    const Product product = plan(context, checked);
+    const std::span bytes = required_span(static_cast<std::uint8_t*>(workspace), size, "workspace");
+    checked.check_workspace(bytes, product);
+    Context::prepare(product, bytes, {ith, nth});
   });
 }
 
 qj_status qj_matmul_compute(qj_context* context, const qj_matmul* call, const void* workspace,
                             uint64_t size, uint64_t ith, uint64_t nth) {
   return guarded([&] {
-    const Job job = make_job(context, call, kOutput);
-    context->compute(job,
-                     required_span(static_cast<const std::uint8_t*>(workspace), size, "workspace"),
-                     ith, nth);
+    const CheckedProduct checked(call, kOutput);
+    const Product product = plan(context, checked);
+    const std::span bytes =
+        required_span(static_cast<const std::uint8_t*>(workspace), size, "workspace");
+    checked.check_workspace(bytes, product);
+    context->compute(product, bytes, {ith, nth});
   });
 }
 
 qj_status qj_matmul_get_kernel(qj_context* context, const qj_matmul* call, qj_kernel_info* info) {
   return guarded([&] {
-    const Job job = make_job(context, call, kShapeOnly);
-    const Selection& selection = job.selection();
-    write_struct(info, {.isa = selection.kernel ? static_cast<qj_isa>(context->table.isa().isa)
-                                                : QJ_ISA_SCALAR,
-                        .activations = static_cast<qj_activations>(job.effective_mode()),
+    const CheckedProduct checked(call, kShapeOnly);
+    const Selection& selection = plan(context, checked).kernels().selection();
+    const Activations mode = checked.call.weights->format()->effective(checked.call.mode);
+    write_struct(info, {.isa = static_cast<qj_isa>(selection.isa),
+                        .activations = static_cast<qj_activations>(mode),
                         .name = selection.name.c_str(),
                         .reason = selection.reason.c_str()});
   });

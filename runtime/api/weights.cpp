@@ -1,7 +1,7 @@
 #include "formats/quantize/quantizer.hpp"
 #include "formats/reference/interpreter.hpp"
 #include "formats/reference/sample.hpp"
-#include "runtime/api/boundary.hpp"
+#include "runtime/api/dispatch_types.hpp"
 
 using namespace qj;
 
@@ -23,7 +23,7 @@ Layout read_layout(const qj_format* format, const qj_layout* given) {
 }
 
 Weights quantize(const Layout& layout, std::span<const float> values,
-                 std::span<std::uint8_t> buffer) {
+                 std::span<std::uint8_t> buffer, const Weights::Filler& filler) {
   const Geometry& geometry = layout.geometry;
   const Quantizer quantizer(geometry);
   const std::uint64_t written = std::min(buffer.size(), packed_size(geometry, layout.experts));
@@ -34,14 +34,26 @@ Weights quantize(const Layout& layout, std::span<const float> values,
          values.size());
   }
   values = values.first(needed);
-  if (overlap(std::as_bytes(buffer.first(written)), std::as_bytes(values))) {
+  if (overlap(buffer.first(written), values)) {
     fail(Fault::argument, "quantizing cannot work in place; pass a buffer apart from the values");
   }
-  quantizer.check(values);
-  return Weights::create(layout.format, geometry, layout.experts, buffer,
-                         [&](std::uint64_t expert, std::uint8_t* data) {
-                           quantizer.quantize(values.data() + expert * per_expert, data);
+  try {
+    filler(layout.experts, geometry, [&](std::uint64_t expert, Range rows) {
+      quantizer.check(
+          values.subspan(expert * per_expert + rows.first * geometry.in, rows.size() * geometry.in));
+    });
+  } catch (const Error&) {
+    quantizer.check(values);  // names the first bad element, by its place in the whole
+    throw;
+  }
+  return Weights::create(layout.format, geometry, layout.experts, buffer, filler,
+                         [&](std::uint64_t expert, Range rows, std::uint8_t* data) {
+                           quantizer.quantize(values.data() + expert * per_expert, rows, data);
                          });
+}
+
+Weights::Filler filler_of(qj_context* context) {
+  return context != nullptr ? context->filler() : Weights::Filler();
 }
 
 const Weights& unwrap(const qj_weights* weights) { return required(weights, "weights").weights; }
@@ -70,8 +82,8 @@ qj_status qj_weights_random(const qj_format* format, const qj_layout* layout, ui
                             qj_weights** weights) {
   return create(weights, [&] {
     const Layout read = read_layout(format, layout);
-    return Weights::create(read.format, read.geometry, read.experts, {},
-                           [&](std::uint64_t expert, std::uint8_t* data) {
+    return Weights::create(read.format, read.geometry, read.experts, {}, {},
+                           [&](std::uint64_t expert, Range /*all rows*/, std::uint8_t* data) {
                              fill_with_samples(read.geometry, seed + expert, data);
                            });
   });
@@ -79,9 +91,15 @@ qj_status qj_weights_random(const qj_format* format, const qj_layout* layout, ui
 
 qj_status qj_weights_quantize(const qj_format* format, const qj_layout* layout, const float* values,
                               uint64_t length, void* buffer, uint64_t size, qj_weights** weights) {
+  return qj_context_quantize(nullptr, format, layout, values, length, buffer, size, weights);
+}
+
+qj_status qj_context_quantize(qj_context* context, const qj_format* format, const qj_layout* layout,
+                              const float* values, uint64_t length, void* buffer, uint64_t size,
+                              qj_weights** weights) {
   return create(weights, [&] {
     return quantize(read_layout(format, layout), required_span(values, length, "values"),
-                    required_span(static_cast<std::uint8_t*>(buffer), size, "buffer"));
+                    required_span(static_cast<std::uint8_t*>(buffer), size, "buffer"), filler_of(context));
   });
 }
 
@@ -96,10 +114,15 @@ qj_status qj_weights_expert(const qj_weights* weights, uint64_t expert, qj_weigh
 
 qj_status qj_weights_prepack(const qj_weights* weights, qj_order order, void* buffer, uint64_t size,
                              qj_weights** packed) {
+  return qj_context_prepack(nullptr, weights, order, buffer, size, packed);
+}
+
+qj_status qj_context_prepack(qj_context* context, const qj_weights* weights, qj_order order,
+                             void* buffer, uint64_t size, qj_weights** packed) {
   return create(packed, [&] {
     return unwrap(weights).prepack(
         to_order(enum_value(order)),
-        required_span(static_cast<std::uint8_t*>(buffer), size, "buffer"));
+        required_span(static_cast<std::uint8_t*>(buffer), size, "buffer"), filler_of(context));
   });
 }
 

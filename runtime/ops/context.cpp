@@ -15,11 +15,12 @@ namespace {
 constexpr std::uint64_t kAlignment = 8;
 constexpr std::uint64_t kHeaderBytes = kLineBytes;
 // Longer batches are prepared and multiplied in parts, which bounds the memory held.
-constexpr std::uint64_t kRowsAtOnce = 1024;
-// More shares than threads let the fast ones take over from the slow.
-constexpr std::uint64_t kSharesPerThread = 4;
-// Preparing an activation costs about as much as this many multiplications.
-constexpr double kPreparationCost = 16;
+constexpr std::int64_t kRowsAtOnce = 1024;
+// A shorter last part would be slow, and might get other kernels.
+constexpr std::int64_t kLeastRest = 128;
+// Writing so many weights is worth a thread's while.
+constexpr double kLeastFilledWeights = 1 << 14;
+constexpr double kMostFillsPerThread = 4;
 
 KernelTable::Log log_if_verbose() {
   if (!switched_on("QUANTJIT_VERBOSE")) return nullptr;
@@ -31,79 +32,110 @@ Profile profile_from_environment() {
   return path == nullptr || *path == '\0' ? Profile{} : load_profile(path, host_cpu());
 }
 
-// A header holds the signature, and the activations follow.
+// A header holds the signature, and the prepared bytes follow.
 template <class Byte>
-Byte* open_workspace(const Job& job, std::span<Byte> workspace, std::uint64_t ith,
-                     std::uint64_t nth) {
-  if (ith >= nth) fail(Fault::argument, "share ith = {} must be below nth = {}", ith, nth);
-  if (workspace.size() < Context::workspace_size(job)) {
+Byte* open_workspace(const Operation& operation, std::span<Byte> workspace, Share share) {
+  if (share.index >= share.count)
+    fail(Fault::argument, "share ith = {} must be below nth = {}", share.index, share.count);
+  if (workspace.size() < Context::workspace_size(operation)) {
     fail(Fault::argument,
          "the workspace has {} bytes, but this call needs {}; each format needs one of its own",
-         workspace.size(), Context::workspace_size(job));
+         workspace.size(), Context::workspace_size(operation));
   }
   const auto address = reinterpret_cast<std::uint64_t>(workspace.data());
   return workspace.data() + (round_up(address, kAlignment) - address);
 }
 
+void sign(std::uint8_t* header, std::uint64_t signature) {
+  std::memcpy(header, &signature, sizeof signature);
+}
+
 }  // namespace
 
-Context::Context(std::optional<Isa> cap, std::size_t threads, KernelTable::Log log,
-                 const Profile* profile)
-    : table(choose_isa(host_cpu(), cap, std::getenv("QUANTJIT_ISA")),
-            log ? std::move(log) : log_if_verbose(), emit_kernel,
-            profile != nullptr ? *profile : profile_from_environment()),
-      pool(threads) {}
+Context::Context(const ContextOptions& options)
+    : table(choose_isa(host_cpu(), options.cap, std::getenv("QUANTJIT_ISA")),
+            options.log ? options.log : log_if_verbose(), emit_kernel,
+            options.profile != nullptr ? *options.profile : profile_from_environment()),
+      pool(options.threads, options.nodes != 1),
+      nodes_(options.nodes != 0 ? options.nodes : pool.nodes()) {
+  const KernelTable::Log& log = table.log();
+  if (log && options.threads == 0 && pool.threads() == 1)
+    log("one thread does all the work: " + pool.threads_reason());
+}
 
-void Context::multiply(const Job& job) {
-  const std::uint64_t m = job.operands().m;
-  if (m > kRowsAtOnce + kMaxTileRows) {
-    const std::uint64_t rows =
-        round_up<std::uint64_t>(ceil_div(m, ceil_div(m, kRowsAtOnce)), job.tuning().tile_rows);
-    for (std::uint64_t first = 0; first < m; first += rows) {
-      multiply(job.activation_rows(first, std::min(rows, m - first)));
-    }
-    return;
-  }
-  const ScratchPool::Lease prepared(prepared_, job.prepared_bytes());
-  if (pool.threads() == 1) {
-    job.prepare(prepared.data(), 0, 1);
-    return job.compute(prepared.data(), scratch_, 0, 1);
-  }
-  const auto shares_for = [&](double work) -> std::uint64_t {
-    const double most = static_cast<double>(kSharesPerThread * pool.threads());
-    return std::clamp(work / static_cast<double>(job.tuning().share_work), 1.0, most);
+void Context::run(const Operation& operation) {
+  const ScratchPool::Lease prepared(prepared_, operation.prepared_bytes());
+  const auto in_shares = [&](std::uint64_t count, const auto& step) {
+    if (count == 1) return step(Share());
+    pool.run(count, [&](std::size_t index) { step(Share{index, count}); });
   };
-  const auto activations = static_cast<double>(m * job.matrix().stored.in);
-  const std::uint64_t preparers = std::min(m, shares_for(kPreparationCost * activations));
-  pool.run(preparers, [&](std::size_t ith) { job.prepare(prepared.data(), ith, preparers); });
-  const std::uint64_t shares = shares_for(activations * static_cast<double>(job.matrix().rows));
-  pool.run(shares, [&](std::size_t ith) { job.compute(prepared.data(), scratch_, ith, shares); });
+  const bool alone = pool.threads() == 1;
+  in_shares(alone ? 1 : operation.prepare_shares(pool.threads()),
+            [&](Share share) { operation.prepare(prepared.data(), share); });
+  in_shares(alone ? 1 : operation.compute_shares(pool.threads()),
+            [&](Share share) { operation.compute(prepared.data(), scratch_, share); });
 }
 
-std::uint64_t Context::workspace_size(const Job& job) {
-  return job.prepared_bytes() + kHeaderBytes + kAlignment;
-}
-
-void Context::prepare(const Job& job, std::span<std::uint8_t> workspace, std::uint64_t ith,
-                      std::uint64_t nth) {
-  std::uint8_t* start = open_workspace(job, workspace, ith, nth);
-  if (ith == 0) {
-    const std::uint64_t signature = job.prepared_signature();
-    std::memcpy(start, &signature, sizeof signature);
+void Context::multiply(const ProductCall& call) {
+  const Product whole(table, call, nodes_);
+  // Parts would give experts other batches, and so other bits than on a host's threads.
+  if (call.m < kRowsAtOnce + kLeastRest || call.chosen != 0) return run(whole);
+  const std::int64_t rows = round_up(kRowsAtOnce, whole.blocking().tile_rows);
+  for (std::int64_t first = 0; first < call.m;) {
+    ProductCall part = call;
+    part.m = call.m - first < rows + kLeastRest ? call.m - first : rows;
+    part.x = call.x.from_row(first);
+    part.y = call.y.from_row(first);
+    run(Product(table, part, nodes_));
+    first += part.m;
   }
-  job.prepare(start + kHeaderBytes, ith, nth);
 }
 
-void Context::compute(const Job& job, std::span<const std::uint8_t> workspace, std::uint64_t ith,
-                      std::uint64_t nth) {
-  const std::uint8_t* start = open_workspace(job, workspace, ith, nth);
-  const std::uint64_t signature = job.prepared_signature();
+Weights::Filler Context::filler() {
+  const auto spread = [this](std::uint64_t experts, const Geometry& geometry,
+                             const Weights::Filler::Visit& visit) {
+    // As for a row of x that meets each expert.
+    std::vector<Batch> batches(experts);
+    for (std::int64_t i = 0; i < std::ssize(batches); ++i) batches[i] = {i, {i, i + 1}};
+    const auto rows = static_cast<std::int64_t>(geometry.rows);
+    const double worthwhile = static_cast<double>(experts * rows * geometry.in) / kLeastFilledWeights;
+    const auto count = static_cast<std::uint64_t>(
+        std::clamp(worthwhile, 1.0, kMostFillsPerThread * static_cast<double>(pool.threads())));
+    std::optional<Confinement> at_its_seat;
+    if (pool.nodes() > 1) at_its_seat.emplace(pool.callers_node());
+    const Blocking blocking;
+    pool.run(count, [&](std::size_t index) {
+      Partition(blocking, batches, ceil_div<std::int64_t>(rows, kPanelRows), nodes_, {index, count})
+          .for_each([&](const Batch& batch, Range /*row*/, Range strips) {
+            visit(batch.matrix, {strips.first * kPanelRows, std::min(strips.last * kPanelRows, rows)});
+          });
+    });
+  };
+  return {spread, pool.nodes()};
+}
+
+std::uint64_t Context::workspace_size(const Operation& operation) {
+  return operation.prepared_bytes() + kHeaderBytes + kAlignment;
+}
+
+void Context::prepare(const Operation& operation, std::span<std::uint8_t> workspace, Share share) {
+  std::uint8_t* start = open_workspace(operation, workspace, share);
+  // A share that fails must not leave an earlier call's signature.
+  if (share.index == 0) sign(start, ~operation.signature());
+  operation.prepare(start + kHeaderBytes, share);
+  if (share.index == 0) sign(start, operation.signature());
+}
+
+void Context::compute(const Operation& operation, std::span<const std::uint8_t> workspace,
+                      Share share) {
+  const std::uint8_t* start = open_workspace(operation, workspace, share);
+  const std::uint64_t signature = operation.signature();
   if (std::memcmp(start, &signature, sizeof signature) != 0) {
     fail(Fault::argument,
-         "the workspace was not prepared for this format, in, m and activation mode; "
+         "the workspace was not prepared for this format, shape and activation mode; "
          "prepare it for this call first");
   }
-  job.compute(start + kHeaderBytes, scratch_, ith, nth);
+  operation.compute(start + kHeaderBytes, scratch_, share);
 }
 
 }  // namespace qj

@@ -2,33 +2,44 @@
 
 #include <span>
 
-#include "runtime/ops/job.hpp"
+#include "runtime/ops/product.hpp"
 #include "runtime/system/thread_pool.hpp"
 
 namespace qj {
 
+struct ContextOptions {
+  std::optional<Isa> cap;
+  std::size_t threads = 0;
+  std::size_t nodes = 0;  // 0 means those of the context's threads
+  KernelTable::Log log;
+  const Profile* profile = nullptr;  // without one, it loads the one that QUANTJIT_PROFILE names
+};
+
 class Context {
  public:
-  // Without a profile, it loads the one that QUANTJIT_PROFILE names.
-  Context(std::optional<Isa> cap, std::size_t threads, KernelTable::Log log,
-          const Profile* profile = nullptr);
+  explicit Context(const ContextOptions& options);
+
+  // Among which the strips of each matrix are spread.
+  std::uint64_t nodes() const { return nodes_; }
 
   // On the context's own threads.
-  void multiply(const Job& job);
+  void run(const Operation& operation);
+  void multiply(const ProductCall& call);
+  // Has each thread write the rows of new weights that it will multiply.
+  Weights::Filler filler();
 
   // On the host's threads, through a workspace that records what it was prepared for.
-  static std::uint64_t workspace_size(const Job& job);
-  static void prepare(const Job& job, std::span<std::uint8_t> workspace, std::uint64_t ith,
-                      std::uint64_t nth);
-  void compute(const Job& job, std::span<const std::uint8_t> workspace, std::uint64_t ith,
-               std::uint64_t nth);
+  static std::uint64_t workspace_size(const Operation& operation);
+  static void prepare(const Operation& operation, std::span<std::uint8_t> workspace, Share share);
+  void compute(const Operation& operation, std::span<const std::uint8_t> workspace, Share share);
 
   KernelTable table;
   ThreadPool pool;
 
  private:
-  ScratchPool prepared_;
-  ScratchPool scratch_;
+  std::uint64_t nodes_;
+  ScratchPool prepared_{ScratchPool::Choice::first_free};
+  ScratchPool scratch_{ScratchPool::Choice::same_as_before};
 };
 
 }  // namespace qj

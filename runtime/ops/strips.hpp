@@ -6,6 +6,7 @@
 #include <span>
 
 #include "dispatch/kernels/kernel.hpp"
+#include "formats/range.hpp"
 
 namespace qj {
 
@@ -14,8 +15,15 @@ class Strips {
   explicit Strips(const Matrix& matrix);
 
   std::int64_t count() const { return count_; }
-  // Rows of the first strip that precede the matrix: a view may begin inside a panel.
-  int skew() const { return skew_; }
+  // A view may begin inside a panel, and its first strip then begins before output 0.
+  std::int64_t first_output(std::int64_t strip) const { return strip * kPanelRows - skew_; }
+  Range outputs_of(Range strips) const {
+    return Range{first_output(strips.first), first_output(strips.last)}.within(
+        {0, static_cast<std::int64_t>(matrix_.rows)});
+  }
+  Range covering(Range outputs) const {
+    return {(outputs.first + skew_) / kPanelRows, (outputs.last + skew_ - 1) / kPanelRows + 1};
+  }
   // What `cover` needs for its copies.
   std::size_t staging_bytes() const;
 

@@ -34,19 +34,48 @@ void Weights::reject_size(std::uint64_t size) const {
        stored.in, order_name(stored.order), packed_size(stored, experts_), size);
 }
 
+void Weights::Filler::operator()(std::uint64_t experts, const Geometry& geometry,
+                                 const Visit& visit) const {
+  if (geometry.size == 0) return;
+  if (spread) return spread(experts, geometry, visit);
+  for (std::uint64_t expert = 0; expert < experts; ++expert)
+    visit(expert, {0, static_cast<std::int64_t>(geometry.rows)});
+}
+
 Weights Weights::create(FormatPtr format, const Geometry& geometry, std::uint64_t experts,
-                        std::span<std::uint8_t> buffer, const Fill& fill) {
+                        std::span<std::uint8_t> buffer, const Filler& filler, const Fill& fill) {
   std::shared_ptr<std::uint8_t> owned;
   if (buffer.data() == nullptr) {
     const std::uint64_t size = packed_size(geometry, experts);
-    owned = allocate_buffer(size);
+    owned = filler.nodes > 1 ? allocate_buffer(size, geometry.size / filler.nodes)
+                             : allocate_buffer(size);
     buffer = {owned.get(), size};
   }
   Weights weights(std::move(format), geometry, experts, buffer, owned);
-  for (std::uint64_t expert = 0; expert < experts && geometry.size != 0; ++expert) {
-    fill(expert, buffer.data() + expert * geometry.padded_size);
-  }
+  filler(experts, geometry, [&](std::uint64_t expert, Range rows) {
+    fill(expert, rows, buffer.data() + expert * geometry.padded_size);
+  });
   return weights;
+}
+
+Matrix Weights::matrix_of(std::uint64_t expert) const {
+  Matrix matrix = matrix_;
+  matrix.data += expert * matrix_.stored.padded_size;
+  return matrix;
+}
+
+bool Weights::overlaps(const Region& region) const {
+  const Geometry& stored = matrix_.stored;
+  if (!overlap(Region(matrix_.data, experts_, stored.size, stored.padded_size), region))
+    return false;
+  if (stored.order != Order::row_major) return true;
+  // Rows may be a range or columns of a larger array, whose other parts are free to be written.
+  const std::uint64_t row_bytes = stored.size - (stored.rows - 1) * stored.stride;
+  for (std::uint64_t expert = 0; expert < experts_; ++expert) {
+    const std::uint8_t* first = matrix_of(expert).data + stored.header_offset(matrix_.first_row);
+    if (overlap(Region(first, matrix_.rows, row_bytes, stored.stride), region)) return true;
+  }
+  return false;
 }
 
 const Matrix& Weights::matrix() const {
@@ -75,21 +104,22 @@ Weights Weights::expert(std::uint64_t index) const {
     fail(Fault::argument, "there is no expert {}; choose from 0 to {}", index, experts_ - 1);
   }
   Weights view = *this;
-  view.matrix_.data += index * matrix_.stored.padded_size;
+  view.matrix_ = matrix_of(index);
   view.experts_ = 1;
   return view;
 }
 
-Weights Weights::prepack(Order order, std::span<std::uint8_t> buffer) const {
+Weights Weights::prepack(Order order, std::span<std::uint8_t> buffer, const Filler& filler) const {
   const Geometry target(*format_, order, matrix_.rows, matrix_.stored.in);
   const auto written =
       buffer.first(std::min<std::uint64_t>(buffer.size(), packed_size(target, experts_)));
-  if (overlap(std::as_bytes(written), std::as_bytes(bytes()))) {
+  if (overlap(written, bytes())) {
     fail(Fault::argument, "prepacking cannot work in place; pass a buffer apart from the source");
   }
-  return create(format_, target, experts_, buffer, [&](std::uint64_t index, std::uint8_t* data) {
-    repack(expert(index).matrix_, target, data);
-  });
+  return create(format_, target, experts_, buffer, filler,
+                [&](std::uint64_t index, Range rows, std::uint8_t* data) {
+                  repack(matrix_of(index), target, rows, data);
+                });
 }
 
 void Weights::dequantize(std::span<float> values) const {
@@ -99,8 +129,11 @@ void Weights::dequantize(std::span<float> values) const {
     fail(Fault::argument, "these weights have {} values, but the buffer holds {}", needed,
          values.size());
   }
+  if (overlaps(values.first(needed))) {
+    fail(Fault::argument, "dequantizing cannot work in place; pass a buffer apart from the weights");
+  }
   for (std::uint64_t index = 0; index < experts_ && needed != 0; ++index) {
-    Interpreter interpreter(expert(index).matrix_);
+    Interpreter interpreter(matrix_of(index));
     for (std::uint64_t row = 0; row < matrix_.rows; ++row) {
       interpreter.dequantize_row(row, &values[(index * matrix_.rows + row) * in]);
     }

@@ -6,6 +6,8 @@
 #include <span>
 
 #include "formats/layout/matrix.hpp"
+#include "formats/range.hpp"
+#include "runtime/ops/regions.hpp"
 
 namespace qj {
 
@@ -16,25 +18,38 @@ class Weights {
   Weights(FormatPtr format, const Geometry& geometry, std::uint64_t experts,
           std::span<const std::uint8_t> bytes, std::shared_ptr<const void> owner);
 
-  // Has `fill` write each expert, into `buffer` or, if that is null, into new memory.
-  using Fill = std::function<void(std::uint64_t expert, std::uint8_t* data)>;
+  // Who writes new weights. By default, the calling thread.
+  struct Filler {
+    using Visit = std::function<void(std::uint64_t expert, Range rows)>;
+    // Visits all rows once, in runs that start at multiples of 16.
+    std::function<void(std::uint64_t experts, const Geometry& geometry, const Visit& visit)> spread;
+    std::uint64_t nodes = 1;
+
+    void operator()(std::uint64_t experts, const Geometry& geometry, const Visit& visit) const;
+  };
+
+  // Has `fill` write rows of an expert, into `buffer` or, if that is null, into new memory.
+  using Fill = std::function<void(std::uint64_t expert, Range rows, std::uint8_t* data)>;
   static Weights create(FormatPtr format, const Geometry& geometry, std::uint64_t experts,
-                        std::span<std::uint8_t> buffer, const Fill& fill);
+                        std::span<std::uint8_t> buffer, const Filler& filler, const Fill& fill);
 
   // Throws if `size` bytes are more than these weights and their padding.
   void require_no_excess(std::uint64_t size) const;
 
   Weights rows(std::uint64_t first, std::uint64_t count) const;
   Weights expert(std::uint64_t index) const;
-  Weights prepack(Order order, std::span<std::uint8_t> buffer) const;
+  Weights prepack(Order order, std::span<std::uint8_t> buffer, const Filler& filler) const;
   void dequantize(std::span<float> values) const;
 
   const FormatPtr& format() const { return format_; }
   // Throws if there are several experts.
   const Matrix& matrix() const;
   const Matrix& first_matrix() const { return matrix_; }
+  Matrix matrix_of(std::uint64_t expert) const;
   std::uint64_t experts() const { return experts_; }
   std::span<const std::uint8_t> bytes() const;
+  // With the bytes that they are read from.
+  bool overlaps(const Region& region) const;
 
  private:
   [[noreturn]] void reject_size(std::uint64_t size) const;
@@ -46,11 +61,5 @@ class Weights {
 };
 
 std::uint64_t packed_size(const Geometry& geometry, std::uint64_t experts);
-
-inline bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
-  const std::less<> before;
-  return !a.empty() && !b.empty() && before(a.data(), b.data() + b.size()) &&
-         before(b.data(), a.data() + a.size());
-}
 
 }  // namespace qj

@@ -11,7 +11,7 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${CMAKE_INSTALL_DOCDIR}
 
 # Paths are relative to the file, so that an installation can move.
 file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-set(dependencies "-lfmt -lcpuinfo -lpthreadpool -lpthread -lstdc++ -lm")
+set(dependencies "-lfmt -lcpuinfo -lpthread -ldl -lstdc++ -lm")
 if(BUILD_SHARED_LIBS)
   set(dependencies "")
 endif()

@@ -5,11 +5,10 @@
 #include <cstdlib>
 
 #include "formats/arithmetic.hpp"
+#include "runtime/system/huge_pages.hpp"
 
 namespace qj {
 namespace {
-
-constexpr std::uint64_t kHugePage = 2 << 20;
 
 [[noreturn]] void out_of_memory(std::uint64_t size) {
   fail(Fault::memory, "cannot allocate {} bytes; free memory, or use the weights in place", size);
@@ -17,7 +16,7 @@ constexpr std::uint64_t kHugePage = 2 << 20;
 
 }  // namespace
 
-std::shared_ptr<std::uint8_t> allocate_buffer(std::uint64_t size) {
+std::shared_ptr<std::uint8_t> allocate_buffer(std::uint64_t size, std::uint64_t local_bytes) {
   if (size < kHugePage) {
     void* memory = std::aligned_alloc(kLineBytes, round_up<std::uint64_t>(size + 1, kLineBytes));
     if (memory == nullptr) out_of_memory(size);
@@ -30,7 +29,7 @@ std::shared_ptr<std::uint8_t> allocate_buffer(std::uint64_t size) {
   std::uint8_t* start =
       static_cast<std::uint8_t*>(pages) + (round_up(address, kHugePage) - address);
   // Whole huge pages only, so that no more memory becomes resident than was asked for.
-  madvise(start, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+  madvise(start, size / kHugePage * kHugePage, huge_page_advice(local_bytes));
   return {start, [pages, mapped](std::uint8_t* /*start*/) { munmap(pages, mapped); }};
 }
 

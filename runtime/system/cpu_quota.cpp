@@ -1,10 +1,11 @@
 #include "runtime/system/cpu_quota.hpp"
 
-#include <sched.h>
+#include <dlfcn.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
+#include <memory>
+#include <set>
 #include <string>
 
 #include "formats/arithmetic.hpp"
@@ -15,10 +16,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
-int affinity_cpus() {
-  std::array<cpu_set_t, 8> mask{};
-  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) return 1;
-  return CPU_COUNT_S(sizeof mask, mask.data());
+// Under OMP_PROC_BIND, libgomp binds the main thread to one of these as soon as it is loaded.
+std::vector<CpuList> openmp_places() {
+  const std::unique_ptr<void, int (*)(void*)> library(
+      dlopen("libgomp.so.1", RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  if (!library) return {};
+  const auto count_places = reinterpret_cast<int (*)()>(dlsym(library.get(), "omp_get_num_places"));
+  const auto count_cpus =
+      reinterpret_cast<int (*)(int)>(dlsym(library.get(), "omp_get_place_num_procs"));
+  const auto list_cpus =
+      reinterpret_cast<void (*)(int, int*)>(dlsym(library.get(), "omp_get_place_proc_ids"));
+  std::vector<CpuList> places(count_places != nullptr ? count_places() : 0);
+  for (int place = 0; place < std::ssize(places); ++place) {
+    places[place].resize(count_cpus(place));
+    list_cpus(place, places[place].data());
+  }
+  return places;
 }
 
 // "max", -1 and a missing file all mean no limit.
@@ -39,6 +52,13 @@ int cpus_within_quotas(int cpus, const fs::path& root) {
   return cpus;
 }
 
-int usable_cpus() { return cpus_within_quotas(affinity_cpus(), "/"); }
+CpuList usable_cpus() {
+  CpuList own = affinity_cpus();
+  const std::vector<CpuList> places = openmp_places();
+  if (std::ranges::find(places, own) == places.end()) return own;
+  std::set<int> all;
+  for (const CpuList& place : places) all.insert(place.begin(), place.end());
+  return {all.begin(), all.end()};
+}
 
 }  // namespace qj

@@ -2,11 +2,14 @@
 
 #include <filesystem>
 
+#include "runtime/system/affinity.hpp"
+
 namespace qj {
 
 // How many of `cpus` the cgroup quotas allow. /proc and /sys lie under `root`.
 int cpus_within_quotas(int cpus, const std::filesystem::path& root);
-// The CPUs that the affinity mask and those quotas allow.
-int usable_cpus();
+
+// The calling thread's CPUs, or if OpenMP has bound it, all that OpenMP was given.
+CpuList usable_cpus();
 
 }  // namespace qj

@@ -3,21 +3,26 @@
 #include "runtime/system/buffer.hpp"
 
 namespace qj {
+namespace {
+
+constexpr std::uint64_t kLargestKept = 128 << 20;
+
+}  // namespace
 
 ScratchPool::Lease::Lease(ScratchPool& pool, std::uint64_t size) {
-  // A thread returns to the slot that it had last, which is still in its cache.
-  thread_local std::size_t preferred = 0;
+  thread_local std::size_t last_index = 0;
+  const bool remembers = pool.choice_ == Choice::same_as_before;
   const auto take = [&](std::size_t index) {
     Slot& slot = pool.slots_[index];
-    if (slot.taken.load(std::memory_order_relaxed) ||
+    if (size > kLargestKept || slot.taken.load(std::memory_order_relaxed) ||
         slot.taken.exchange(true, std::memory_order_acquire)) {
       return false;
     }
     slot_.reset(&slot);
-    preferred = index;
+    if (remembers) last_index = index;
     return true;
   };
-  bool found = take(preferred);
+  bool found = remembers && take(last_index);
   for (std::size_t index = 0; !found && index < pool.slots_.size(); ++index) found = take(index);
   if (!found) {
     overflow_ = allocate_buffer(size);

@@ -16,6 +16,10 @@ class ScratchPool {
   };
 
  public:
+  // A thread's last buffer is still in its cache. Always taking the first keeps large ones few.
+  enum class Choice { same_as_before, first_free };
+  explicit ScratchPool(Choice choice) : choice_(choice) {}
+
   class Lease {
    public:
     Lease(ScratchPool& pool, std::uint64_t size);
@@ -27,11 +31,12 @@ class ScratchPool {
     };
 
     std::unique_ptr<Slot, GiveBack> slot_;
-    std::shared_ptr<std::uint8_t> overflow_;  // if every slot was taken
+    std::shared_ptr<std::uint8_t> overflow_;  // if every slot was taken, or it is too large to keep
     std::uint8_t* memory_;
   };
 
  private:
+  Choice choice_;
   std::array<Slot, 256> slots_;
 };
 

@@ -1,42 +1,54 @@
+// The caller and its helpers, each with a *seat*. Seats are ordered by NUMA node, the caller's is
+// the first, and each owns an equal run of the tasks. So a task of the same number runs on the same
+// node every time, where the memory that it touched first lies.
 #pragma once
 
 #include <sys/types.h>
 
 #include <atomic>
 #include <cstddef>
+#include <string>
+#include <vector>
 
-#include "runtime/system/spin_policy.hpp"
-
-struct pthreadpool;
+#include "runtime/system/affinity.hpp"
 
 namespace qj {
 
-// Its threads start on first use, and again in a forked child.
+class Crew;
+
+// Its threads start on first use, and again in a forked child. They run on the CPUs that were
+// usable when the pool was made, whoever starts them.
 class ThreadPool {
  public:
   // 0 means as many as there are usable CPUs.
-  explicit ThreadPool(std::size_t threads);
+  explicit ThreadPool(std::size_t threads, bool follows_nodes = true);
+  ThreadPool(std::size_t threads, std::vector<CpuList> nodes);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
   std::size_t threads() const { return threads_; }
+  const std::string& threads_reason() const { return threads_reason_; }
+  // Of those that have a seat.
+  std::size_t nodes() const { return std::min(nodes_.size(), threads_); }
+  const CpuList& callers_node() const { return nodes_.front(); }
 
-  // Runs task(i) for every i below `count`; threads that finish early take over from slow ones. If
-  // another caller has the pool, this one works alone instead of waiting.
+  // Runs task(i) for every i below `count`. Threads that finish early take over
+  // from slow ones of their node. If another caller has the pool, this one works alone instead of
+  // waiting.
   template <class Task>
   void run(std::size_t count, const Task& task) {
     run(count, &task, [](const void* t, std::size_t i) { (*static_cast<const Task*>(t))(i); });
   }
 
  private:
-  using Call = void (*)(const void* task, std::size_t index);
-  void run(std::size_t count, const void* task, Call call);
+  void run(std::size_t count, const void* task, void (*call)(const void* task, std::size_t index));
 
   std::size_t threads_;
-  SpinPolicy spin_;
+  std::string threads_reason_ = "as asked";
+  std::vector<CpuList> nodes_;
   std::atomic<bool> busy_ = false;
-  pthreadpool* pool_ = nullptr;
+  Crew* crew_ = nullptr;  // a forked child can neither use nor destroy its parent's
   pid_t owner_ = 0;
 };
 

@@ -3,7 +3,7 @@
  * Conventions
  * - A function that can fail returns a qj_status; qj_last_error() then says why. Pointer
  *   arguments must not be NULL unless a comment allows it. The *_destroy functions accept NULL.
- * - `size` counts bytes; `length` and the strides of x and y count floats.
+ * - `size` counts bytes; `length` and the strides of x and y count elements.
  * - Every struct starts with `struct_size`. Zero the struct and set that to its sizeof, as
  *   QJ_INIT does: later releases append members, and zero always keeps the earlier behaviour.
  * - Handles may be used from several threads at once and destroyed in any order. */
@@ -164,6 +164,9 @@ typedef struct qj_context_options {
   void* log_data;
   /* The context keeps a copy. NULL means the file that QUANTJIT_PROFILE names, if any. */
   const qj_profile* profile;
+  /* The NUMA nodes among which the rows of each matrix are spread. 0 means those of the context's
+   * CPUs, and 1 ignores NUMA. A host with threads of its own gives their number of nodes. */
+  uint64_t nodes;
 } qj_context_options;
 
 typedef struct qj_context_info {
@@ -175,17 +178,26 @@ typedef struct qj_context_info {
   uint64_t l1_bytes;
   uint64_t l2_bytes;
   uint64_t kernels;     /* emitted, cross-checked and in the table */
-  const char* fallback; /* NULL, or why the interpreter last took the place of a kernel */
+  const char* fallback; /* NULL, or why a lower ISA or the interpreter last had to serve */
   /* Knob values that the profile holds for this CPU and ISA. */
   uint64_t tuned_values;
   /* NULL, or what was set aside of the profile and why, one reason a line. */
   const char* profile_problems;
+  const char* threads_reason; /* why it has no more threads */
+  uint64_t nodes;
 } qj_context_info;
 
 /* `options` may be NULL. */
 QJ_API qj_status qj_context_create(const qj_context_options* options, qj_context** context);
 QJ_API void qj_context_destroy(qj_context* context);
 QJ_API qj_status qj_context_get_info(const qj_context* context, qj_context_info* info);
+/* qj_weights_prepack and qj_weights_quantize on the context's threads, with the same bytes. Each
+ * thread is the first to touch the rows that it will multiply. NULL means the caller's thread. */
+QJ_API qj_status qj_context_prepack(qj_context* context, const qj_weights* weights, qj_order order,
+                                    void* buffer, uint64_t size, qj_weights** packed);
+QJ_API qj_status qj_context_quantize(qj_context* context, const qj_format* format,
+                                     const qj_layout* layout, const float* values, uint64_t length,
+                                     void* buffer, uint64_t size, qj_weights** weights);
 /* "scalar", "avx2", "avx-vnni", "avx512" or "avx512-vnni"; NULL for any other value. */
 QJ_API const char* qj_isa_name(qj_isa isa);
 QJ_API int qj_isa_available(qj_isa isa);
@@ -197,7 +209,20 @@ typedef enum qj_activations {
   QJ_ACTIVATIONS_I8 = 1   /* x is rounded to 8 bits, group by group; faster */
 } qj_activations;
 
-/* y[m, out] = x[m, in] * W^T. Every output is overwritten; x and y must not overlap. */
+typedef enum qj_float_type { QJ_FLOAT_F32 = 0, QJ_FLOAT_F16 = 1, QJ_FLOAT_BF16 = 2 } qj_float_type;
+
+typedef enum qj_gating {
+  QJ_GATING_NONE = 0,
+  QJ_GATING_SILU = 1,
+  QJ_GATING_GELU = 2,     /* by the error function */
+  QJ_GATING_GELU_TANH = 3 /* its approximation, as in Gemma and ggml */
+} qj_gating;
+
+/* y[m, out] = x[m, in] * W^T, or with all options:
+ *
+ *   y += gating(x * gate^T + gate_bias) * (x * W^T + bias)
+ *
+ * y must share no byte with anything else that the call reads. */
 typedef struct qj_matmul {
   uint64_t struct_size;
   const qj_weights* weights;
@@ -209,6 +234,28 @@ typedef struct qj_matmul {
   float* y;
   uint64_t y_length;
   uint64_t y_stride; /* 0 means `out` */
+
+  /* With a type of 16 bits, x16 or y16 takes the place of x or y, which stays NULL. The arithmetic
+   * is the same, and y is rounded once, at the end. */
+  qj_float_type x_type;
+  qj_float_type y_type;
+  const uint16_t* x16;
+  uint16_t* y16;
+
+  const float* bias; /* NULL, or `out` floats for each expert */
+  uint64_t bias_length;
+  uint64_t accumulate; /* unless 0, the result is added to y */
+
+  const qj_weights* gate; /* NULL, or of the same shape, in any format and order */
+  qj_gating gating;
+  const float* gate_bias;
+  uint64_t gate_bias_length;
+
+  /* A mixture of experts, unless `chosen` is 0. y then has m * chosen rows: row i * chosen + j is
+   * row i of x times expert experts[i * chosen + j], or zero where that is -1. */
+  uint64_t chosen;
+  const int32_t* experts;
+  uint64_t experts_length;
 } qj_matmul;
 
 /* Multiplies on the context's threads. */
@@ -222,13 +269,18 @@ QJ_API qj_status qj_matvec(qj_context* context, const qj_format* format, qj_orde
 
 /* qj_matmul_wt on the host's threads, with the same bits: run qj_matmul_prepare, which ignores y,
  * for every `ith` below `nth`. Wait for all, since a missing share goes unnoticed. Then run
- * qj_matmul_compute, which ignores x, for every `ith`. Shares may run in any order on any thread,
- * and the two steps need not use the same `nth`.
+ * qj_matmul_compute, which ignores x and `experts`, for every `ith`. Shares may run in any order on
+ * any thread, and the two steps need not use the same `nth`. With several `nodes`, the k-th equal
+ * run of compute shares reads the k-th equal run of each matrix's rows.
  *
  * The workspace holds the prepared x, at any alignment, and may move by a multiple of 8 bytes. It
- * serves all calls with the same format, `in`, `m` and activation mode; others may be refused. */
+ * serves all calls with the same formats, `in`, `m`, activation mode and choice of experts; others
+ * may be refused. */
 QJ_API qj_status qj_matmul_workspace_size(qj_context* context, const qj_matmul* call,
                                           uint64_t* size);
+/* The `nth` for qj_matmul_compute that suits so many threads, which then take shares in turn. */
+QJ_API qj_status qj_matmul_share_count(qj_context* context, const qj_matmul* call, uint64_t threads,
+                                       uint64_t* nth);
 QJ_API qj_status qj_matmul_prepare(qj_context* context, const qj_matmul* call, void* workspace,
                                    uint64_t size, uint64_t ith, uint64_t nth);
 QJ_API qj_status qj_matmul_compute(qj_context* context, const qj_matmul* call,
@@ -244,7 +296,7 @@ typedef struct qj_kernel_info {
 } qj_kernel_info;
 
 /* Which kernel serves `call`, and why. Emits and cross-checks all that the call needs, so it also
- * warms up. It ignores x and y. */
+ * warms up. It ignores the arrays. */
 QJ_API qj_status qj_matmul_get_kernel(qj_context* context, const qj_matmul* call,
                                       qj_kernel_info* info);
 

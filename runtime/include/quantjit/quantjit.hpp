@@ -3,6 +3,7 @@
 
 #include <quantjit/quantjit.h>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -14,6 +15,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -35,6 +37,17 @@ enum class Isa {
 };
 
 enum class Activations { f32 = QJ_ACTIVATIONS_F32, i8 = QJ_ACTIVATIONS_I8 };
+
+enum class Gating {
+  none = QJ_GATING_NONE,
+  silu = QJ_GATING_SILU,
+  gelu = QJ_GATING_GELU,
+  gelu_tanh = QJ_GATING_GELU_TANH
+};
+
+// The bits of floats of 16 bits.
+enum class Float16 : std::uint16_t {};
+enum class BFloat16 : std::uint16_t {};
 
 class Error : public std::runtime_error {
  public:
@@ -227,6 +240,8 @@ class AnyWeights {
   const qj_weights* handle() const { return handle_.get(); }
 
  private:
+  friend class Context;
+
   template <class Create, class... Args>
   static AnyWeights create(Create function, Args... args) {
     return AnyWeights(detail::make(qj_weights_destroy, function, args...));
@@ -264,15 +279,17 @@ class Weights : public AnyWeights {
 
 namespace detail {
 
-inline std::uint64_t count_rows(std::span<const float> x, const AnyWeights& w, std::span<float> y) {
+// y has `chosen` rows for each of x.
+inline std::uint64_t count_rows(std::uint64_t x, const AnyWeights& w, std::uint64_t y,
+                                std::uint64_t chosen = 0) {
   const std::uint64_t in = w.in();
-  const std::uint64_t out = w.out();
-  const std::uint64_t m = in != 0 ? x.size() / in : out != 0 ? y.size() / out : 0;
-  if (x.size() == m * in && y.size() == m * out) return m;
+  const std::uint64_t out = w.out() * (chosen != 0 ? chosen : 1);
+  const std::uint64_t m = in != 0 ? x / in : out != 0 ? y / out : 0;
+  if (x == m * in && y == m * out) return m;
   using std::to_string;
-  throw Error(QJ_ERROR_ARGUMENT, "x has " + to_string(x.size()) + " values and y has " +
-                                     to_string(y.size()) + "; give them equally many rows, of " +
-                                     to_string(in) + " and of " + to_string(out));
+  throw Error(QJ_ERROR_ARGUMENT, "x has " + to_string(x) + " values and y has " + to_string(y) +
+                                     "; give them equally many rows, of " + to_string(in) +
+                                     " and of " + to_string(out));
 }
 
 inline qj_matmul product(std::uint64_t m, std::span<const float> x, const AnyWeights& w,
@@ -290,13 +307,63 @@ inline qj_matmul product(std::uint64_t m, std::span<const float> x, const AnyWei
 
 }  // namespace detail
 
+// A borrowed array of float, Float16 or BFloat16.
+template <class Void>
+class FloatSpan {
+  template <class T>
+  using Span = std::span<std::conditional_t<std::is_const_v<Void>, const T, T>>;
+
+ public:
+  FloatSpan() = default;
+  template <std::convertible_to<Span<float>> Values>
+  FloatSpan(Values&& values) : FloatSpan(Span<float>(values), QJ_FLOAT_F32) {}
+  template <std::convertible_to<Span<Float16>> Values>
+  FloatSpan(Values&& values) : FloatSpan(Span<Float16>(values), QJ_FLOAT_F16) {}
+  template <std::convertible_to<Span<BFloat16>> Values>
+  FloatSpan(Values&& values) : FloatSpan(Span<BFloat16>(values), QJ_FLOAT_BF16) {}
+
+  std::uint64_t size() const { return size_; }
+  // Sets the members of a C struct.
+  template <class Float, class Word>
+  void describe(qj_float_type& type, Float*& floats, Word*& words, std::uint64_t& length) const {
+    type = type_;
+    floats = type == QJ_FLOAT_F32 ? static_cast<Float*>(data_) : nullptr;
+    words = type == QJ_FLOAT_F32 ? nullptr : static_cast<Word*>(data_);
+    length = size_;
+  }
+
+ private:
+  template <class T>
+  FloatSpan(std::span<T> values, qj_float_type type)
+      : data_(values.data()), size_(values.size()), type_(type) {}
+
+  Void* data_ = nullptr;
+  std::uint64_t size_ = 0;
+  qj_float_type type_ = QJ_FLOAT_F32;
+};
+
+using InputSpan = FloatSpan<const void>;
+using OutputSpan = FloatSpan<void>;
+
+// As in qj_matmul. The spans are borrowed.
+struct MatmulOptions {
+  Activations activations = Activations::f32;
+  std::span<const float> bias = {};
+  bool accumulate = false;
+  std::optional<AnyWeights> gate = std::nullopt;
+  Gating gating = Gating::none;
+  std::span<const float> gate_bias = {};
+  std::uint64_t chosen = 0;
+  std::span<const std::int32_t> experts = {};
+};
+
 // One product, y = x * W^T. It borrows x and y.
 class Matmul {
  public:
   // x and y hold equally many densely packed rows.
   Matmul(std::span<const float> x, const AnyWeights& w, std::span<float> y,
          Activations activations = Activations::f32)
-      : Matmul(detail::count_rows(x, w, y), x, 0, w, y, 0, activations) {}
+      : Matmul(detail::count_rows(x.size(), w, y.size()), x, 0, w, y, 0, activations) {}
   Matmul(std::uint64_t m, std::span<const float> x, std::uint64_t x_stride, AnyWeights w,
          std::span<float> y, std::uint64_t y_stride, Activations activations = Activations::f32)
       : weights_(std::move(w)), call_(detail::product(m, x, weights_, y, activations)) {
@@ -304,10 +371,32 @@ class Matmul {
     call_.y_stride = y_stride;
   }
 
+  // The same two, in any float types and with options.
+  Matmul(InputSpan x, const AnyWeights& w, OutputSpan y, const MatmulOptions& options)
+      : Matmul(detail::count_rows(x.size(), w, y.size(), options.chosen), x, 0, w, y, 0, options) {}
+  Matmul(std::uint64_t m, InputSpan x, std::uint64_t x_stride, AnyWeights w, OutputSpan y,
+         std::uint64_t y_stride, const MatmulOptions& options)
+      : Matmul(m, {}, x_stride, std::move(w), {}, y_stride, options.activations) {
+    x.describe(call_.x_type, call_.x, call_.x16, call_.x_length);
+    y.describe(call_.y_type, call_.y, call_.y16, call_.y_length);
+    call_.bias = options.bias.empty() ? nullptr : options.bias.data();
+    call_.bias_length = options.bias.size();
+    call_.accumulate = options.accumulate ? 1 : 0;
+    gate_ = options.gate;
+    call_.gate = gate_ ? gate_->handle() : nullptr;
+    call_.gating = static_cast<qj_gating>(options.gating);
+    call_.gate_bias = options.gate_bias.empty() ? nullptr : options.gate_bias.data();
+    call_.gate_bias_length = options.gate_bias.size();
+    call_.chosen = options.chosen;
+    call_.experts = options.experts.empty() ? nullptr : options.experts.data();
+    call_.experts_length = options.experts.size();
+  }
+
   const qj_matmul* get() const { return &call_; }
 
  private:
   AnyWeights weights_;
+  std::optional<AnyWeights> gate_;
   qj_matmul call_;
 };
 
@@ -316,6 +405,7 @@ struct ContextOptions {
   std::uint64_t threads = 0;
   std::function<void(std::string_view line)> log = nullptr;  // may be called from any thread
   std::shared_ptr<const qj_profile> profile = nullptr;       // takes a Profile; see tuning.hpp
+  std::uint64_t nodes = 0;
 };
 
 class Context {
@@ -324,6 +414,7 @@ class Context {
     qj_context_options c_options = QJ_INIT(qj_context_options);
     c_options.isa = static_cast<qj_isa>(options.isa);
     c_options.threads = options.threads;
+    c_options.nodes = options.nodes;
     c_options.profile = options.profile.get();
     using Log = decltype(options.log);
     const auto log = options.log ? std::make_shared<Log>(options.log) : nullptr;
@@ -336,16 +427,41 @@ class Context {
 
   void matmulWT(std::span<const float> x, const AnyWeights& w, std::span<float> y,
                 Activations activations = Activations::f32) const {
-    const qj_matmul call = detail::product(detail::count_rows(x, w, y), x, w, y, activations);
+    const qj_matmul call = detail::product(detail::count_rows(x.size(), w, y.size()), x, w, y, activations);
     detail::check(qj_matmul_wt(handle(), &call));
   }
+  void matmulWT(InputSpan x, const AnyWeights& w, OutputSpan y, const MatmulOptions& options) const {
+    matmulWT(Matmul(x, w, y, options));
+  }
   void matmulWT(const Matmul& call) const { detail::check(qj_matmul_wt(handle(), call.get())); }
+
+  // As AnyWeights::prepack and AnyWeights::quantize, on the context's threads.
+  AnyWeights prepack(const AnyWeights& w, Order to, Buffer buffer = std::nullopt) const {
+    return AnyWeights::create(qj_context_prepack, handle(), w.handle(), static_cast<qj_order>(to),
+                              AnyWeights::address(buffer), buffer ? buffer->size() : 0);
+  }
+  template <Order to>
+  Weights<to> prepack(const AnyWeights& w, Buffer buffer = std::nullopt) const {
+    return Weights<to>(prepack(w, to, buffer));
+  }
+  AnyWeights quantize(const Format& format, Order order, const Shape& shape,
+                      std::span<const float> values, Buffer buffer = std::nullopt) const {
+    const qj_layout layout = shape.layout(order);
+    return AnyWeights::create(qj_context_quantize, handle(), format.handle(), &layout, values.data(),
+                              values.size(), AnyWeights::address(buffer),
+                              buffer ? buffer->size() : 0);
+  }
 
   // The host's own threads: see qj_matmul_prepare.
   std::uint64_t workspace_size(const Matmul& call) const {
     std::uint64_t size = 0;
     detail::check(qj_matmul_workspace_size(handle(), call.get(), &size));
     return size;
+  }
+  std::uint64_t share_count(const Matmul& call, std::uint64_t threads) const {
+    std::uint64_t nth = 0;
+    detail::check(qj_matmul_share_count(handle(), call.get(), threads, &nth));
+    return nth;
   }
   void prepare(const Matmul& call, std::span<std::byte> workspace, std::uint64_t ith,
                std::uint64_t nth) const {
@@ -362,6 +478,9 @@ class Context {
                               Activations activations = Activations::f32) const {
     const qj_matmul call = detail::product(m, {}, w, {}, activations);
     return detail::info<qj_kernel_info>(qj_matmul_get_kernel, handle_, &call);
+  }
+  Info<qj_kernel_info> kernel(const Matmul& call) const {
+    return detail::info<qj_kernel_info>(qj_matmul_get_kernel, handle_, call.get());
   }
   Info<qj_context_info> info() const {
     return detail::info<qj_context_info>(qj_context_get_info, handle_);

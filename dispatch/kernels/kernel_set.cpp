@@ -1,0 +1,45 @@
+#include "dispatch/kernels/kernel_set.hpp"
+
+#include <algorithm>
+
+namespace qj {
+
+KernelSet::KernelSet(KernelTable& table, const FormatPtr& format, Order order, Activations mode,
+                     std::uint64_t m, Batches batches)
+    : mode_(mode) {
+  KernelTable::Entry* entry = &table.entry(format, order);
+  while (const Selection* refused = select_all(table, *entry, m, batches)) {
+    entry = &table.entry_below(*entry, *refused);
+    direct_ = batched_ = {};
+  }
+}
+
+const Selection* KernelSet::select_all(KernelTable& table, KernelTable::Entry& entry,
+                                       std::uint64_t m, Batches batches) {
+  tuning_ = &entry.tuning(mode_);
+  const Variant largest = tuning_->variant_for(mode_, m);
+  if (entry.isa() == Isa::scalar) {
+    selection_ = &table.select(entry, largest);
+    return nullptr;
+  }
+  const Selection* refused = nullptr;
+  const auto select = [&](Variant variant, int rows) -> const Selection* {
+    if (refused != nullptr) return nullptr;
+    variant.rows = rows;
+    const Selection& selection = table.select(entry, variant);
+    (variant.batched() ? batched_ : direct_)[rows - 1] = selection.kernel.get();
+    if (!selection.kernel) refused = &selection;
+    return &selection;
+  };
+  selection_ = select(largest, largest.rows);
+  if (batches == Batches::many) {
+    for (int rows = 1; rows < m && rows <= tuning_->direct_rows; ++rows)
+      select(tuning_->variant_for(mode_, rows), rows);
+    for (int rows = 1; largest.batched() && rows < largest.rows; ++rows) select(largest, rows);
+  } else if (largest.batched() && m % largest.rows != 0) {
+    select(largest, static_cast<int>(m % largest.rows));
+  }
+  return refused;
+}
+
+}  // namespace qj

@@ -1,0 +1,45 @@
+// The kernels with which one call multiplies by one matrix. They share the layout of prepared
+// activations, so they are all of one ISA: the best in which none of them is refused.
+#pragma once
+
+#include <array>
+
+#include "dispatch/kernels/table.hpp"
+
+namespace qj {
+
+class KernelSet {
+ public:
+  // Whether the call is one batch of `m` rows, or any number of batches of up to `m`.
+  enum class Batches { one, many };
+
+  KernelSet(KernelTable& table, const FormatPtr& format, Order order, Activations mode,
+            std::uint64_t m, Batches batches);
+
+  Activations mode() const { return mode_; }
+  const Tuning& tuning() const { return *tuning_; }
+  // That of the whole tiles of the largest batch.
+  const Selection& selection() const { return *selection_; }
+  bool interprets() const { return !selection_->kernel; }
+
+  // The kernel for the whole tiles of a batch; null if the interpreter serves.
+  const Kernel* for_batch(std::int64_t m) const {
+    if (m <= tuning_->direct_rows) return direct_[std::max<std::int64_t>(m, 1) - 1];
+    return for_tile(std::min<std::int64_t>(m, tuning_->tile_rows));
+  }
+  // The batched kernel for a tile, which may be a short last one.
+  const Kernel* for_tile(std::int64_t rows) const { return batched_[rows - 1]; }
+
+ private:
+  // Returns the first that was refused, or null.
+  const Selection* select_all(KernelTable& table, KernelTable::Entry& entry, std::uint64_t m,
+                              Batches batches);
+
+  Activations mode_;
+  const Tuning* tuning_ = nullptr;
+  const Selection* selection_ = nullptr;
+  std::array<const Kernel*, kMaxTileRows> direct_{};
+  std::array<const Kernel*, kMaxTileRows> batched_{};
+};
+
+}  // namespace qj

@@ -1,0 +1,165 @@
+#include "runtime/ops/loop_nest.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "formats/arithmetic.hpp"
+#include "formats/reference/interpreter.hpp"
+
+namespace qj {
+namespace {
+
+// Tiles that share the prefetching of the next weights; later ones repeat the last part.
+constexpr std::int64_t kPrefetchingTiles = 4;
+
+}  // namespace
+
+LoopNest::LoopNest(const KernelSet& kernels, const Matrix& matrix, std::int64_t batch,
+                   std::int64_t rows)
+    : kernels_(kernels),
+      tuning_(kernels.tuning()),
+      kernel_(matrix.stored.in != 0 ? kernels.for_batch(batch) : nullptr),
+      matrix_(matrix),
+      strips_(matrix),
+      layout_(matrix, kernels.mode(), kernel_),
+      rows_(rows) {
+  if (kernel_ == nullptr || !kernel_->variant.batched()) return;
+  const auto units = static_cast<std::int64_t>(matrix.stored.units);
+  block_units_ = ceil_div(units, ceil_div<std::int64_t>(units, tuning_.block_units));
+}
+
+std::int64_t LoopNest::block_strips() const {
+  return round_up<std::int64_t>(std::min<std::int64_t>(tuning_.block_strips, strips_.count()),
+                                tuning_.tile_strips);
+}
+
+std::int64_t LoopNest::sum_bytes() const {
+  const auto streams =
+      std::min<std::int64_t>({tuning_.streams, tuning_.direct_strips, strips_.count()});
+  return 4 * kPanelRows * rows_ * (block_units_ != 0 ? block_strips() : streams);
+}
+
+std::int64_t LoopNest::listed_lines() const {
+  return std::min(ceil_div<std::int64_t>(rows_, kernel_->variant.rows), kPrefetchingTiles) *
+         tile_prefetches();
+}
+
+std::uint64_t LoopNest::scratch_bytes() const {
+  if (kernel_ == nullptr) return 4 * kPanelRows * rows_;
+  const std::uint64_t direct = sum_bytes() + strips_.staging_bytes();
+  if (block_units_ == 0) return direct;
+  return direct + tuning_.tile_strips * expanded_strip_bytes() + 8 * listed_lines();
+}
+
+void LoopNest::run(const std::uint8_t* x, std::uint8_t* scratch, const Epilogue& epilogue) const {
+  const Pass pass = {x, scratch, epilogue};
+  const Range strips = strips_.covering(epilogue.outputs);
+  if (kernel_ == nullptr) {
+    interpret(pass, strips);
+  } else if (block_units_ == 0) {
+    for_parts(strips, tuning_.direct_strips, [&](Range part) { run_direct(pass, part); });
+  } else {
+    for_parts(strips, block_strips(), [&](Range part) { run_batched(pass, part); });
+  }
+}
+
+void LoopNest::interpret(const Pass& pass, Range strips) const {
+  Interpreter interpreter(matrix_, kernels_.mode());
+  auto* sums = reinterpret_cast<float*>(pass.scratch);
+  for (std::int64_t strip = strips.first; strip < strips.last; ++strip) {
+    const std::int64_t first = strips_.first_output(strip);
+    const Range outputs = pass.epilogue.outputs.within({first, first + kPanelRows});
+    for (std::int64_t output = outputs.first; output < outputs.last; ++output) {
+      interpreter.multiply_row(output, reinterpret_cast<const float*>(pass.x), rows_,
+                               sums + (output - first), kPanelRows);
+    }
+    pass.epilogue.write(sums, {0, rows_}, first);
+  }
+}
+
+void LoopNest::run_direct(const Pass& pass, Range strips) const {
+  const std::int64_t strip_floats = rows_ * kPanelRows;
+  const std::int64_t streams = std::min<std::int64_t>(tuning_.streams, strips.size());
+  auto* sums = reinterpret_cast<float*>(pass.scratch);
+  std::uint8_t* staging = pass.scratch + 4 * streams * strip_floats;
+
+  const auto multiply = [&](std::int64_t first, std::int64_t count, std::int64_t gap) {
+    std::fill_n(sums, count * strip_floats, 0.0F);
+    strips_.cover(first, count, gap, 0, matrix_.stored.units, staging,
+                  [&](const Patch& patch, std::int64_t strip, std::int64_t unit) {
+                    kernel_->multiply(patch, pass.x + unit * rows_ * kernel_->activation_unit_bytes,
+                                      sums + strip * strip_floats, tuning_.prefetch_bytes);
+                  });
+    for (std::int64_t strip = 0; strip < count; ++strip) {
+      pass.epilogue.write(sums + strip * strip_floats, {0, rows_},
+                          strips_.first_output(first + strip * gap));
+    }
+  };
+  // The streams lie far apart, and each runs on through neighbouring strips.
+  const std::int64_t gap = strips.size() / streams;
+  for (std::int64_t first = 0; first < gap; ++first) multiply(strips.first + first, streams, gap);
+  const std::int64_t rest = strips.first + gap * streams;
+  if (rest < strips.last) multiply(rest, strips.last - rest, 1);
+}
+
+void LoopNest::run_batched(const Pass& pass, Range strips) const {
+  const std::int64_t width = tuning_.tile_strips;
+  const auto all_units = static_cast<std::int64_t>(matrix_.stored.units);
+  const std::int64_t stride = expanded_strip_bytes();
+  const std::int64_t tile_bytes = layout_.offset(kernel_->variant.rows);
+  auto* sums = reinterpret_cast<float*>(pass.scratch);
+  std::uint8_t* expanded = pass.scratch + sum_bytes();
+  const std::span lines(reinterpret_cast<std::int64_t*>(expanded + width * stride), listed_lines());
+  std::uint8_t* staging = expanded + width * stride + lines.size_bytes();
+  std::fill_n(sums, round_up(strips.size(), width) * rows_ * kPanelRows, 0.0F);
+  strips_.list_lines(width, block_units_, lines);
+
+  for_parts({0, all_units}, block_units_, [&](Range units) {
+    for_parts(strips, width, [&](Range column) {
+      strips_.cover(column.first, column.size(), 1, units.first, units.size(), staging,
+                    [&](const Patch& patch, std::int64_t strip, std::int64_t unit) {
+                      kernel_->expand(
+                          patch, expanded + strip * stride + unit * kernel_->expanded_unit_bytes,
+                          stride);
+                    });
+      // A missing strip's sums are dropped, but stale bytes could be slow subnormals.
+      std::memset(expanded + column.size() * stride, 0, (width - column.size()) * stride);
+
+      const bool wraps = column.last == strips.last;
+      const std::int64_t next_unit = !wraps ? units.first : units.last < all_units ? units.last : 0;
+      const std::int64_t next_strip = wraps && next_unit != 0 ? strips.first : column.last;
+      PrefetchList prefetch = {strips_.address(next_strip, next_unit), lines.data()};
+      float* tile_sums = sums + (column.first - strips.first) * rows_ * kPanelRows;
+      const std::uint8_t* x = pass.x;
+      for_parts({0, rows_}, kernel_->variant.rows, [&](Range tile) {
+        kernels_.for_tile(tile.size())
+            ->multiply_expanded(expanded, stride, units.size(),
+                                x + units.first * tile.size() * kernel_->activation_unit_bytes,
+                                tile_sums, prefetch);
+        if (prefetch.offsets + tile_prefetches() <= &lines.back())
+          prefetch.offsets += tile_prefetches();
+        tile_sums += width * tile.size() * kPanelRows;
+        x += tile_bytes;
+      });
+    });
+  });
+  write_block(pass, strips);
+}
+
+// The sums lie by column, then tile, strip and row.
+void LoopNest::write_block(const Pass& pass, Range strips) const {
+  const std::int64_t width = tuning_.tile_strips;
+  const auto* sums = reinterpret_cast<const float*>(pass.scratch);
+  for_parts({0, rows_}, kernel_->variant.rows, [&](Range tile) {
+    for_parts(strips, width, [&](Range column) {
+      const float* from =
+          sums + kPanelRows * ((column.first - strips.first) * rows_ + tile.first * width);
+      for (std::int64_t strip = column.first; strip < column.last; ++strip) {
+        pass.epilogue.write(from + (strip - column.first) * tile.size() * kPanelRows, tile,
+                            strips_.first_output(strip));
+      }
+    });
+  });
+}
+
+}  // namespace qj

@@ -1,0 +1,72 @@
+// Who computes what: a pure function of shapes, block sizes, shares and memory nodes.
+//
+// All work is laid out in one sequence, and each share takes an equally costly stretch of it:
+//
+//   for each node                its part of the strips, which lies in its memory
+//     for each batch             the rows of x that meet one matrix
+//       for each band of rows    as high as suits the area of a share
+//         for each column        as wide as a tile
+//           for each tile
+//
+// So a share is a few rectangles, and no two differ by more than a tile, whatever their number.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "formats/range.hpp"
+
+namespace qj {
+
+// What the kernels and the caches ask of a partition; see Tuning.
+struct Blocking {
+  std::int64_t direct_rows = 1;  // a batch of up to this many rows is not cut
+  std::int64_t tile_rows = 1;
+  std::int64_t tile_strips = 1;
+  std::int64_t block_rows = 1;
+  std::int64_t block_strips = 1;
+  std::int64_t share_work = 1;
+};
+
+struct Batch {
+  std::int64_t matrix = 0;
+  Range rows;  // among those of all batches
+};
+
+// Reading and decoding a strip costs about as much as multiplying it by so many rows.
+inline constexpr std::int64_t kDecodingRows = 6;
+
+// The shares that suit `threads`, for `rows` in all, which meet `matrices` matrices of [out, in].
+std::uint64_t count_shares(const Blocking& blocking, std::int64_t rows, std::int64_t matrices,
+                           std::int64_t out, std::int64_t in, std::uint64_t threads);
+
+class Partition {
+ public:
+  Partition(const Blocking& blocking, std::span<const Batch> batches, std::int64_t strips,
+            std::uint64_t nodes, Share share);
+
+  // Calls visit(batch, rows, strips) for each rectangle of the share. Rows count from the batch's
+  // first, and begin with a tile.
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for_each(&visit, [](const void* visitor, const Batch& batch, Range rows, Range strips) {
+      (*static_cast<const Visit*>(visitor))(batch, rows, strips);
+    });
+  }
+
+ private:
+  using Call = void (*)(const void* visitor, const Batch& batch, Range rows, Range strips);
+
+  void for_each(const void* visitor, Call call) const;
+  std::int64_t bands_in(const Batch& batch) const;
+  std::int64_t strip_cost(const Batch& batch) const;
+
+  const Blocking& blocking_;
+  std::span<const Batch> batches_;
+  std::int64_t strips_;
+  std::uint64_t nodes_;
+  std::int64_t band_tiles_;  // at most
+  Range costs_;              // the share's stretch of the sequence
+};
+
+}  // namespace qj

@@ -1,0 +1,217 @@
+#include "runtime/ops/product.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "formats/arithmetic.hpp"
+
+namespace qj {
+namespace {
+
+// Preparing an activation costs about as much as this many multiplications, and a step of its own
+// is worth as much again as a share.
+constexpr double kPreparationCost = 8;
+// These bound a thread's scratch.
+constexpr std::int64_t kMostGatheredBytes = 2 << 20;
+constexpr std::int64_t kMostGateFloats = 64 << 10;
+
+std::uint64_t in_lines(std::uint64_t bytes) { return round_up<std::uint64_t>(bytes, kLineBytes); }
+
+}  // namespace
+
+// Some rows of one batch, against one side's matrix.
+class Product::Block {
+ public:
+  Block(const Product& product, const Side& side, const Batch& batch, Range rows)
+      : product_(product),
+        matrix_(side.weights.matrix_of(batch.matrix)),
+        loops_(side.kernels, matrix_, batch.rows.size(), rows.size()),
+        offset_(batch.rows.size() <= side.kernels.tuning().direct_rows ? side.direct_offset
+                                                                       : side.batched_offset),
+        rows_{batch.rows.first + rows.first, batch.rows.first + rows.last} {}
+
+  std::uint64_t scratch_bytes() const { return loops_.scratch_bytes(); }
+  // A tile of one row is there already.
+  std::uint64_t gathered_bytes() const {
+    return product_.call_.chosen != 0 && rows_.size() > 1 ? loops_.layout().bytes(rows_.size()) : 0;
+  }
+  bool shares_x_with(const Block& other) const {
+    return loops_.layout().signature() == other.loops_.layout().signature();
+  }
+
+  // Returns the tiles, which may have to be gathered into `spare`.
+  const std::uint8_t* find_x(const std::uint8_t* prepared, std::uint8_t* spare) const {
+    const std::int64_t chosen = product_.call_.chosen;
+    const TileLayout& layout = loops_.layout();
+    if (chosen == 0) return prepared + offset_ + layout.offset(rows_.first);
+    const std::span slots = product_.routing().slots(prepared).subspan(rows_.first, rows_.size());
+    if (slots.size() == 1) return prepared + offset_ + layout.untiled().offset(slots[0] / chosen);
+    layout.gather(prepared + offset_, slots, chosen, spare);
+    return spare;
+  }
+
+  Epilogue to_y(const std::uint8_t* prepared, std::int64_t matrix, Range outputs) const {
+    const ProductCall& call = product_.call_;
+    const bool routed = call.chosen != 0;
+    return {.outputs = outputs,
+            .y = {call.y.at(routed ? 0 : rows_.first, outputs.first), call.y.type, call.y.stride},
+            .y_rows = routed ? &product_.routing().slots(prepared)[rows_.first] : nullptr,
+            .bias = bias_from(call.bias, matrix, outputs),
+            .accumulate = call.accumulate};
+  }
+
+  Epilogue to_gates(float* gates, std::int64_t matrix, Range outputs) const {
+    return {.outputs = outputs,
+            .y = {reinterpret_cast<std::byte*>(gates), FloatType::f32, outputs.size()},
+            .bias = bias_from(product_.call_.gate_bias, matrix, outputs),
+            .gating = product_.call_.gating};
+  }
+
+  void run(const std::uint8_t* x, std::uint8_t* scratch, const Epilogue& epilogue) const {
+    loops_.run(x, scratch, epilogue);
+  }
+
+ private:
+  const float* bias_from(const float* bias, std::int64_t matrix, Range outputs) const {
+    return bias != nullptr ? bias + matrix * matrix_.rows + outputs.first : nullptr;
+  }
+
+  const Product& product_;
+  Matrix matrix_;
+  LoopNest loops_;
+  std::uint64_t offset_;
+  Range rows_;
+};
+
+Product::Side::Side(KernelTable& table, const Weights& weights, const ProductCall& call)
+    : weights(weights),
+      kernels(table, weights.format(), weights.first_matrix().stored.order, call.mode, call.m,
+              call.chosen != 0 ? KernelSet::Batches::many : KernelSet::Batches::one) {}
+
+Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t nodes)
+    : call_(call), nodes_(nodes), main_(table, *call.weights, call) {
+  const Tuning& tuning = main_.kernels.tuning();
+  blocking_ = {tuning.direct_rows, tuning.tile_rows,    tuning.tile_strips,
+               tuning.block_rows,  tuning.block_strips, tuning.share_work};
+  if (call.chosen != 0) prepared_bytes_ = routing().bytes();
+  add_sections(main_);
+  if (call.gate != nullptr) {
+    add_sections(gate_.emplace(table, *call.gate, call));
+    fit_blocking(*gate_);
+  }
+  for (std::size_t i = 0; call.chosen != 0 && i < section_count_; ++i) {
+    const std::int64_t row_bytes = std::max<std::int64_t>(sections_[i].layout.row_bytes(), 1);
+    blocking_.block_rows =
+        std::clamp<std::int64_t>(kMostGatheredBytes / row_bytes, 1, blocking_.block_rows);
+  }
+}
+
+void Product::add_sections(Side& side) {
+  side.batched_offset = section_for(side, call_.m);
+  side.direct_offset = call_.chosen != 0 ? section_for(side, 1) : side.batched_offset;
+}
+
+// Most kernels take x alike, and then share a section.
+std::uint64_t Product::section_for(const Side& side, std::int64_t batch) {
+  TileLayout layout(side.weights.first_matrix(), call_.mode, side.kernels.for_batch(batch));
+  if (call_.chosen != 0) layout = layout.untiled();
+  for (const Section& section : std::span(sections_).first(section_count_)) {
+    if (section.layout.signature() == layout.signature()) return section.offset;
+  }
+  const std::uint64_t offset = prepared_bytes_;
+  sections_[section_count_++] = {layout, offset};
+  prepared_bytes_ = checked_size(1, offset, layout.bytes(call_.m));
+  return offset;
+}
+
+// A cut must fall between the tiles of both sides.
+void Product::fit_blocking(const Side& side) {
+  const Tuning& tuning = side.kernels.tuning();
+  blocking_.direct_rows = std::max<std::int64_t>(blocking_.direct_rows, tuning.direct_rows);
+  blocking_.tile_rows = std::lcm<std::int64_t>(blocking_.tile_rows, tuning.tile_rows);
+  blocking_.block_rows = std::min<std::int64_t>(blocking_.block_rows, tuning.block_rows);
+}
+
+Routing Product::routing() const {
+  return {call_.m, call_.chosen, static_cast<std::int64_t>(call_.weights->experts())};
+}
+
+std::uint64_t Product::signature() const {
+  std::uint64_t signature = signature_of(call_.m, call_.chosen, call_.weights->experts());
+  for (const Section& section : std::span(sections_).first(section_count_))
+    signature = signature_of(signature, section.layout.signature());
+  return signature;
+}
+
+std::uint64_t Product::prepare_shares(std::uint64_t threads) const {
+  const double work = kPreparationCost * static_cast<double>(call_.m) *
+                      static_cast<double>(call_.weights->first_matrix().stored.in);
+  return static_cast<std::uint64_t>(std::clamp(work / static_cast<double>(blocking_.share_work),
+                                               1.0, static_cast<double>(threads)));
+}
+
+std::uint64_t Product::compute_shares(std::uint64_t threads) const {
+  const Matrix& matrix = call_.weights->first_matrix();
+  return count_shares(blocking_, call_.m * std::max<std::int64_t>(call_.chosen, 1),
+                      call_.weights->experts(), matrix.rows, matrix.stored.in * (gate_ ? 2 : 1),
+                      threads);
+}
+
+void Product::prepare(std::uint8_t* prepared, Share share) const {
+  if (call_.chosen != 0 && share.index == 0) routing().sort(call_.experts, prepared);
+  for (const auto& [layout, offset] : std::span(sections_).first(section_count_))
+    layout.pack(call_.x, call_.m, prepared + offset, share);
+}
+
+void Product::compute(const std::uint8_t* prepared, ScratchPool& scratch, Share share) const {
+  const Strips strips(call_.weights->first_matrix());
+  if (call_.m == 0 || call_.weights->first_matrix().rows == 0) return;
+  const Batch dense = {0, {0, call_.m}};
+  const std::span batches = call_.chosen != 0 ? routing().batches(prepared) : std::span(&dense, 1);
+
+  const auto multiply = [&](const Batch& batch, Range rows, Range columns) {
+    const Block block(*this, main_, batch, rows);
+    const ScratchPool::Lease lease(scratch, block.gathered_bytes() + block.scratch_bytes());
+    block.run(block.find_x(prepared, lease.data()), lease.data() + block.gathered_bytes(),
+              block.to_y(prepared, batch.matrix, strips.outputs_of(columns)));
+  };
+  const auto multiply_gated = [&](const Batch& batch, Range rows, Range columns) {
+    const Block block(*this, main_, batch, rows);
+    const Block gate(*this, *gate_, batch, rows);
+    const std::int64_t width =
+        round_up(ceil_div(kMostGateFloats, rows.size() * kPanelRows), blocking_.tile_strips);
+    const std::uint64_t gates_at = block.gathered_bytes() + gate.gathered_bytes();
+    const std::uint64_t loops_at = gates_at + in_lines(4 * rows.size() * width * kPanelRows);
+    const ScratchPool::Lease lease(
+        scratch, loops_at + std::max(block.scratch_bytes(), gate.scratch_bytes()));
+    const std::uint8_t* x = block.find_x(prepared, lease.data());
+    const std::uint8_t* gate_x = gate.shares_x_with(block)
+                                     ? x
+                                     : gate.find_x(prepared, lease.data() + block.gathered_bytes());
+    auto* gates = reinterpret_cast<float*>(lease.data() + gates_at);
+    for_parts(columns, width, [&](Range part) {
+      Epilogue epilogue = block.to_y(prepared, batch.matrix, strips.outputs_of(part));
+      epilogue.factors = gates;
+      gate.run(gate_x, lease.data() + loops_at,
+               gate.to_gates(gates, batch.matrix, epilogue.outputs));
+      block.run(x, lease.data() + loops_at, epilogue);
+    });
+  };
+  const Partition partition(blocking_, batches, strips.count(), nodes_, share);
+  gate_ ? partition.for_each(multiply_gated) : partition.for_each(multiply);
+  if (call_.chosen != 0 && !call_.accumulate) zero_unrouted(prepared, share);
+}
+
+void Product::zero_unrouted(const std::uint8_t* prepared, Share share) const {
+  const std::span batches = routing().batches(prepared);
+  const std::span slots =
+      routing().slots(prepared).subspan(batches.empty() ? 0 : batches.back().rows.last);
+  const Range own = share.of(std::ssize(slots));
+  for (const std::int64_t slot : slots.subspan(own.first, own.size())) {
+    std::memset(call_.y.at(slot, 0), 0,
+                call_.weights->first_matrix().rows * bytes_of(call_.y.type));
+  }
+}
+
+}  // namespace qj

@@ -1,0 +1,98 @@
+#include "runtime/ops/tile_layout.hpp"
+
+#include <array>
+#include <cstring>
+#include <numeric>
+
+#include "formats/arithmetic.hpp"
+#include "formats/reference/interpreter.hpp"
+#include "jit/lower/activation_packer.hpp"
+#include "runtime/ops/operation.hpp"
+
+namespace qj {
+
+TileLayout::TileLayout(const Matrix& matrix, Activations mode, const Kernel* kernel)
+    : format_(&matrix.format()),
+      plan_(kernel != nullptr ? &kernel->plan : nullptr),
+      mode_(mode),
+      in_(matrix.stored.in),
+      units_(matrix.stored.units),
+      unit_bytes_(kernel != nullptr ? kernel->activation_unit_bytes : 4 * format_->unit_weights),
+      tile_rows_(kernel != nullptr ? kernel->variant.rows : 1) {
+  checked_size(units_, unit_bytes_ * tile_rows_, kLineBytes);
+}
+
+TileLayout TileLayout::untiled() const {
+  TileLayout layout = *this;
+  layout.tile_rows_ = 1;
+  return layout;
+}
+
+std::uint64_t TileLayout::tile_bytes() const {
+  if (plan_ == nullptr) return row_bytes();
+  return round_up<std::uint64_t>(tile_rows_ * row_bytes(), kLineBytes);
+}
+
+std::uint64_t TileLayout::bytes(std::int64_t rows) const {
+  return round_up<std::uint64_t>(checked_size(ceil_div(rows, tile_rows_), tile_bytes()),
+                                 kLineBytes);
+}
+
+std::uint64_t TileLayout::signature() const {
+  const std::uint64_t common = signature_of(format_->content_hash, mode_, in_, unit_bytes_);
+  if (plan_ == nullptr) return common;
+  return signature_of(common, tile_rows_, plan_->wide_seeds, plan_->words, plan_->scaled_codes);
+}
+
+void TileLayout::pack(const InputRows& x, std::int64_t rows, std::uint8_t* to, Share share) const {
+  if (units_ == 0) return;
+  const std::int64_t piece_units =
+      share.count == 1 ? units_ : kLineBytes / std::gcd<std::int64_t>(unit_bytes_, kLineBytes);
+  const std::int64_t tile_pieces = ceil_div(units_, piece_units);
+  const Range pieces = share.of(ceil_div(rows, tile_rows_) * tile_pieces);
+  for (std::int64_t tile = pieces.first / tile_pieces; tile * tile_pieces < pieces.last; ++tile) {
+    const Range units = Range{(pieces.first - tile * tile_pieces) * piece_units,
+                              (pieces.last - tile * tile_pieces) * piece_units}
+                            .within({0, units_});
+    const auto height = static_cast<int>(std::min(tile_rows_, rows - tile * tile_rows_));
+    for (int row = 0; row < height; ++row) {
+      pack_units(x.from_row(tile * tile_rows_ + row), row, height, units, to + tile * tile_bytes());
+    }
+  }
+}
+
+void TileLayout::pack_units(const InputRows& x, int row, int rows, Range units,
+                            std::uint8_t* tile) const {
+  const bool widens = x.type != FloatType::f32;
+  std::array<float, kLargestUnit> widened;
+  for_parts(units, widens ? kLargestUnit / format_->unit_weights : units.size(), [&](Range part) {
+    const std::int64_t first = part.first * format_->unit_weights;
+    const std::size_t count = std::min(part.size() * format_->unit_weights, in_ - first);
+    if (widens) widen(x.type, x.at(0, first), std::span(widened).first(count));
+    const std::span values(widens ? widened.data() : reinterpret_cast<const float*>(x.at(0, first)),
+                           count);
+    std::uint8_t* to = tile + part.first * rows * unit_bytes_;
+    if (plan_ != nullptr) return pack_activations(*format_, *plan_, values, row, rows, to);
+    prepare_reference(*format_, mode_, values,
+                      std::span(reinterpret_cast<float*>(to), part.size() * format_->unit_weights));
+  });
+}
+
+void TileLayout::gather(const std::uint8_t* from, std::span<const std::int64_t> slots,
+                        std::int64_t slots_per_row, std::uint8_t* to) const {
+  const std::uint64_t from_step = untiled().tile_bytes();
+  for_parts({0, std::ssize(slots)}, tile_rows_, [&](Range tile) {
+    for (std::int64_t row = tile.first; row < tile.last; ++row) {
+      const std::uint8_t* source = from + slots[row] / slots_per_row * from_step;
+      if (plan_ == nullptr) {
+        std::memcpy(to, source, row_bytes());
+      } else {
+        copy_activations(*plan_, units_ * format_->unit_weights, source,
+                         static_cast<int>(row - tile.first), static_cast<int>(tile.size()), to);
+      }
+    }
+    to += tile_bytes();
+  });
+}
+
+}  // namespace qj
