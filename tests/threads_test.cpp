@@ -6,6 +6,7 @@
 
 #include "runtime/system/thread_pool.hpp"
 #include "support/blocks.hpp"
+#include "support/shares.hpp"
 
 using namespace test;
 
@@ -81,6 +82,20 @@ BOOST_AUTO_TEST_CASE(shares_cover_every_output_once) {
         BOOST_TEST(multiply_in_shares(context, Floats(m * 32, 127), packed, mode, nth) ==
                    repeated(expected, m));
       }
+    }
+  }
+}
+
+// An output that two shares wrote would be added twice.
+BOOST_AUTO_TEST_CASE(no_output_is_written_twice) {
+  const AnyWeights ones = weights_of("q8_0", 77, repeated(q8_block(1), 77)).prepack(Order::panel);
+  for (std::size_t nth = 1; nth <= 64; ++nth) {
+    for (const int m : {1, 67}) {
+      const Floats x(m * 32, 1);
+      Floats y(m * 70, 1);
+      run_in_shares(contexts()[nth % contexts().size()],
+                    quantjit::Matmul(x, ones.rows(7, 70), y, {.accumulate = true}), nth);
+      BOOST_TEST(y == Floats(y.size(), 33));
     }
   }
 }

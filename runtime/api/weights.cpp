@@ -39,8 +39,8 @@ Weights quantize(const Layout& layout, std::span<const float> values,
   }
   try {
     filler(layout.experts, geometry, [&](std::uint64_t expert, Range rows) {
-      quantizer.check(
-          values.subspan(expert * per_expert + rows.first * geometry.in, rows.size() * geometry.in));
+      quantizer.check(values.subspan(expert * per_expert + rows.first * geometry.in,
+                                     rows.size() * geometry.in));
     });
   } catch (const Error&) {
     quantizer.check(values);  // names the first bad element, by its place in the whole
@@ -99,7 +99,8 @@ qj_status qj_context_quantize(qj_context* context, const qj_format* format, cons
                               qj_weights** weights) {
   return create(weights, [&] {
     return quantize(read_layout(format, layout), required_span(values, length, "values"),
-                    required_span(static_cast<std::uint8_t*>(buffer), size, "buffer"), filler_of(context));
+                    required_span(static_cast<std::uint8_t*>(buffer), size, "buffer"),
+                    filler_of(context));
   });
 }
 

@@ -98,7 +98,8 @@ Weights::Filler Context::filler() {
     std::vector<Batch> batches(experts);
     for (std::int64_t i = 0; i < std::ssize(batches); ++i) batches[i] = {i, {i, i + 1}};
     const auto rows = static_cast<std::int64_t>(geometry.rows);
-    const double worthwhile = static_cast<double>(experts * rows * geometry.in) / kLeastFilledWeights;
+    const double worthwhile =
+        static_cast<double>(experts * rows * geometry.in) / kLeastFilledWeights;
     const auto count = static_cast<std::uint64_t>(
         std::clamp(worthwhile, 1.0, kMostFillsPerThread * static_cast<double>(pool.threads())));
     std::optional<Confinement> at_its_seat;
@@ -107,7 +108,8 @@ Weights::Filler Context::filler() {
     pool.run(count, [&](std::size_t index) {
       Partition(blocking, batches, ceil_div<std::int64_t>(rows, kPanelRows), nodes_, {index, count})
           .for_each([&](const Batch& batch, Range /*row*/, Range strips) {
-            visit(batch.matrix, {strips.first * kPanelRows, std::min(strips.last * kPanelRows, rows)});
+            visit(batch.matrix,
+                  {strips.first * kPanelRows, std::min(strips.last * kPanelRows, rows)});
           });
     });
   };

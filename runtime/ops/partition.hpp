@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <span>
 
+#include "dispatch/tuning/tuning.hpp"
 #include "formats/range.hpp"
 
 namespace qj {
@@ -26,6 +27,11 @@ struct Blocking {
   std::int64_t block_rows = 1;
   std::int64_t block_strips = 1;
   std::int64_t share_work = 1;
+
+  static Blocking of(const Tuning& tuning) {
+    return {tuning.direct_rows, tuning.tile_rows,    tuning.tile_strips,
+            tuning.block_rows,  tuning.block_strips, tuning.share_work};
+  }
 };
 
 struct Batch {

@@ -90,10 +90,7 @@ Product::Side::Side(KernelTable& table, const Weights& weights, const ProductCal
               call.chosen != 0 ? KernelSet::Batches::many : KernelSet::Batches::one) {}
 
 Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t nodes)
-    : call_(call), nodes_(nodes), main_(table, *call.weights, call) {
-  const Tuning& tuning = main_.kernels.tuning();
-  blocking_ = {tuning.direct_rows, tuning.tile_rows,    tuning.tile_strips,
-               tuning.block_rows,  tuning.block_strips, tuning.share_work};
+    : call_(call), nodes_(nodes), main_(table, *call.weights, call), blocking_(Blocking::of(main_.kernels.tuning())) {
   if (call.chosen != 0) prepared_bytes_ = routing().bytes();
   add_sections(main_);
   if (call.gate != nullptr) {

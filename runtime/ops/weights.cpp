@@ -130,7 +130,8 @@ void Weights::dequantize(std::span<float> values) const {
          values.size());
   }
   if (overlaps(values.first(needed))) {
-    fail(Fault::argument, "dequantizing cannot work in place; pass a buffer apart from the weights");
+    fail(Fault::argument,
+         "dequantizing cannot work in place; pass a buffer apart from the weights");
   }
   for (std::uint64_t index = 0; index < experts_ && needed != 0; ++index) {
     Interpreter interpreter(matrix_of(index));

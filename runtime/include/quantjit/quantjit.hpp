@@ -427,10 +427,12 @@ class Context {
 
   void matmulWT(std::span<const float> x, const AnyWeights& w, std::span<float> y,
                 Activations activations = Activations::f32) const {
-    const qj_matmul call = detail::product(detail::count_rows(x.size(), w, y.size()), x, w, y, activations);
+    const qj_matmul call =
+        detail::product(detail::count_rows(x.size(), w, y.size()), x, w, y, activations);
     detail::check(qj_matmul_wt(handle(), &call));
   }
-  void matmulWT(InputSpan x, const AnyWeights& w, OutputSpan y, const MatmulOptions& options) const {
+  void matmulWT(InputSpan x, const AnyWeights& w, OutputSpan y,
+                const MatmulOptions& options) const {
     matmulWT(Matmul(x, w, y, options));
   }
   void matmulWT(const Matmul& call) const { detail::check(qj_matmul_wt(handle(), call.get())); }
@@ -447,8 +449,8 @@ class Context {
   AnyWeights quantize(const Format& format, Order order, const Shape& shape,
                       std::span<const float> values, Buffer buffer = std::nullopt) const {
     const qj_layout layout = shape.layout(order);
-    return AnyWeights::create(qj_context_quantize, handle(), format.handle(), &layout, values.data(),
-                              values.size(), AnyWeights::address(buffer),
+    return AnyWeights::create(qj_context_quantize, handle(), format.handle(), &layout,
+                              values.data(), values.size(), AnyWeights::address(buffer),
                               buffer ? buffer->size() : 0);
   }
 
