@@ -1,6 +1,11 @@
 // Finding descriptors, and what their mistakes are told as.
 #include <fmt/format.h>
 
+#include <sys/stat.h>
+
+#include <thread>
+
+#include "formats/descriptor/catalog.hpp"
 #include "support/helpers.hpp"
 
 using namespace test;
@@ -19,6 +24,12 @@ q = { bits = [{ byte = 2, width = 4, repeat = [[8, 4]] }] }
 
 std::string error_for(const std::string& text) {
   return error_of([&] { Format::parse(text); });
+}
+
+std::string named(const std::string& name) { return replaced(kValid, "example", name); }
+
+std::string error_finding(const std::string& name) {
+  return error_of([&] { Format::find(name); });
 }
 
 }  // namespace
@@ -108,6 +119,75 @@ BOOST_AUTO_TEST_CASE(names_are_found_in_any_case_and_on_the_path) {
   BOOST_TEST(Format::names().back() == "example");
   write_text(folder / "b/two.toml", kValid);
   BOOST_TEST(mentions(error_of([] { Format::find("example"); }), "rename one"));
+}
+
+BOOST_AUTO_TEST_CASE(a_descriptor_on_the_path_is_parsed_once) {
+  const TemporaryFolder folder;
+  write_text(folder / "one.toml", kValid);
+  const ScopedVariable path("QUANTJIT_FORMAT_PATH", folder / "");
+  const qj::FormatPtr first = qj::find_format("example");
+  write_text(folder / "two.toml", named("two"));
+  BOOST_TEST(Format::names().back() == "two");
+  BOOST_TEST(qj::find_format("example") == first);
+}
+
+BOOST_AUTO_TEST_CASE(changes_on_the_path_are_noticed) {
+  for (const int others : {0, 40}) {
+    const TemporaryFolder folder;
+    write_text(folder / "one.toml", kValid);
+    for (int i = 0; i < others; ++i)
+      write_text(folder / fmt::format("f{}.toml", i), named(fmt::format("f{}", i)));
+    const ScopedVariable path("QUANTJIT_FORMAT_PATH", folder / "");
+    // Edits that keep the size, both in quick succession and to files that have been left alone.
+    for (const int pause : {0, 0, 0, 30}) {
+      const auto change = [&](const char* file, const std::string& text) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(pause));
+        Format::names();
+        text.empty() ? void(std::filesystem::remove(folder / file))
+                     : write_text(folder / file, text);
+      };
+      const std::string edited = replaced(kValid, "q - 8", "q - 7");
+      change("one.toml", edited);
+      BOOST_TEST(Format::find("example").info().descriptor == edited);
+      change("one.toml", named("renamed"));
+      BOOST_TEST(error_finding("renamed") == "no error");
+      BOOST_TEST(mentions(error_finding("example"), "there is no format"));
+      change("new.toml", named("q4_0"));
+      BOOST_TEST(Format::find("q4_0").info().block_weights == 8);
+      change("new.toml", "");
+      BOOST_TEST(Format::find("q4_0").info().block_weights == 32);
+      change("one.toml", kValid);
+      BOOST_TEST(Format::find("example").info().descriptor == kValid);
+    }
+    write_text(folder / "one.toml", named("q4_0"));
+    if (others != 0) std::this_thread::sleep_for(std::chrono::milliseconds(110));
+    BOOST_TEST(Format::find("q4_0").info().block_weights == 8);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_bad_entry_on_the_path_blocks_only_the_names_that_it_may_have) {
+  const TemporaryFolder folder;
+  write_text(folder / "good.toml", kValid);
+  write_text(folder / "invalid.toml", replaced(named("q4_0"), "= 6", "= 0"));
+  write_text(folder / "unparsed.toml", named("q4_1") + "[");
+  std::filesystem::create_symlink("gone", folder / "q5_0.toml");
+  std::filesystem::create_symlink("good.toml", folder / "link.toml");
+  std::filesystem::create_directory(folder / "folder.toml");
+  BOOST_REQUIRE(mkfifo((folder / "pipe.toml").c_str(), 0600) == 0);
+  const ScopedVariable path("QUANTJIT_FORMAT_PATH", folder / "");
+  for (const char* name : {"example", "q8_0", "f16"}) BOOST_TEST(error_finding(name) == "no error");
+  BOOST_TEST(mentions(error_finding("q4_0"), "invalid.toml:4: block_bytes"));
+  BOOST_TEST(mentions(error_finding("q4_1"), "unparsed.toml:9: not valid TOML"));
+  BOOST_TEST(mentions(error_finding("q5_0"), "a link that leads to no file"));
+  BOOST_TEST(mentions(error_finding("absent"), "folder.toml': it is no regular file"));
+  BOOST_TEST(mentions(error_of([] { Format::names(); }), "take it off QUANTJIT_FORMAT_PATH"));
+}
+
+BOOST_AUTO_TEST_CASE(a_table_over_the_size_limit_is_told_the_limits) {
+  std::string text = kValid + "[table]\nlarge = [";
+  while (text.size() <= 1 << 20) text += "0.12345678901234567, ";
+  BOOST_TEST(mentions(error_for(text + "]"), "1048576 bytes, and a table at most 65536 values"));
+  BOOST_TEST(!mentions(error_for(text + "]"), "path"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

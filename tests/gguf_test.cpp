@@ -47,6 +47,25 @@ Bytes gguf_bytes(const std::vector<Tensor>& tensors, std::vector<Bytes> keys = {
 
 const Tensor kMatrix = {"w", {32, 2}, 8, q8_block(1) + q8_block(2)};
 
+Tensor floats(const std::string& name, const Floats& values) {
+  const auto bytes = std::as_bytes(std::span(values));
+  return {name, {values.size()}, 0, {bytes.begin(), bytes.end()}};
+}
+
+Tensor matrix_named(const std::string& name) {
+  return {name, kMatrix.dimensions, kMatrix.type, kMatrix.data};
+}
+
+Bytes names_key(const std::string& key, const std::string& name) {
+  return string(key) + u32(9) + u32(8) + u64(1) + string(name);
+}
+
+std::string q8_0_as(const std::string& name, int id) {
+  const std::string text = Format::find("q8_0").info().descriptor;
+  return replaced(replaced(text, "gguf_type = 8", "gguf_type = " + std::to_string(id)), "q8_0",
+                  name);
+}
+
 struct Files {
   std::filesystem::path write(const Bytes& bytes, const std::string& name = "modèle.gguf") const {
     write_file(folder / name, bytes);
@@ -175,6 +194,125 @@ BOOST_AUTO_TEST_CASE(a_download_cut_anywhere_is_truncated) {
   for (std::size_t size = 0; size < whole.size(); ++size) {
     BOOST_TEST(mentions(error_for(Bytes(whole.begin(), whole.begin() + size)), "truncated"));
   }
+}
+
+BOOST_AUTO_TEST_CASE(id_43_is_fp8_only_if_the_size_agrees) {
+  const auto with_bytes = [](std::size_t row_bytes) {
+    return gguf_bytes({{"w", {128, 16}, 43, filled(16 * row_bytes, 0x38)}, matrix_named("next")});
+  };
+  BOOST_TEST((product(Gguf(write(with_bytes(128))).weights("w")) == Floats(16, 128 * 127)));
+  BOOST_TEST(mentions(error_for(with_bytes(50)),
+                      "f8_e4m3 (size differs), turbo2 (size differs), turbo3 (size fits)"));
+  const Gguf chosen(write(with_bytes(50)), {{43, Format::find("turbo3")}});
+  BOOST_TEST(chosen.weights("w").format().name() == "turbo3");
+
+  const std::string turbo3 = Format::find("turbo3").info().descriptor;
+  write(raw(q8_0_as("mine", 43)), "formats/mine.toml");
+  write(raw("gguf_type = 43\n" + replaced(turbo3, "\"turbo3\"", "\"copy\"")), "formats/copy.toml");
+  const ScopedVariable path("QUANTJIT_FORMAT_PATH", folder / "formats");
+  for (const auto& [row_bytes, name] : {std::pair(136, "mine"), {50, "copy"}, {128, "f8_e4m3"}}) {
+    BOOST_TEST(Gguf(write(with_bytes(row_bytes), name)).weights("w").format().name() == name);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(an_odd_shape_or_name_concerns_only_its_tensor) {
+  const std::string long_name(300, 'n');
+  const Gguf file(write(gguf_bytes({{"video", {2, 2, 1, 3, 4}, 0, repeated(bytes_of(1.0F), 48)},
+                                    {"deep", std::vector<std::uint64_t>(17, 1), 0, filled(4, 0)},
+                                    {"vast", {1, 1, 1ULL << 40, 1ULL << 40}, 0, filled(4, 0)},
+                                    matrix_named(long_name + "1"),
+                                    matrix_named(long_name + "2"),
+                                    kMatrix})));
+  BOOST_TEST((product(file.weights("w")) == Floats{4064, 8128}));
+  BOOST_TEST((product(file.weights("video").expert(11)) == Floats{254, 254}));
+  BOOST_TEST(mentions(file.tensors()[1].problem, "17 dimensions, and the limit is 16"));
+  BOOST_TEST(mentions(file.tensors()[2].problem, "overflows"));
+  BOOST_TEST(mentions(file.tensors()[4].problem, "301 bytes, and the limit is 256"));
+}
+
+BOOST_AUTO_TEST_CASE(a_file_past_a_limit_is_not_called_damaged) {
+  const Bytes start = raw("GGUF") + u32(3);
+  const Bytes list = start + u64(0) + u64(1) + string("k") + u32(9);
+  for (const Bytes& file : {start + u64(40000) + u64(0), start + u64(0) + u64(70000),
+                            list + u32(8) + u64(1 << 24), list + repeated(u32(9) + u64(1), 9)}) {
+    BOOST_TEST(mentions(error_for(file), "is past a limit"));
+    BOOST_TEST(!mentions(error_for(file), "damaged"));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_known_type_is_named_with_what_to_do) {
+  const auto of_type = [](int id) {
+    return gguf_bytes({{"w", {32, 8}, std::uint32_t(id), filled(144, 0)}});
+  };
+  BOOST_TEST(mentions(error_for(of_type(26)), "type 26 is I32, which holds plain numbers"));
+  for (int id = 0; id <= 40; ++id) BOOST_TEST(!mentions(error_for(of_type(id)), "unknown"), id);
+  for (const auto& [id, name, plain] : {std::tuple(31, "Q4_0_4_4", "q4_0"),
+                                        {37, "IQ4_NL_4_8", "iq4_nl"},
+                                        {202, "Q4_0_R8", "q4_0"}}) {
+    BOOST_TEST(mentions(error_for(of_type(id)), name));
+    BOOST_TEST(mentions(error_for(of_type(id)), "plain file"));
+    const Gguf chosen(write(of_type(id)), {{id, Format::find(plain)}});
+    BOOST_TEST(mentions(error_of([&] { chosen.weights("w"); }), "would scramble it"));
+  }
+  // A fork may have given the id to something else.
+  BOOST_TEST(Gguf(write(of_type(31)), {{31, Format::find("iq4_nl")}}).weights("w").in() == 32);
+}
+
+BOOST_AUTO_TEST_CASE(a_bad_entry_on_the_path_blocks_only_what_it_may_mean) {
+  const auto model = write(gguf_bytes({{"odd", {32}, 999, filled(7, 0)},
+                                       {"mine", {32}, 200, q8_block(1)},
+                                       {"disputed", {32}, 201, q8_block(1)},
+                                       kMatrix}));
+  write(raw(q8_0_as("one", 200)), "formats/one.toml");
+  write(raw(q8_0_as("two", 201)), "formats/two.toml");
+  write(raw(q8_0_as("three", 201) + "["), "formats/three.toml");
+  std::filesystem::create_symlink("gone", folder / "formats/old.toml");
+  const ScopedVariable path("QUANTJIT_FORMAT_PATH", folder / "formats");
+  const Gguf file(model);
+  BOOST_TEST((product(file.weights("w")) == Floats{4064, 8128}));
+  BOOST_TEST(file.weights("mine").format().name() == "one");
+  BOOST_TEST(mentions(file.tensors()[0].problem, "old.toml': it is a link that leads to no file"));
+  BOOST_TEST(mentions(file.tensors()[2].problem, "three.toml"));
+}
+
+BOOST_AUTO_TEST_CASE(a_weight_with_a_factor_is_given_only_as_stored) {
+  const Gguf file(write(gguf_bytes({floats("a.scale", {0.5F}),
+                                    matrix_named("a.weight"),
+                                    {"e.weight", {32, 1, 2}, 8, kMatrix.data},
+                                    floats("e.scale", {2, 3}),
+                                    matrix_named("router.weight"),
+                                    floats("router.scale", Floats(32, 2)),
+                                    matrix_named("b.weight"),
+                                    floats("b.input_scale", {0.5F})})));
+  BOOST_TEST(file.tensors()[1].format == nullptr);
+  BOOST_TEST(mentions(error_of([&] { file.weights("a.weight"); }),
+                      "the factor in tensor 'a.scale'. Ask for 'a.weight:stored'"));
+  BOOST_TEST(mentions(error_of([&] { file.weights("e.weight"); }), "each expert's results"));
+  BOOST_TEST((file.weights("a.scale").dequantize() == Floats{0.5F}));
+  for (const char* name : {"a.weight:stored", "router.weight", "b.weight", "b.weight:stored"})
+    BOOST_TEST((product(file.weights(name)) == Floats{4064, 8128}));
+  BOOST_TEST(mentions(error_of([&] { file.weights("c:stored"); }), "no tensor 'c:stored'"));
+}
+
+BOOST_AUTO_TEST_CASE(factors_and_rotations_reach_across_parts) {
+  write(gguf_bytes({floats("a.scale", {2})},
+                   {u16_key("split.no", 0), u16_key("split.count", 2),
+                    u16_key("prism.hadamard.block_size", 32),
+                    names_key("prism.hadamard.weight_names", "b.weight"),
+                    names_key("prism.hadamard.inverse_weight_names", "c.weight")}),
+        "m-00001-of-00002.gguf");
+  const Gguf file(write(gguf_bytes({matrix_named("a.weight"), matrix_named("b.weight"),
+                                    matrix_named("c.weight"), kMatrix},
+                                   {u16_key("split.no", 1), u16_key("split.count", 2)}),
+                        "m-00002-of-00002.gguf"));
+  BOOST_TEST(mentions(error_of([&] { file.weights("a.weight"); }), "'a.scale'"));
+  for (const std::string name : {"b.weight", "c.weight"}) {
+    BOOST_TEST(mentions(error_of([&] { file.weights(name); }), "transform of every 32 values"));
+    BOOST_TEST((product(file.weights(name + ":stored")) == Floats{4064, 8128}));
+  }
+  BOOST_TEST((product(file.weights("w")) == Floats{4064, 8128}));
+  BOOST_TEST(mentions(error_for(gguf_bytes({kMatrix}, {u16_key("prism.hadamard.version", 9)})),
+                      "prism.hadamard"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

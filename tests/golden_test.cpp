@@ -114,6 +114,23 @@ BOOST_AUTO_TEST_CASE(products_follow_the_golden_values) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(every_fp8_code_means_what_it_does_in_ggml) {
+  const Floats expected = read_floats(kGoldenFolder / "f8_e4m3.codes.f32");
+  BOOST_REQUIRE(expected.size() == 256);
+  Bytes codes;
+  for (int code = 0; code < 256; ++code) codes.push_back(static_cast<std::byte>(code));
+  const AnyWeights weights(Format::find("f8_e4m3"), Order::row_major, {256, 1}, codes);
+  const Floats decoded = weights.dequantize();
+  const auto is_expected = [&](float value, int code) {
+    return std::isnan(expected[code]) ? std::isnan(value) : value == expected[code];
+  };
+  for (int code = 0; code < 256; ++code) BOOST_TEST(is_expected(decoded[code], code), code);
+  for (const Context& context : contexts()) {
+    const Floats y = multiply(context, Floats{1}, weights, Activations::f32);
+    for (int code = 0; code < 256; ++code) BOOST_TEST(is_expected(y[code], code), code);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_swapped_nibble_order_is_caught) {
   check_mutant_is_caught("q4_0", "[[16, 8], [2, 4]]", "[[2, 4], [16, 8]]");
 }

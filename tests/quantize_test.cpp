@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cfloat>
@@ -22,7 +22,8 @@ const std::map<std::string, double> kLimits = {
     {"iq4_xs", 6e-3},  {"mxfp4", 0.0135},  {"nvfp4", 9e-3},       {"q3_k", 0.022},
     {"q2_k", 0.075},   {"q2_0", 0.15},     {"tq2_0", 0.155},      {"tq1_0", 0.2},
     {"q1_0", 0.38},    {"tq3_1s", 0.023},  {"tq4_1s", 5.2e-3},    {"turbo2", 0.125},
-    {"turbo3", 0.036}, {"turbo4", 0.0105}, {"turbo3_b32", 0.036}, {"turbo3_b32_g64", 0.036}};
+    {"turbo3", 0.036}, {"turbo4", 0.0105}, {"turbo3_b32", 0.036}, {"turbo3_b32_g64", 0.036},
+    {"f8_e4m3", 8e-4}};
 
 AnyWeights quantized(const Format& format, const Floats& values) {
   return AnyWeights::quantize(format, Order::row_major, {.out = values.size() / kIn, .in = kIn},

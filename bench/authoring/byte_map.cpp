@@ -1,6 +1,6 @@
 #include "authoring/byte_map.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <quantjit/authoring.hpp>
 
 #include <set>

@@ -1,12 +1,14 @@
 #include "authoring/diagnosis.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <quantjit/authoring.hpp>
 
 #include <algorithm>
 #include <cmath>
 
+#include "authoring/misplaced_bits.hpp"
 #include "authoring/permutation.hpp"
+#include "authoring/wrong_offset.hpp"
 
 namespace jitbench {
 namespace {
@@ -75,7 +77,11 @@ std::string Diagnosis::likely_cause() const {
   std::string cause = diagnose_reading(reading_, reference_);
   if (cause.empty()) cause = constant_factor();
   if (cause.empty()) cause = diagnose_permuted_values(reading_.format, stored_, stored_reference_);
-  if (cause.empty()) cause = diagnose_permuted_entries(reading_, stored_reference_);
+  const AnyWeights row_major = reading_.weights().prepack(Order::row_major);
+  for (const auto diagnose : {diagnose_permuted_entries, diagnose_wrong_offset,
+                              diagnose_swapped_bits, diagnose_misplaced_bits}) {
+    if (cause.empty()) cause = diagnose(row_major, stored_reference_);
+  }
   if (cause.empty()) cause = wrong_transform();
   return cause;
 }

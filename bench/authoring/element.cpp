@@ -1,6 +1,7 @@
 #include "authoring/element.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <quantjit/authoring.hpp>
 
 #include "authoring/byte_map.hpp"

@@ -1,12 +1,13 @@
 #include "authoring/permutation.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <functional>
 #include <numeric>
-#include <set>
 
+#include "authoring/block_edits.hpp"
 #include "authoring/slice_advice.hpp"
 
 namespace jitbench {
@@ -55,47 +56,15 @@ bool keeps_coarse_entries(const Field& field, const Sources& sources) {
   return true;
 }
 
-bool has_movable_entries(const Format& format, const Field& field) {
-  std::set<std::uint32_t> first_bits;
-  for (std::uint64_t i = 0; i < format.info().block_weights; ++i) {
-    first_bits.insert(field.locate(i).bits[0]);
-  }
-  const qj_field_info info = field.info();
-  return info.scope == QJ_SCOPE_BLOCK && info.entries > 1 && first_bits.size() == info.entries;
-}
-
 // The values before the transform if every entry i held the code of entry sources[i].
 std::vector<float> values_with_codes_from(const AnyWeights& row_major, const Field& field,
                                           const Sources& sources) {
-  const Format format = row_major.format();
-  const qj_format_info sizes = format.info();
-  std::vector<std::byte> bytes(row_major.bytes().begin(), row_major.bytes().end());
-  const std::size_t row_bytes = bytes.size() / row_major.out();
   std::vector<std::uint32_t> moved(sources.size());
-  for (std::size_t row = 0; row < bytes.size(); row += row_bytes) {
-    for (std::size_t at = sizes.row_header_bytes; at < row_bytes; at += sizes.block_bytes) {
-      const std::span block(&bytes[row + at], sizes.block_bytes);
-      const std::vector<std::uint32_t> codes = field.unpack(block);
-      std::ranges::transform(sources, moved.begin(), [&](std::size_t from) { return codes[from]; });
-      field.pack(moved, block);
-    }
-  }
-  std::vector<float> values =
-      AnyWeights(format, Order::row_major, {row_major.out(), row_major.in()}, bytes).dequantize();
-  quantjit::undo_transform(format, values);
-  return values;
-}
-
-// Enough of the first weights to tell entries apart, and few enough to decode once for each entry.
-AnyWeights first_weights(const AnyWeights& row_major) {
-  constexpr std::uint64_t kSampleWeights = 1 << 14;
-  const Format format = row_major.format();
-  const std::uint64_t multiple = format.info().in_multiple;
-  const quantjit::Shape shape{
-      .out = std::clamp<std::uint64_t>(kSampleWeights / row_major.in(), 1, row_major.out()),
-      .in = std::min(row_major.in(), kSampleWeights / multiple * multiple)};
-  return {format, Order::row_major, shape,
-          row_major.bytes().first(format.packed_size(Order::row_major, shape))};
+  return values_after(row_major, [&](std::span<std::byte> block) {
+    const std::vector<std::uint32_t> codes = field.unpack(block);
+    std::ranges::transform(sources, moved.begin(), [&](std::size_t from) { return codes[from]; });
+    field.pack(moved, block);
+  });
 }
 
 // Rotating the codes one entry at a time tries every source in every position.
@@ -144,10 +113,10 @@ std::string diagnose_permuted_values(const Format& format, std::span<const float
   return text;
 }
 
-std::string diagnose_permuted_entries(const Reading& reading, const Reference& reference) {
-  const AnyWeights row_major = reading.weights().prepack(Order::row_major);
-  for (const Field& field : Field::all_of(reading.format)) {
-    if (!has_movable_entries(reading.format, field)) continue;
+std::string diagnose_permuted_entries(const AnyWeights& row_major, const Reference& reference) {
+  const Format format = row_major.format();
+  for (const Field& field : Field::all_of(format)) {
+    if (field.info().entries == 1 || !has_separate_entries(format, field)) continue;
     const Permutation found = find_entry_permutation(first_weights(row_major), field, reference);
     if (!found.moves_anything() ||
         !reference.matches(values_with_codes_from(row_major, field, found.sources))) {
@@ -156,7 +125,7 @@ std::string diagnose_permuted_entries(const Reading& reading, const Reference& r
     return fmt::format(
         "entries of {} permuted within a block. In order, the right ones are the "
         "descriptor's\n{}{}",
-        field.info().name, found.text(), advise_slices(reading.format, field, found.sources));
+        field.info().name, found.text(), advise_slices(format, field, found.sources));
   }
   return {};
 }

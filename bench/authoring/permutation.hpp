@@ -5,7 +5,6 @@
 #include <span>
 #include <string>
 
-#include "authoring/reading.hpp"
 #include "authoring/reference.hpp"
 
 namespace jitbench {
@@ -14,6 +13,6 @@ std::string diagnose_permuted_values(const Format& format, std::span<const float
                                      const Reference& reference);
 
 // A code that lands under another scale gives a new value, so this moves the codes themselves.
-std::string diagnose_permuted_entries(const Reading& reading, const Reference& reference);
+std::string diagnose_permuted_entries(const AnyWeights& row_major, const Reference& reference);
 
 }  // namespace jitbench

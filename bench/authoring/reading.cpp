@@ -1,6 +1,7 @@
 #include "authoring/reading.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

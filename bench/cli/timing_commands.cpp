@@ -48,12 +48,14 @@ void add_options(CLI::App& app, BenchOptions& options) {
 
 void add_options(CLI::App& app, TuneOptions& options) {
   add_model(app, options.model);
-  add_number(app, "--budget", options.budget_seconds, 0, kLongestBudget, "Time for the search")
+  add_number(app, "--budget", options.budget_seconds, 0, kLongestBudget,
+             "Time for the search; 0 only shows the profile")
       ->type_name("SECONDS")
       ->capture_default_str();
   app.add_option("--profile", options.profile,
                  "The file to improve (default quantjit-profile.toml)")
       ->envname("QUANTJIT_PROFILE")
+      ->each([&options](const std::string&) { options.names_profile = true; })
       ->type_name("FILE");
   comma_list(add_format(app, options.formats));
   add_orders(app, options.orders);

@@ -1,11 +1,16 @@
 #include "io/model.hpp"
 
 #include <charconv>
+#include <optional>
 
 #include "io/terminal.hpp"
 
 namespace jitbench {
 namespace {
+
+// After a tensor's name, it asks for the blocks without the factor or rotation that belongs to
+// them.
+constexpr const char* kStored = ":stored";
 
 struct TypeChoice {
   std::int64_t id = 0;
@@ -36,17 +41,28 @@ Dimensions shape_of(const qj_tensor_info& info) {
   return info.dimensions == 2 ? Dimensions{info.out, info.in} : Dimensions{info.in};
 }
 
+std::optional<AnyWeights> readable_weights(const quantjit::Gguf& file, const std::string& name) {
+  try {
+    return file.weights(name);
+  } catch (const quantjit::Error& error) {
+    if (error.status() != QJ_ERROR_UNSUPPORTED) throw;
+    return {};
+  }
+}
+
 }  // namespace
 
 Model open_model(const ModelSource& source) {
   const quantjit::Gguf file = open_gguf(source);
   Model model;
   for (const qj_tensor_info& info : file.tensors()) {
-    if (info.problem != nullptr) {
+    const std::string name = std::string(info.name) + (info.problem != nullptr ? kStored : "");
+    const std::optional<AnyWeights> weights = readable_weights(file, name);
+    if (!weights) {
       note(fmt::format("skipping tensor {}: {}", printable(info.name), info.problem));
       ++model.unusable;
     } else if (info.out > 0 && info.in > 0 && info.experts > 0) {
-      model.tensors.push_back({info.name, shape_of(info), file.weights(info.name)});
+      model.tensors.push_back({name, shape_of(info), *weights});
     }
   }
   if (model.tensors.empty()) fail("{} holds no usable tensor", source.path.string());
@@ -57,7 +73,8 @@ Tensor open_tensor(const ModelSource& source, const std::string& name) {
   const quantjit::Gguf file = open_gguf(source);
   Tensor tensor{name, {}, file.weights(name)};
   for (const qj_tensor_info& info : file.tensors()) {
-    if (info.name == name) tensor.shape = shape_of(info);
+    if (info.name == name) return {name, shape_of(info), tensor.weights};
+    if (std::string(info.name) + kStored == name) tensor.shape = shape_of(info);
   }
   return tensor;
 }

@@ -27,7 +27,8 @@ struct Model {
   std::uint64_t unusable = 0;
 };
 
-// Notes each unusable tensor on stderr, and fails only if no other is left.
+// For checking and timing kernels, to which a tensor's blocks alone matter. Notes each tensor whose
+// blocks cannot be read on stderr, and fails only if no other is left.
 Model open_model(const ModelSource& source);
 Tensor open_tensor(const ModelSource& source, const std::string& name);
 

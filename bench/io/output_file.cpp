@@ -1,10 +1,10 @@
 #include "io/output_file.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
-#include <random>
 #include <sstream>
 
 #include "io/terminal.hpp"
@@ -67,14 +67,11 @@ OutputFile::OutputFile(fs::path path, const std::vector<fs::path>& inputs)
   }
   const bool replaces = fs::exists(target_, ignored);
   check(!replaces || access(target_.c_str(), W_OK) == 0);
-  temporary_ = target_.parent_path() / fmt::format(".jitbench-{:08x}.part", std::random_device()());
-  file_.reset(std::fopen(temporary_.c_str(), "wbx"));
+  file_.reset(temporary_.emplace(target_.parent_path()).open());
   check(file_ != nullptr);
-  if (replaces) fs::permissions(temporary_, fs::status(target_, ignored).permissions(), ignored);
-}
-
-OutputFile::~OutputFile() {
-  if (!temporary_.empty()) std::remove(temporary_.c_str());
+  if (replaces) {
+    fchmod(fileno(file_.get()), static_cast<mode_t>(fs::status(target_, ignored).permissions()));
+  }
 }
 
 void OutputFile::write(std::span<const std::byte> bytes) {
@@ -83,10 +80,10 @@ void OutputFile::write(std::span<const std::byte> bytes) {
 
 void OutputFile::commit() {
   check(std::fflush(file_.get()) == 0);
-  if (temporary_.empty()) return;
+  if (!temporary_) return;
   check(fsync(fileno(file_.get())) == 0);
-  check(std::rename(temporary_.c_str(), target_.c_str()) == 0);
-  temporary_.clear();
+  check(temporary_->move_to(target_, file_.get()));
+  temporary_.reset();
 }
 
 void OutputFile::check(bool succeeded) const {

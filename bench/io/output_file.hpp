@@ -4,9 +4,12 @@
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
+
+#include "io/temporary_file.hpp"
 
 namespace jitbench {
 
@@ -20,7 +23,6 @@ class OutputFile {
  public:
   // Refuses to overwrite `inputs`, and the profile that QUANTJIT_PROFILE names.
   OutputFile(std::filesystem::path path, const std::vector<std::filesystem::path>& inputs);
-  ~OutputFile();
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
@@ -30,8 +32,8 @@ class OutputFile {
   void check(bool succeeded) const;
 
   std::filesystem::path path_;
-  std::filesystem::path target_;     // `path_` behind its symbolic links
-  std::filesystem::path temporary_;  // empty when writing straight
+  std::filesystem::path target_;            // `path_` behind its symbolic links
+  std::optional<TemporaryFile> temporary_;  // none when writing straight
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
 };
 

@@ -1,7 +1,7 @@
 // Messages for the user. Lines and notes may hold text that came out of a file.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <string>

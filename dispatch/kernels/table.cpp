@@ -1,6 +1,7 @@
 #include "dispatch/kernels/table.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <chrono>
 

@@ -1,6 +1,7 @@
 #include "dispatch/tuning/profile_file.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

@@ -16,7 +16,5 @@ std::vector<std::string> format_names();
 // Null if no built-in format owns the id.
 FormatPtr builtin_with_gguf_type(std::int64_t id);
 std::vector<FormatPtr> builtin_formats();
-// Read anew at each call.
-std::vector<FormatPtr> formats_on_path();
 
 }  // namespace qj

@@ -7,6 +7,7 @@
 
 #include "formats/descriptor/embedded.hpp"
 #include "formats/descriptor/slices.hpp"
+#include "formats/toml/toml_limits.hpp"
 #include "formats/toml/toml_reader.hpp"
 
 namespace qj {
@@ -18,7 +19,6 @@ constexpr int kMaxBlockBytes = 4096;
 constexpr int kMaxBytesPerWeight = 32;
 constexpr int kMaxHeaderBytes = 64;
 constexpr int kMaxFields = 16;
-constexpr int kMaxTableValues = 1 << 16;
 constexpr int kMaxStages = 8;
 constexpr int kMaxIntegerBits = 24;  // exact in binary32
 constexpr std::size_t kMaxName = 64;

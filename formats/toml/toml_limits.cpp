@@ -34,8 +34,10 @@ std::size_t token_length(std::string_view text) {
 void check_toml_limits(std::string_view text, const std::string& origin) {
   if (text.size() > kMaxTomlBytes) {
     fail(Fault::descriptor,
-         "{}: a TOML file has at most {} bytes, and this is larger; check the path", origin,
-         kMaxTomlBytes);
+         "{}: it is over the size limit: a descriptor has at most {} bytes, and a table at most {} "
+         "values. Use a smaller table, or write its numbers with 9 digits or fewer, which is all "
+         "that binary32 keeps",
+         origin, kMaxTomlBytes, kMaxTableValues);
   }
   int keys = 0;
   int parts = 1;

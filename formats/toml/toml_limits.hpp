@@ -8,6 +8,7 @@
 namespace qj {
 
 inline constexpr std::size_t kMaxTomlBytes = 1 << 20;
+inline constexpr int kMaxTableValues = 1 << 16;  // in a table of a descriptor
 
 // Throws, naming `origin`, if the text is too long, nests too deep or has too many keys.
 void check_toml_limits(std::string_view text, const std::string& origin);

@@ -1,6 +1,6 @@
 #include "jit/ir/program.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace qj {
 namespace {

@@ -1,6 +1,7 @@
 #include "jit/lower/lowering_report.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

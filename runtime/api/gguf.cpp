@@ -34,16 +34,17 @@ uint64_t qj_gguf_tensor_count(const qj_gguf* file) {
 
 qj_status qj_gguf_get_tensor_info(const qj_gguf* file, uint64_t index, qj_tensor_info* info) {
   return guarded([&] {
-    const auto& [record, weights, problem] =
+    const auto& [record, stored, problem] =
         numbered(required(file, "file").tensors(), index, "tensor");
+    const bool is_usable = stored && problem.empty();
     write_struct(info, {.name = record.name.c_str(),
                         .gguf_type = record.type,
                         .dimensions = record.dimensions,
                         .out = record.out,
                         .in = record.in,
                         .experts = record.experts,
-                        .format = weights ? weights->format()->name.c_str() : nullptr,
-                        .problem = weights ? nullptr : problem.c_str()});
+                        .format = is_usable ? stored->format()->name.c_str() : nullptr,
+                        .problem = is_usable ? nullptr : problem.c_str()});
   });
 }
 

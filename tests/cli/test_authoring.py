@@ -231,11 +231,9 @@ def test_check_names_transforms_and_factors(decode, check, truth, mine, cause):
 @pytest.mark.parametrize(
     ("name", "right", "wrong"),
     [
-        ("q4_0", "q - 8", "q - 7"),
         ("q4_0", '"f16"', '"bf16"'),
         ("q4_1", "+ m", "- m"),
         ("q8_0", '"int"', '"uint"'),
-        ("q5_0", "[[32, 1]]", "[[4, 8], [8, 1]]"),
         ("q4_k", "- dmin", "+ dmin"),
         ("iq4_nl", "iq4_values", "fp4_values"),
         ("iq2_xxs", "[4, 7], [8, 64]", "[8, 64], [4, 7]"),
@@ -246,6 +244,74 @@ def test_check_invents_no_cause(decode, check, name, right, wrong):
     report = check(descriptor(name, right, wrong), decode(descriptor(name)))
     assert "No simple cause fits" in report
     assert "Likely cause" not in report
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "field"),
+    [
+        ("q4_0", "q - 8", "q - 7", "q"),
+        ("q4_0", "(q - 8)", "q", "q"),
+        ("q6_k", "q - 32", "q - 31", "q"),
+        ("q3_k", "scale - 32", "scale + 0.5", "scale"),
+    ],
+)
+def test_check_repairs_an_offset(decode, check, name, right, wrong, field):
+    report = check(descriptor(name, right, wrong), decode(descriptor(name)))
+    assert f"Likely cause: wrong offset of {field}:" in report
+    assert re.search("Try: (.*)", report)[1] in descriptor(name)
+
+
+def with_parts_swapped(name, first, second):
+    before, rest = descriptor(name).split(first)
+    between, after = rest.split(second)
+    return before + second + between + first + after
+
+
+@pytest.mark.parametrize(
+    ("name", "mine", "field"),
+    [
+        ("q5_0", descriptor("q5_0", "[[32, 1]]", "[[4, 8], [8, 1]]"), "q"),
+        ("q6_k", descriptor("q6_k", "[[32, 8], [4, 2], [2, 256]]", "[[256, 2]]"), "q"),
+        ("q6_k", descriptor("q6_k", "[[64, 8], [2, 4], [2, 512]]", "[[256, 4]]"), "q"),
+        ("q3_k", descriptor("q3_k", "[[4, 8], [4, 2]]", "[[16, 2]]"), "scale"),
+        ("turbo3", descriptor("turbo3", "[[128, 1]]", "[[16, 8], [8, 1]]"), "q"),
+        (
+            "iq4_xs",
+            with_parts_swapped(
+                "iq4_xs",
+                "byte = 4, width = 4, repeat = [[8, 4]]",
+                "byte = 2, width = 2, repeat = [[8, 2]]",
+            ),
+            "scale",
+        ),
+    ],
+    ids=["fifth bit", "high plane", "low plane", "of scales", "rotated", "low for high"],
+)
+def test_check_repairs_a_plane(decode, check, name, mine, field):
+    values = decode(descriptor(name))
+    report = check(mine, values)
+    assert f"Likely cause: bits of {field} misplaced" in report
+    advice = re.search("Try: (.*)", report)[1]
+    mended = re.sub(rf"^{field}\.bits = \[.*?}},?\s*\]", advice, mine, flags=re.M | re.S)
+    assert "match bit for bit" in check(mended, values, ok=True)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ("byte = 0, width = 16", "byte = 2, width = 16", "dmin and d"),
+        ("scale.bits = [\n", "min.bits = [\n", "min and scale"),
+        ("byte = 4, width = 6", "byte = 8, width = 6", r"of min\[0..3\] and .* of scale\[0..3\]"),
+        (
+            "byte = 4, bit = 6",
+            "byte = 8, bit = 6",
+            r"bits 4-5 of scale\[4..7\] and bits 4-5 of min",
+        ),
+    ],
+)
+def test_check_finds_bits_that_two_fields_have_swapped(decode, check, first, second, cause):
+    report = check(with_parts_swapped("q4_k", first, second), decode(descriptor("q4_k")))
+    assert re.search(f"Likely cause: .*({cause}).* swapped", report)
 
 
 def test_check_refuses_sizes_that_disagree(decode, check):

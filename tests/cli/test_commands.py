@@ -160,3 +160,15 @@ def test_every_part_of_a_split_model_is_an_input(jitbench, tmp_path):
     result = jitbench("dequant", first, "--tensor", "a", "--out", second.name, ok=False)
     assert "is also the input" in result.stderr
     assert second.read_bytes() == before
+
+
+def test_a_weight_with_a_factor_is_verified_but_not_decoded(jitbench, tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama")
+    writer.add_tensor("up.weight", np.ones((2, 3, 32), np.float32))
+    writer.add_tensor("up.scale", np.array([2, 3], np.float32))
+    finish(writer)
+    assert "2 checked, 0 unusable" in jitbench("verify", "m.gguf").stdout
+    dequant = ("dequant", "m.gguf", "--out", "w.npy", "--tensor")
+    assert "'up.weight:stored'" in jitbench(*dequant, "up.weight", ok=False).stderr
+    jitbench(*dequant, "up.weight:stored")
+    assert np.array_equal(np.load(tmp_path / "w.npy"), np.ones((2, 3, 32)))

@@ -36,7 +36,7 @@ def test_earlier_results_stay(jitbench, profile):
 
 def test_two_tuners_write_one_file(jitbench, tmp_path):
     def tune(formats):
-        return jitbench("tune", "--format", formats, "--budget", 0, "--profile", "p.toml")
+        return jitbench("tune", "--format", formats, "--budget", 1, "--profile", "p.toml")
 
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(tune, ["q4_0,q4_1,q5_0,q5_1", "q2_k,q3_k,q4_k,q5_k"]))
@@ -48,8 +48,29 @@ def test_a_damaged_profile_is_reported_and_kept(jitbench, tmp_path):
     (tmp_path / "p.toml").write_text("version = [")
     result = jitbench(*BENCH, "--format", "q4_0", QUANTJIT_PROFILE="p.toml")
     assert "set aside: p.toml:1" in result.stderr
-    assert "p.toml.damaged-1" in jitbench(*QUICK, "--budget", 0, "--profile", "p.toml").stderr
+    assert "p.toml.damaged-1" in jitbench(*QUICK, "--budget", 1, "--profile", "p.toml").stderr
     assert (tmp_path / "p.toml.damaged-1").read_text() == "version = ["
+
+
+def test_showing_writes_nothing(jitbench, profile, tmp_path):
+    profile.write_text(profile.read_text() + "# my note\n")
+    (tmp_path / "notes.txt").write_text("no profile")
+
+    def files():
+        return {path: (path.read_bytes(), path.stat().st_ino) for path in tmp_path.iterdir()}
+
+    def show(*arguments, named=""):
+        return jitbench(
+            *QUICK, "--format", "q8_0", "--budget", 0, *arguments, QUANTJIT_PROFILE=named
+        )
+
+    before = files()
+    assert "streams=7" in show().stdout
+    assert "streams=7" in show("--profile", profile).stdout
+    assert "set aside" in show("--profile", "notes.txt").stderr
+    assert "there is no profile" in show("--profile", "absent.toml").stderr
+    assert "there is no profile" in show(named="absent.toml").stderr
+    assert files() == before
 
 
 def test_another_cpus_entries_are_reported_and_kept(jitbench, profile):

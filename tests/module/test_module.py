@@ -65,12 +65,24 @@ def test_a_model_is_a_mapping(path):
 
 def test_an_unusable_tensor_is_reported_and_blocks_no_other(tmp_path):
     path = write_gguf(tmp_path / "m.gguf", None, counts=np.arange(4, dtype="i4"), bias=floats(3))
-    with pytest.warns(RuntimeWarning, match="'counts': GGUF type 26 is unknown"):
+    with pytest.warns(RuntimeWarning, match="'counts': GGUF type 26 is I32"):
         model = quantjit.load(path)
     assert list(dict(model)) == ["bias"] and list(model.unusable) == ["counts"]
-    with pytest.raises(quantjit.Error, match="type 26 is unknown"):
+    with pytest.raises(quantjit.Error, match="type 26 is I32"):
         model["counts"]
     assert quantjit.load(path, {26: "f32"})["counts"].shape == (1, 4)
+
+
+def test_a_weight_with_a_factor_names_a_fix_that_works(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama")
+    writer.add_tensor("up.weight", BLOCKS, raw_dtype=Q5_1)
+    writer.add_tensor("up.scale", np.array([2, 3, 4], np.float32))
+    finish(writer)
+    with pytest.warns(RuntimeWarning, match="'up.scale'. Ask for 'up.weight:stored'"):
+        model = quantjit.load(tmp_path / "m.gguf")
+    assert list(model) == ["up.scale"]
+    x, factors = floats(96), quantjit.dequantize(model["up.scale"])[0]
+    assert_product(x @ model["up.weight:stored"][1].T * factors[1], x, 3 * VALUES[1])
 
 
 @pytest.mark.parametrize("alignment", [8, 32, 64, 4096])
@@ -206,6 +218,24 @@ def test_gguf_py_decodes_what_a_custom_descriptor_quantized():
 def test_other_uses_of_the_transpose_are_explained(w, use):
     with pytest.raises((TypeError, AttributeError), match="no transpose"):
         eval(use, globals(), {"w": w, "x": floats(96)})
+
+
+@pytest.mark.parametrize(
+    ("use", "start"),
+    [
+        ("np.dot(x, w.T)", "in place of dot"),
+        ("np.inner(x, w.T)", "in place of inner"),
+        ("np.tensordot(x, w.T, 1)", "in place of tensordot"),
+        ("np.einsum('i,io', x, w.T)", "in place of einsum"),
+        ("np.linalg.multi_dot([x, w.T])", ""),
+        ("x.dot(w.T)", ""),
+        ("x @= w.T", "write `y = x @ w.T`"),
+        ("np.matmul(x, w.T, out=x[:37])", "write `y = x @ w.T`"),
+    ],
+)
+def test_other_products_name_the_call_to_use(w, use, start):
+    with pytest.raises(TypeError, match=rf"^{start}.*quantjit\.matmul_wt\(x, w"):
+        exec(use, globals(), {"w": w, "x": floats(96)})
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,13 @@ quantjit::ContextOptions resolve_context(const TuneOptions& options) {
   return {.isa = static_cast<Isa>(info.isa), .threads = info.threads};
 }
 
+// Without a budget a profile is only shown. If there is none to show, named or by default, an empty
+// one is started for editing.
+bool writes_profile(const TuneOptions& options) {
+  return options.budget_seconds > 0 ||
+         (!options.names_profile && !std::filesystem::exists(options.profile));
+}
+
 std::string changes_from_defaults(const Profile& profile, const TuningTarget& target) {
   KnobValues changed;
   for (const qj_knob_info& knob : quantjit::knobs()) {
@@ -65,10 +72,13 @@ void search_all(const std::vector<Task>& tasks, const TuneOptions& options,
   std::vector<Row> rows;
   auto tasks_left = std::ssize(tasks);
   for (const auto& [subject, mode] : tasks) {
-    const Clock::time_point now = Clock::now();
-    const SearchOutcome outcome = Search(subject, mode, options.orders, context, options.profile)
-                                      .run(now + (deadline - now) / tasks_left--, deadline);
-    if (!outcome.finished) note("some candidates stay untried; a larger --budget reaches more");
+    SearchOutcome outcome;
+    if (options.budget_seconds > 0) {
+      const Clock::time_point now = Clock::now();
+      outcome = Search(subject, mode, options.orders, context, options.profile)
+                    .run(now + (deadline - now) / tasks_left--, deadline);
+      if (!outcome.finished) note("some candidates stay untried; a larger --budget reaches more");
+    }
     const Profile tuned = Profile::load(options.profile);
     for (const Order order : options.orders) {
       rows.push_back({subject.format.name(), name_of(mode), name_of(order),
@@ -78,6 +88,7 @@ void search_all(const std::vector<Task>& tasks, const TuneOptions& options,
     progress.advance();
   }
   print_table({{"format"}, {"act"}, {"order"}, {"tried", true}, {"kept", true}, {"profile"}}, rows);
+  if (!std::filesystem::exists(options.profile)) return;
   print_line(fmt::format("To use the profile, set QUANTJIT_PROFILE={}",
                          std::filesystem::absolute(options.profile).string()));
 }
@@ -109,12 +120,17 @@ void run(const TuneOptions& options) {
                         .against_defaults = true};
   std::vector<std::filesystem::path> inputs = input_files(options.model);
   inputs.insert(inputs.end(), options.formats.begin(), options.formats.end());
-  refuse_to_overwrite(options.profile, inputs);
-  // Empty entries show at once that the file can be written, and are there to be edited.
-  for (const auto& [subject, mode] : tasks) {
-    for (const Order order : options.orders) {
-      record(options.profile, {subject.format, order, context.isa, mode}, {});
+  if (writes_profile(options)) {
+    refuse_to_overwrite(options.profile, inputs);
+    // Empty entries show at once that the file can be written, and are there to be edited.
+    for (const auto& [subject, mode] : tasks) {
+      for (const Order order : options.orders) {
+        record(options.profile, {subject.format, order, context.isa, mode}, {});
+      }
     }
+  } else if (!std::filesystem::exists(options.profile)) {
+    note(fmt::format("there is no profile {}; a --budget above 0 makes it",
+                     options.profile.string()));
   }
   inputs.push_back(options.profile);
   const Report report(options.report, inputs);

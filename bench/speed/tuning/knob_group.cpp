@@ -1,6 +1,6 @@
 #include "speed/tuning/knob_group.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -15,7 +15,10 @@ constexpr std::uint64_t kMaxTensors = 1 << 15;
 constexpr std::uint64_t kMaxKeys = 1 << 16;
 constexpr std::uint64_t kMaxListItems = 1 << 23;  // strings and lists, in the whole file
 constexpr std::uint64_t kMaxNameBytes = 256;
+constexpr std::uint64_t kMaxDimensions = 16;
 constexpr int kMaxNesting = 8;
+
+constexpr std::string_view kTrimMetadata = "Write it with less metadata";
 
 constexpr std::uint32_t kString = 8;
 constexpr std::uint32_t kList = 9;
@@ -32,7 +35,8 @@ class HeaderReader {
   GgufHeader read(std::uint64_t assumed_alignment) {
     header_.alignment = assumed_alignment;
     check_signature();
-    const std::uint64_t tensors = count("tensors", kMaxTensors);
+    const std::uint64_t tensors =
+        count("tensors", kMaxTensors, "Split it, as with llama-gguf-split");
     for (std::uint64_t keys = count("metadata keys", kMaxKeys); keys > 0; --keys) read_key();
     // The specification asks for a multiple of 8, and ggml for a power of two.
     const std::uint64_t alignment = header_.alignment;
@@ -55,6 +59,11 @@ class HeaderReader {
   }
   [[noreturn]] void damaged(const std::string& problem) const {
     reject(fmt::format("is damaged: {}. Download or convert it again", problem));
+  }
+  [[noreturn]] void past_limit(const std::string& problem, std::string_view fix) const {
+    reject(fmt::format(
+        "is past a limit of quantjit: {}. {}, or if it should not be so large, download it again",
+        problem, fix));
   }
 
   void check_signature() {
@@ -88,9 +97,11 @@ class HeaderReader {
     return value;
   }
 
-  std::uint64_t count(std::string_view of, std::uint64_t most) {
+  std::uint64_t count(std::string_view of, std::uint64_t most,
+                      std::string_view fix = kTrimMetadata) {
     const std::uint64_t value = number(8);
-    if (value > most) damaged(fmt::format("it claims {} {}, and the limit is {}", value, of, most));
+    if (value > most)
+      past_limit(fmt::format("it claims {} {}, and the limit is {}", value, of, most), fix);
     return value;
   }
 
@@ -100,27 +111,58 @@ class HeaderReader {
     return type;
   }
 
+  void add_list_items(std::uint64_t items) {
+    list_items_ += items;
+    if (list_items_ > kMaxListItems) {
+      past_limit(fmt::format("its lists hold over {} strings", kMaxListItems), kTrimMetadata);
+    }
+  }
+
   void skip_value(std::uint32_t type, int depth) {
     if (type != kList) {
       take(type == kString ? number(8) : kValueBytes[type]);
       return;
     }
-    if (depth == kMaxNesting) damaged(fmt::format("lists nest over {} deep", kMaxNesting));
+    if (depth == kMaxNesting)
+      past_limit(fmt::format("lists nest over {} deep", kMaxNesting), kTrimMetadata);
     const std::uint32_t item = value_type();
     if (kValueBytes[item] != 0) {
-      take(count("list items", UINT64_MAX / 8) * kValueBytes[item]);
+      take(std::min<std::uint64_t>(number(8), text_.size()) * kValueBytes[item]);
       return;
     }
     const std::uint64_t items = count("items in a list", kMaxListItems);
-    list_items_ += items;
-    if (list_items_ > kMaxListItems)
-      damaged(fmt::format("its lists hold over {} strings", kMaxListItems));
+    add_list_items(items);
     for (std::uint64_t i = 0; i < items; ++i) skip_value(item, depth + 1);
+  }
+
+  std::set<std::string> read_names(std::string_view key, std::uint32_t type) {
+    if (type != kList || value_type() != kString) damaged(fmt::format("{} lists no names", key));
+    const std::uint64_t items = count("names of rotated tensors", kMaxTensors);
+    add_list_items(items);
+    std::set<std::string> names;
+    for (std::uint64_t i = 0; i < items; ++i)
+      names.emplace(take(number(8)).substr(0, kMaxNameBytes));
+    return names;
+  }
+
+  void read_rotation_key(std::string_view key, std::uint32_t type) {
+    GgufRotation& rotation = header_.rotation;
+    rotation.is_stated = true;
+    if (key == "prism.hadamard.weight_names") {
+      rotation.weights = read_names(key, type);
+    } else if (key == "prism.hadamard.inverse_weight_names") {
+      rotation.embeddings = read_names(key, type);
+    } else if (key == "prism.hadamard.block_size" && kValueBytes[type] != 0) {
+      rotation.block_size = number(kValueBytes[type]);
+    } else {
+      skip_value(type, 0);
+    }
   }
 
   void read_key() {
     const std::string_view key = take(number(8));
     const std::uint32_t type = value_type();
+    if (key.starts_with("prism.hadamard")) return read_rotation_key(key, type);
     std::uint64_t* wanted = key == "general.alignment" ? &header_.alignment
                             : key == "split.no"        ? &header_.split_index
                             : key == "split.count"     ? &header_.split_count
@@ -131,22 +173,44 @@ class HeaderReader {
     header_.states_alignment |= wanted == &header_.alignment;
   }
 
-  GgufRecord read_record() {
-    GgufRecord record;
-    record.name = take(count("bytes in a tensor's name", kMaxNameBytes));
+  void read_name(GgufRecord& record) {
+    const std::uint64_t size = number(8);
+    if (size > kMaxNameBytes) {
+      const std::string problem =
+          fmt::format("a name has {} bytes, and the limit is {}", size, kMaxNameBytes);
+      if (size > text_.size()) damaged(problem);
+      record.problem = problem + "; give the tensor a shorter one";
+      // Its place in the file keeps it apart from names that start alike.
+      record.name =
+          fmt::format("{}...#{}", take(size).substr(0, kMaxNameBytes), header_.records.size());
+    } else {
+      record.name = take(size);
+    }
     if (record.name.find('\0') != std::string::npos)
       damaged(fmt::format("the name '{}' holds a null character", record.name));
+  }
+
+  void read_shape(GgufRecord& record) {
     record.dimensions = number(4);
-    if (record.dimensions > 4) {
-      damaged(fmt::format("tensor '{}' has {} dimensions", record.name, record.dimensions));
+    if (record.dimensions > kMaxDimensions) {
+      take(8 * record.dimensions);
+      record.problem = fmt::format("it has {} dimensions, and the limit is {}; merge some",
+                                   record.dimensions, kMaxDimensions);
+      return;
     }
     // GGUF lists the fastest dimension first.
     for (std::uint64_t axis = 0; axis < record.dimensions; ++axis) {
       std::uint64_t& size = axis == 0 ? record.in : axis == 1 ? record.out : record.experts;
       if (__builtin_mul_overflow(size, number(8), &size)) {
-        damaged(fmt::format("the shape of tensor '{}' overflows", record.name));
+        record.problem = "its shape overflows; download or convert the model again";
       }
     }
+  }
+
+  GgufRecord read_record() {
+    GgufRecord record;
+    read_name(record);
+    read_shape(record);
     record.type = static_cast<std::int64_t>(number(4));
     return record;
   }

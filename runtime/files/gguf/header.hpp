@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,15 @@ struct GgufRecord {
   // From its first byte to the next tensor or the end of the file.
   std::span<const std::uint8_t> room;
   bool is_last = false;
+  std::string problem;  // why it cannot be used, whatever its type
+};
+
+// What the prism.hadamard keys say: these tensors are stored in a rotated basis.
+struct GgufRotation {
+  bool is_stated = false;
+  std::uint64_t block_size = 0;
+  std::set<std::string> weights;
+  std::set<std::string> embeddings;
 };
 
 inline constexpr std::uint64_t kDefaultAlignment = 32;
@@ -27,6 +37,7 @@ struct GgufHeader {
   bool states_alignment = false;
   std::uint64_t split_index = 0;
   std::uint64_t split_count = 0;
+  GgufRotation rotation;
   std::vector<GgufRecord> records;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/arithmetic.hpp"
+#include "runtime/files/gguf/missing_steps.hpp"
 #include "runtime/files/mapped_file.hpp"
 
 namespace qj {
@@ -49,6 +50,7 @@ GgufModel::GgufModel(const std::filesystem::path& path, TypeChoices choices)
   const std::uint64_t count = header.split_count;
   if (count <= 1) {
     add(header, file, origin_, types);
+    note_missing_steps(header.rotation);
     return;
   }
   const std::string suffix = part_suffix(header.split_index, count);
@@ -58,6 +60,7 @@ GgufModel::GgufModel(const std::filesystem::path& path, TypeChoices choices)
          origin_, header.split_index + 1, count, suffix);
   }
   std::uint64_t first_alignment = kDefaultAlignment;
+  GgufRotation rotation;
   for (std::uint64_t index = 0; index < count; ++index) {
     const std::string name =
         origin_.substr(0, origin_.size() - suffix.size()) + part_suffix(index, count);
@@ -67,13 +70,17 @@ GgufModel::GgufModel(const std::filesystem::path& path, TypeChoices choices)
     }
     const auto part = std::make_shared<const MappedFile>(name);
     const GgufHeader part_header = read_part(part->bytes(), name, first_alignment, types);
-    if (index == 0) first_alignment = part_header.alignment;
+    if (index == 0) {
+      first_alignment = part_header.alignment;
+      rotation = part_header.rotation;
+    }
     if (part_header.split_index != index || part_header.split_count != count) {
       fail(Fault::file, "'{}' is not part {} of {}, as its name says; download it again", name,
            index + 1, count);
     }
     add(part_header, part, name, types);
   }
+  note_missing_steps(rotation);
 }
 
 void GgufModel::add(const GgufHeader& header, const std::shared_ptr<const void>& owner,
@@ -85,13 +92,14 @@ void GgufModel::add(const GgufHeader& header, const std::shared_ptr<const void>&
     }
     GgufTensor& tensor = tensors_.emplace_back(GgufTensor{record});
     try {
+      if (!record.problem.empty()) fail(Fault::unsupported, "{}", record.problem);
       if (record.experts == 0) fail(Fault::unsupported, "it holds no matrix");
       const FormatPtr format = types.resolve(record, header.alignment);
       const Geometry geometry(*format, Order::row_major, record.out, record.in);
       if (record.is_last && stored_size(*format, record) > record.room.size()) {
         reject_truncated(origin, "tensor '" + record.name + "'");
       }
-      tensor.weights.emplace(format, geometry, record.experts, record.room, owner);
+      tensor.stored.emplace(format, geometry, record.experts, record.room, owner);
     } catch (const Error& error) {
       if (error.fault() != Fault::unsupported && error.fault() != Fault::argument) throw;
       tensor.problem = error.what();
@@ -99,17 +107,36 @@ void GgufModel::add(const GgufHeader& header, const std::shared_ptr<const void>&
   }
 }
 
-const Weights& GgufModel::weights(const std::string& name) const {
-  const auto found = index_by_name_.lower_bound(name);
-  if (found == index_by_name_.end() || found->first != name) {
-    if (tensors_.empty()) fail(Fault::not_found, "'{}' has no tensors", origin_);
-    fail(Fault::not_found, "'{}' has no tensor '{}'; one of its {} is '{}'", origin_, name,
-         tensors_.size(), (found == index_by_name_.end() ? std::prev(found) : found)->first);
+// A tensor's scale may lie in another part.
+void GgufModel::note_missing_steps(const GgufRotation& rotation) {
+  for (GgufTensor& tensor : tensors_) {
+    if (!tensor.stored) continue;
+    const std::string scale_name = scale_name_of(tensor.record.name);
+    const GgufTensor* scale = scale_name.empty() ? nullptr : find(scale_name);
+    tensor.problem = describe_missing_steps(tensor.record,
+                                            scale != nullptr ? &scale->record : nullptr, rotation);
+    mask_control_characters(tensor.problem);
   }
-  const GgufTensor& tensor = tensors_[found->second];
-  if (!tensor.weights)
-    fail(Fault::unsupported, "tensor '{}' cannot be used: {}", name, tensor.problem);
-  return *tensor.weights;
+}
+
+const GgufTensor* GgufModel::find(const std::string& name) const {
+  const auto found = index_by_name_.find(name);
+  return found != index_by_name_.end() ? &tensors_[found->second] : nullptr;
+}
+
+const Weights& GgufModel::weights(const std::string& name) const {
+  const GgufTensor* tensor = find(name);
+  const bool wants_stored = tensor == nullptr && name.ends_with(kStoredSuffix);
+  if (wants_stored) tensor = find(name.substr(0, name.size() - kStoredSuffix.size()));
+  if (tensor == nullptr) {
+    if (tensors_.empty()) fail(Fault::not_found, "'{}' has no tensors", origin_);
+    const auto near = index_by_name_.lower_bound(name);
+    fail(Fault::not_found, "'{}' has no tensor '{}'; one of its {} is '{}'", origin_, name,
+         tensors_.size(), (near == index_by_name_.end() ? std::prev(near) : near)->first);
+  }
+  if (!tensor->stored || (!wants_stored && !tensor->problem.empty()))
+    fail(Fault::unsupported, "tensor '{}' cannot be used: {}", name, tensor->problem);
+  return *tensor->stored;
 }
 
 }  // namespace qj

@@ -14,8 +14,8 @@ namespace qj {
 
 struct GgufTensor {
   GgufRecord record;
-  std::optional<Weights> weights;
-  std::string problem;  // why there are none
+  std::optional<Weights> stored;  // its blocks, if they can be read
+  std::string problem;            // why there are none, or why they are not the whole weights
 };
 
 class GgufModel {
@@ -24,11 +24,14 @@ class GgufModel {
 
   const std::vector<std::string>& part_paths() const { return part_paths_; }
   const std::vector<GgufTensor>& tensors() const { return tensors_; }
+  // `name` may end in kStoredSuffix.
   const Weights& weights(const std::string& name) const;
 
  private:
   void add(const GgufHeader& header, const std::shared_ptr<const void>& owner,
            const std::string& origin, TypeResolver& types);
+  void note_missing_steps(const GgufRotation& rotation);
+  const GgufTensor* find(const std::string& name) const;
 
   std::string origin_;
   std::vector<std::string> part_paths_;

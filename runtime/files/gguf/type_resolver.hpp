@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "formats/descriptor/format.hpp"
+#include "formats/descriptor/format_path.hpp"
 #include "runtime/files/gguf/header.hpp"
 
 namespace qj {
@@ -22,12 +22,20 @@ class TypeResolver {
   FormatPtr resolve(const GgufRecord& record, std::uint64_t alignment);
 
  private:
-  const std::vector<FormatPtr>& users_formats();
+  // The formats that name an id, and why there may be more.
+  struct Claims {
+    std::vector<FormatPtr> formats;
+    std::string path_problem;
+    bool is_complete = true;  // false if that problem may hide a claim
+  };
+
+  const Claims& claims_on(std::int64_t id);
 
   TypeChoices choices_;
   std::map<std::int64_t, FormatPtr> upstream_;
-  std::optional<std::vector<FormatPtr>> users_formats_;
-  std::string path_problem_;
+  std::map<std::int64_t, Claims> claims_;
+  std::optional<FormatsOnPath> users_;
+  std::string folder_problem_;
 };
 
 }  // namespace qj

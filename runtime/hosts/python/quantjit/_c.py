@@ -8,6 +8,9 @@ from ctypes import c_char_p, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 library = ctypes.CDLL(str(Path(__file__).with_name("libquantjit.so")))
 library.qj_last_error.restype = c_char_p
 library.qj_version.restype = c_char_p
@@ -132,8 +135,12 @@ class Handle:
         self.address = address
         self._keep = keep
         if destroy is not None:
+            # In a garbage cycle, weak references to `self` die before any __del__ runs, which may
+            # still use it or revive it. An array is unknown to the collector, so this one dies
+            # only when `self` is really freed.
+            self._lifetime = np.empty(0)
             # At exit, a daemon thread may still be using it.
-            weakref.finalize(self, destroy, c_void_p(address)).atexit = False
+            weakref.finalize(self._lifetime, destroy, c_void_p(address)).atexit = False
 
     def __deepcopy__(self, memo: object) -> "Handle":
         return self
@@ -144,6 +151,11 @@ class Handle:
 
 def text(value: bytes) -> str:
     return value.decode(errors="backslashreplace")
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """Not `array.ctypes`, which imports a module and so fails in a __del__ at exit."""
+    return int(array.__array_interface__["data"][0])
 
 
 def _argument(value: object) -> object:

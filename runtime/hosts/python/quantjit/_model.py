@@ -18,13 +18,15 @@ class Model(Mapping[str, Weights]):
     ) -> None:
         chosen = {number: as_format(format) for number, format in (types or {}).items()}
         choices = np.array([(n, format._handle.address) for n, format in chosen.items()], np.int64)
-        options = _c.GgufOptions(types=choices.ctypes.data, type_count=len(choices))
+        options = _c.GgufOptions(types=_c.address_of(choices), type_count=len(choices))
         self._handle = _c.create("gguf", "qj_gguf_open", _c.existing_path(path), options)
         self._dimensions: dict[str, int] = {}
+        self._stored_dimensions: dict[str, int] = {}
         self.unusable: dict[str, str] = {}
         for index in range(_c.library.qj_gguf_tensor_count(c_void_p(self._handle.address))):
             info = _c.query(_c.TensorInfo, "qj_gguf_get_tensor_info", self._handle, index)
             name = info.name.decode(errors="surrogateescape")
+            self._stored_dimensions[f"{name}:stored"] = info.dimensions
             if info.problem is None:
                 self._dimensions[name] = info.dimensions
             else:
@@ -36,7 +38,8 @@ class Model(Mapping[str, Weights]):
 
     def __getitem__(self, name: str) -> Weights:
         handle = _c.create("weights", "qj_gguf_weights", self._handle, _c.c_name(name))
-        return Weights._of(handle, self._dimensions[name] > 2)
+        dimensions = self._dimensions if name in self._dimensions else self._stored_dimensions
+        return Weights._of(handle, dimensions[name] > 2)
 
     # A Mapping compares its values, and each lookup gives a new view.
     __eq__ = object.__eq__

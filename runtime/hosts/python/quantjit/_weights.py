@@ -15,8 +15,24 @@ Activations = Literal["f32", "i8"]
 
 _NO_TRANSPOSE = (
     "packed weights have no transpose, because their blocks run along the input. `w.T` only marks "
-    "the right side of `x @ w.T`; for anything else, use quantjit.dequantize(w)"
+    "the right side of `x @ w.T`, which is quantjit.matmul_wt(x, w); for anything else, use "
+    "quantjit.dequantize(w)"
 )
+# What NumPy and torch call their products.
+_PRODUCTS = frozenset(
+    "addmm addmv baddbmm bmm dot einsum inner linalg_matmul linear matmul mm multi_dot mv "
+    "tensordot vdot vecdot vecmat __imatmul__".split()
+)
+
+
+def _product_advice(name: str) -> str:
+    if "matmul" in name:
+        advice = (
+            "write `y = x @ w.T`, or to fill an array other than x, quantjit.matmul_wt(x, w, out=y)"
+        )
+    else:
+        advice = f"in place of {name}, write `x @ w.T` or quantjit.matmul_wt(x, w)"
+    return f"{advice}. Packed weights are no array and have no transpose, so only those take them"
 
 
 def _order_number(order: Order) -> int:
@@ -43,6 +59,8 @@ class _NotAnArray:
         is_product = function.__name__ in ("matmul", "__matmul__") and not options
         if is_product and isinstance(arguments[1], Transposed):
             return arguments[1].__rmatmul__(arguments[0])
+        if function.__name__ in _PRODUCTS and not isinstance(next(iter(arguments), 0), _NotAnArray):
+            raise TypeError(_product_advice(function.__name__))
         raise TypeError(cls._misuse)
 
     def __array_ufunc__(self, function: Any, method: str, *arguments: Any, **options: Any) -> Any:
@@ -75,7 +93,7 @@ class Weights(_NotAnArray):
         arguments = (
             as_format(format)._handle,
             _layout(shape, order),
-            stored.ctypes.data,
+            _c.address_of(stored),
             stored.size,
         )
         self._adopt(
@@ -161,6 +179,9 @@ class Transposed(_NotAnArray):
     def __rmatmul__(self, x: Any) -> Any:
         return matmul_wt(x, self._weights)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self._apply(function, args, kwargs)
+
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(_NO_TRANSPOSE)
 
@@ -215,10 +236,10 @@ def matmul_wt(
         weights=w._handle.address,
         activations=_c.choose("act", get_args(Activations), act),
         m=len(rows),
-        x=rows.ctypes.data,
+        x=_c.address_of(rows),
         x_length=len(rows) * stride,
         x_stride=stride,
-        y=y.ctypes.data,
+        y=_c.address_of(y),
         y_length=y.size,
     )
     (context or default_context())._multiply(call)
@@ -239,7 +260,7 @@ def quantize(values: ArrayLike, format: Format | str, order: Order = "row-major"
     arguments = (
         as_format(format)._handle,
         _layout(array.shape, order),
-        array.ctypes.data,
+        _c.address_of(array),
         array.size,
     )
     return Weights._of(
@@ -249,5 +270,5 @@ def quantize(values: ArrayLike, format: Format | str, order: Order = "row-major"
 
 def dequantize(w: Weights) -> Floats:
     values = np.empty(_checked(w).shape, np.float32)
-    _c.call("qj_weights_dequantize", w._handle, values.ctypes.data, values.size)
+    _c.call("qj_weights_dequantize", w._handle, _c.address_of(values), values.size)
     return values
