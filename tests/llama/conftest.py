@@ -1,7 +1,9 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
+import models
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -43,3 +45,40 @@ def run():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def stand_in(run, launcher, host):
+    """Runs a case of loads.py, a stand-in host, on this llama.cpp's ggml."""
+
+    def stand_in(case, **variables):
+        libraries = host if any(host.glob("libggml-cpu*")) else host.parent / "lib"
+        script = Path(__file__).with_name("loads.py")
+        return run(launcher, sys.executable, script, libraries, case, **variables)
+
+    return stand_in
+
+
+@pytest.fixture(scope="session")
+def small_model(run, host, tmp_path_factory):
+    """Gives a dense model with 6 million weights, by the name of its recipe."""
+    folder = tmp_path_factory.mktemp("small")
+    models.write_model(folder / "F32", models.Architecture(width=512, hidden=1536))
+
+    def small_model(recipe):
+        if not (folder / recipe).exists():
+            run(host / "llama-quantize", folder / "F32", folder / recipe, recipe)
+        return folder / recipe
+
+    return small_model
+
+
+@pytest.fixture(scope="session")
+def completion(host, small_model):
+    """Gives the command for two tokens from that model."""
+
+    def completion(recipe, *options):
+        fixed = "-p a -n 2 -t 1 -c 256 --temp 0 -no-cnv --no-warmup --ignore-eos"
+        return [host / "llama-completion", "-m", small_model(recipe), *fixed.split(), *options]
+
+    return completion

@@ -6,9 +6,9 @@ target_include_directories(quantjit-llama PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(quantjit-llama PRIVATE quantjit::quantjit fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(quantjit-llama PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map" LINKER:--no-undefined)
 
-add_library(quantjit-preload MODULE preload.c)
+add_library(quantjit-preload MODULE preload.c messages.c)
 target_compile_definitions(quantjit-preload PRIVATE _GNU_SOURCE QUANTJIT_PLUGIN_FILE="$<TARGET_FILE_NAME:quantjit-llama>")
-target_link_libraries(quantjit-preload PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(quantjit-preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(quantjit-run launcher.cpp)
 target_compile_definitions(quantjit-run PRIVATE

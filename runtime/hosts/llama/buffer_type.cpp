@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstring>
 #include <list>
 
@@ -24,18 +23,26 @@ class Buffer {
   explicit Buffer(std::size_t size) : size_(size), region_((size / kHugePage + 1) * kHugePage) {
     void* pages = mmap(nullptr, mapped_bytes(), PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (pages == MAP_FAILED) throw std::bad_alloc();
+    if (pages == MAP_FAILED) {
+      throw std::runtime_error(fmt::format(
+          "the system refuses {} MiB of address space; set QUANTJIT_PREPACK_MIB below {}",
+          mapped_bytes() / kMebibyte, size / kMebibyte));
+    }
     pages_ = static_cast<std::byte*>(pages);
     madvise(base() + region_, region_, MADV_HUGEPAGE);
+    plugin->loads.note_allocated(size);
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() { munmap(pages_, mapped_bytes()); }
+  ~Buffer() {
+    munmap(pages_, mapped_bytes());
+    plugin->loads.note_freed(size_);
+  }
 
   std::byte* base() const { return pages_ + -reinterpret_cast<std::uintptr_t>(pages_) % kHugePage; }
 
   Weight& add(const Format& format, const Tensor& tensor) {
-    return weights_.emplace_back(format, tensor, tensor.data + region_, plugin->load_threads);
+    return weights_.emplace_back(format, tensor, tensor.data + region_, threads_);
   }
   void clear(std::uint8_t value) {
     for (Weight& weight : weights_) weight.abandon_panels();
@@ -47,6 +54,8 @@ class Buffer {
 
   std::size_t size_;
   std::size_t region_;
+  // A thread's stack and heap stay mapped after it ends.
+  std::uint64_t threads_ = mappings_are_limited() ? 1 : plugin->load_threads;
   std::byte* pages_;
   std::list<Weight> weights_;
 };
@@ -110,33 +119,33 @@ void clear(Words buffer, std::uint8_t value) {
   plugin->attempt("clear a buffer", [&] { unwrap(buffer).clear(value); });
 }
 
-struct Slot {
+template <class Slot>
+struct Entry {
   template <class Function>
-  Slot(char letter, Function* function)
-      : letter(letter), function(reinterpret_cast<void*>(function)) {}
-  char letter;
+  Entry(Slot slot, Function* function) : slot(slot), function(reinterpret_cast<void*>(function)) {}
+  Slot slot;
   void* function;
 };
 
-std::array<void*, 16> arrange(std::string_view layout, std::initializer_list<Slot> slots) {
-  std::array<void*, 16> words{};
-  for (const Slot& slot : slots) {
-    const auto* place =
-        std::ranges::find(layout, slot.letter, [](char letter) { return std::toupper(letter); });
-    words[place - layout.begin()] = slot.function;
-  }
-  return words;
+// The slots are among kOurs, which every layout has.
+template <class Slot>
+Table arrange(Layout<Slot> layout, std::initializer_list<Entry<Slot>> entries) {
+  Table table{};
+  for (const auto& [slot, function] : entries)
+    table[std::ranges::find(layout, slot) - layout.begin()] = function;
+  return table;
 }
 
 Words allocate(Words type, std::size_t size) {
-  const auto functions = arrange(plugin->host.buffer_slots,
-                                 {{'F', +[](Words buffer) { delete &unwrap(buffer); }},
-                                  {'B', +[](Words buffer) { return unwrap(buffer).base(); }},
-                                  {'I', initialize},
-                                  {'M', fill},
-                                  {'S', set},
-                                  {'G', get},
-                                  {'C', clear}});
+  const Table functions =
+      arrange(plugin->host.buffer_slots,
+              {{buffer_slot::free_buffer, +[](Words buffer) { delete &unwrap(buffer); }},
+               {buffer_slot::get_base, +[](Words buffer) { return unwrap(buffer).base(); }},
+               {buffer_slot::init_tensor, initialize},
+               {buffer_slot::memset_tensor, fill},
+               {buffer_slot::set_tensor, set},
+               {buffer_slot::get_tensor, get},
+               {buffer_slot::clear, clear}});
   Words buffer = nullptr;
   plugin->attempt("allocate the weights", [&] {
     buffer = plugin->host.make_buffer(type, functions, new Buffer(size), size);
@@ -148,11 +157,12 @@ Words allocate(Words type, std::size_t size) {
 
 Words make_buffer_type(Plugin& shared, ExtraBufferType& handler) {
   plugin = &shared;
-  const std::string_view layout = shared.host.type_slots;
-  static std::array<void*, 16> type = arrange(layout, {{'N', +[](Words) { return "QUANTJIT"; }},
-                                                       {'A', allocate},
-                                                       {'L', +[](Words) { return kAlignment; }},
-                                                       {'Z', tensor_size}});
+  const auto layout = shared.host.type_slots;
+  static Table type =
+      arrange(layout, {{type_slot::get_name, +[](Words) { return "QUANTJIT"; }},
+                       {type_slot::alloc_buffer, allocate},
+                       {type_slot::get_alignment, +[](Words) { return kAlignment; }},
+                       {type_slot::get_alloc_size, tensor_size}});
   type[layout.size()] = shared.host.device;
   type[layout.size() + 1] = &handler;
   return type.data();

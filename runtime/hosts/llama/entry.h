@@ -9,9 +9,19 @@
 extern "C" {
 #endif
 
-/* Joins the CPU backend of `registry`, which lies in the dlopen handle `library`, or says why not.
- */
-__attribute__((visibility("default"))) void quantjit_llama_attach(void* library, void* registry);
+struct QuantjitLlamaEntries {
+  /* This thread begins to load a model. The first time, the plug-in joins the CPU backend of
+   * `registry`, which lies in the dlopen handle `library`, or says why not. It prints with `say`.
+   */
+  void (*begin_load)(void* library, void* registry, void (*say)(const char* line));
+  /* A buffer on any device holds weights. `marker` is the function of ggml that marked it. */
+  void (*note_weights)(void* buffer, const void* marker);
+  /* The program gets ready to compute, so its models are loaded. */
+  void (*end_loads)(void); /* NOLINT(modernize-redundant-void-arg) */
+};
+
+__attribute__((
+    visibility("default"))) extern const struct QuantjitLlamaEntries quantjit_llama_entries;
 
 #ifdef __cplusplus
 }

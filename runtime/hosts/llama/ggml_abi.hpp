@@ -2,9 +2,11 @@
 // header for most of them, and changes them without notice, so Host checks them before any is used.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 namespace quantjit::llama {
 
@@ -29,6 +31,7 @@ struct Tensor {
   void* extra;
   std::array<char, 8> padding;
 
+  std::string_view label() const { return {name.begin(), std::ranges::find(name, '\0')}; }
   const Tensor& stored() const { return viewed != nullptr ? *viewed : *this; }
   std::int64_t rows() const { return counts[1] * counts[2] * counts[3]; }
   template <class T>

@@ -1,24 +1,22 @@
 #include "host.hpp"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <link.h>
 
 #include <algorithm>
 #include <memory>
+#include <sstream>
 #include <stdexcept>
 
 namespace quantjit::llama {
 namespace {
 
-// A capital is a function that the plain CPU buffer has; it leaves the others null. That pattern
-// tells the layouts apart, which ggml's version numbers do not.
-//   Types:   Name, Allocate, aLignment, siZe of a tensor, is Host, and x for the rest
-//   Buffers: Free, Base, Initialize a tensor, Memset, Set, Get, coPy, Clear, and x for the rest
-constexpr std::string_view kTypeLayouts[] = {"NALxzH", "NAxLxzxH"};
-constexpr std::string_view kBufferLayouts[] = {"FBiMSGPCx", "FBiMSGxxPCx", "FBiMSGxxPCxxxx"};
 constexpr int kOldestApi = 2;
 constexpr int kNewestApi = 3;
+// Only to tell which side is behind, once a part of ggml is found to be unknown.
+constexpr std::array kOldestVersion = {0, 9, 5};
+constexpr const char* kOldestTestedBuild = "b8646";
 
 constexpr std::size_t kObjectBytes = 32;  // before each tensor in a ggml context
 constexpr int kWeightsUsage = 1;
@@ -30,29 +28,33 @@ struct ContextParameters {
   bool without_data;
 };
 
-bool matches(std::string_view layout, Words functions) {
-  return std::equal(layout.begin(), layout.end(), functions, [](char slot, void* function) {
-    return (slot <= 'Z') == (function != nullptr);
+// Whether a table of the plain CPU buffer has functions in just the `plain` slots of `layout`.
+template <class Slot>
+bool matches(Layout<Slot> layout, std::type_identity_t<Layout<Slot>> plain, Words functions) {
+  return std::equal(layout.begin(), layout.end(), functions, [&](Slot slot, void* function) {
+    return (std::ranges::count(plain, slot) != 0) == (function != nullptr);
   });
 }
 
 }  // namespace
 
-void Host::require(bool holds, std::string_view what) const {
-  if (holds) return;
+void Host::refuse(std::string_view fact) const {
+  const std::string ggml = version.empty() ? "its ggml" : "ggml " + version;
   throw std::runtime_error(
-      fmt::format("ggml {} has {} that this quantjit does not know; upgrade quantjit, or use a "
-                  "tested llama.cpp",
-                  version, what));
+      is_old_ ? fmt::format("this llama.cpp is older than any that quantjit knows: {} {}; upgrade "
+                            "llama.cpp to {} or later",
+                            ggml, fact, kOldestTestedBuild)
+              : fmt::format("{} {}; upgrade quantjit, or use a tested llama.cpp", ggml, fact));
+}
+
+void Host::require(bool holds, std::string_view what) const {
+  if (!holds) refuse(fmt::format("has {} that this quantjit does not know", what));
 }
 
 template <class Function>
 Function* Host::find(const char* name) const {
-  void* address = library_ != nullptr ? dlsym(library_, name) : nullptr;
-  if (address == nullptr) {
-    throw std::runtime_error(
-        fmt::format("this ggml does not export {}; use a tested llama.cpp", name));
-  }
+  void* address = dlsym(library_, name);
+  if (address == nullptr) refuse(fmt::format("does not export {}", name));
   return reinterpret_cast<Function*>(address);
 }
 
@@ -61,27 +63,38 @@ Result Host::call(const char* name, Arguments... arguments) const {
   return find<Result(Arguments...)>(name)(arguments...);
 }
 
-Host::Host(void* library, void* registry)
-    : library_(library),
-      registry_(registry),
-      barrier_(find<void(void*)>("ggml_barrier")),
-      set_counter_(find<void(void*, int)>("ggml_threadpool_chunk_set")),
-      add_to_counter_(find<int(void*, int)>("ggml_threadpool_chunk_add")),
-      source_precision_(
-          reinterpret_cast<decltype(source_precision_)>(dlsym(library, "ggml_prec_get_src"))) {
-  version = call<const char*>("ggml_version");
-  const int api = *static_cast<const int*>(registry);
-  require(api >= kOldestApi && api <= kNewestApi, fmt::format("a backend API, version {},", api));
+Host::Host(void* library, void* registry) : library_(library), registry_(registry) {
+  if (library == nullptr)
+    throw std::runtime_error(
+        "ggml's CPU backend is no shared library; use a llama.cpp where it is");
+  recognize_version();
+  barrier_ = find<void(void*)>("ggml_barrier");
+  set_counter_ = find<void(void*, int)>("ggml_threadpool_chunk_set");
+  add_to_counter_ = find<int(void*, int)>("ggml_threadpool_chunk_add");
+  source_precision_ =
+      reinterpret_cast<decltype(source_precision_)>(dlsym(library, "ggml_prec_get_src"));
   device = call<void*>("ggml_backend_reg_dev_get", registry, std::size_t{0});
   recognize_buffers();
   recognize_tensors();
   recognize_classes();
 }
 
+void Host::recognize_version() {
+  // A ggml from before that function may have no API version to read either.
+  is_old_ = true;
+  version = call<const char*>("ggml_version");
+  std::array<int, 3> numbers{};
+  char dot = 0;
+  std::istringstream(version) >> numbers[0] >> dot >> numbers[1] >> dot >> numbers[2];
+  const int api = *static_cast<const int*>(registry_);
+  is_old_ = api < kOldestApi || (api == kOldestApi && numbers < kOldestVersion);
+  require(api >= kOldestApi && api <= kNewestApi, fmt::format("a backend API, version {},", api));
+}
+
 void Host::recognize_buffers() {
   const auto type = call<Words>("ggml_backend_cpu_buffer_type");
-  for (const std::string_view layout : kTypeLayouts) {
-    if (matches(layout, type)) type_slots = layout;
+  for (const auto layout : type_slot::kLayouts) {
+    if (matches(layout, type_slot::kPlain, type)) type_slots = layout;
   }
   require(!type_slots.empty(), "a layout of buffer types");
 
@@ -89,8 +102,9 @@ void Host::recognize_buffers() {
       call<Words>("ggml_backend_buft_alloc_buffer", type, std::size_t{64}),
       find<void(Words)>("ggml_backend_buffer_free"));
   if (!buffer) throw std::bad_alloc();
-  for (const std::string_view layout : kBufferLayouts) {
-    if (matches(layout, buffer.get()) && buffer.get()[layout.size()] == static_cast<void*>(type))
+  for (const auto layout : buffer_slot::kLayouts) {
+    if (matches(layout, buffer_slot::kPlain, buffer.get()) &&
+        buffer.get()[layout.size()] == static_cast<void*>(type))
       buffer_slots = layout;
   }
   require(!buffer_slots.empty() &&
@@ -142,13 +156,27 @@ void Host::recognize_classes() const {
 }
 
 // The table is passed on the stack, so ggml simply reads as much of it as it knows.
-Words Host::make_buffer(Words type, std::array<void*, 16> functions, void* context,
-                        std::size_t size) const {
+Words Host::make_buffer(Words type, Table functions, void* context, std::size_t size) const {
   return call<Words>("ggml_backend_buffer_init", type, functions, context, size);
 }
 
 bool Host::holds_weights(Words buffer) const {
   return call<int>("ggml_backend_buffer_get_usage", buffer) == kWeightsUsage;
+}
+
+bool Host::marks_with(const void* function) const {
+  return dlsym(library_, "ggml_backend_buffer_set_usage") == function;
+}
+
+std::size_t Host::size_of(Words buffer) const {
+  return call<std::size_t>("ggml_backend_buffer_get_size", buffer);
+}
+
+std::string Host::other_device_of(Words buffer) const {
+  void* owner = call<void*>("ggml_backend_buft_get_device", type_of(buffer));
+  if (owner == nullptr || owner == device || call<bool>("ggml_backend_buffer_is_host", buffer))
+    return {};
+  return call<const char*>("ggml_backend_buffer_name", buffer);
 }
 
 // libstdc++ and libc++ both lay out a vector as three pointers.
@@ -164,6 +192,17 @@ Words Host::first_offered_type() const {
 
 const char* Host::op_name(const Tensor& op) const {
   return call<const char*>("ggml_op_name", op.op);
+}
+
+std::string Host::describe(const Tensor& tensor) const {
+  // A graph numbers the tensors that have no name.
+  if (!tensor.label().empty() && !tensor.label().starts_with("leaf_"))
+    return std::string(tensor.label());
+  std::string shape = fmt::format("{} x {}", tensor.counts[1], tensor.counts[0]);
+  if (const std::int64_t matrices = tensor.counts[2] * tensor.counts[3]; matrices != 1)
+    shape = fmt::format("{} x {}", matrices, shape);
+  return fmt::format("a nameless {} tensor of {}", call<const char*>("ggml_type_name", tensor.type),
+                     shape);
 }
 
 std::size_t Host::bytes_of(const Tensor& tensor) const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ggml_abi.hpp"
+#include "layouts.hpp"
 
 namespace quantjit::llama {
 
@@ -14,21 +15,26 @@ class Host {
   // Throws, with the reason, unless its layouts are known ones.
   Host(void* library, void* registry);
 
-  // A letter for each function of a buffer type and of a buffer; see host.cpp.
-  std::string_view type_slots;
-  std::string_view buffer_slots;
+  Layout<type_slot::Slot> type_slots;
+  Layout<buffer_slot::Slot> buffer_slots;
   Words type_of(Words buffer) const { return static_cast<Words>(buffer[buffer_slots.size()]); }
   void* context_of(Words buffer) const { return buffer[buffer_slots.size() + 1]; }
-  Words make_buffer(Words type, std::array<void*, 16> functions, void* context,
-                    std::size_t size) const;
+  Words make_buffer(Words type, Table functions, void* context, std::size_t size) const;
   // Whether a model owns it, as opposed to being made for a question about one weight.
   bool holds_weights(Words buffer) const;
+  // Whether this ggml, and no other copy in the process, marks buffers with that function.
+  bool marks_with(const void* function) const;
+  std::size_t size_of(Words buffer) const;
+  // The name of the GPU or server that a buffer belongs to; empty for the CPU.
+  std::string other_device_of(Words buffer) const;
 
   std::vector<Words>& extra_buffer_types() const;
   // The first of those that llama.cpp is told of.
   Words first_offered_type() const;
 
   const char* op_name(const Tensor& op) const;
+  // Its name, or else its type and shape.
+  std::string describe(const Tensor& tensor) const;
   std::size_t bytes_of(const Tensor& tensor) const;
   const TypeTraits& traits_of(int type) const;
   // Whether the graph forbids rounding this product's activations to 8 bits.
@@ -51,17 +57,21 @@ class Host {
   // Arguments must have the exact types of the function's parameters.
   template <class Result = void, class... Arguments>
   Result call(const char* name, Arguments... arguments) const;
+  // `fact` completes "this ggml ...". The advice depends on which side is behind.
+  [[noreturn]] void refuse(std::string_view fact) const;
   void require(bool holds, std::string_view what) const;
+  void recognize_version();
   void recognize_buffers();
   void recognize_tensors();
   void recognize_classes() const;
 
   void* library_;
   void* registry_;
-  void (*barrier_)(void* pool);
-  void (*set_counter_)(void* pool, int value);
-  int (*add_to_counter_)(void* pool, int value);
-  int (*source_precision_)(const Tensor* op, int source);  // null in older versions
+  bool is_old_ = false;
+  void (*barrier_)(void* pool) = nullptr;
+  void (*set_counter_)(void* pool, int value) = nullptr;
+  int (*add_to_counter_)(void* pool, int value) = nullptr;
+  int (*source_precision_)(const Tensor* op, int source) = nullptr;  // null in older versions
 };
 
 }  // namespace quantjit::llama

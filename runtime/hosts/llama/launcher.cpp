@@ -29,6 +29,7 @@ Runs a llama.cpp program, or Python with llama-cpp-python, on quantjit's kernels
   QUANTJIT_ACT=i8|f32    round activations to 8 bits, as ggml does (the default), or keep them exact
   QUANTJIT_PROFILE=FILE  a profile from `jitbench tune`
   QUANTJIT_ISA=NAME      use at most this instruction set
+  QUANTJIT_PREPACK_MIB=N copy up to N MiB of weights, instead of what memory and limits safely allow
   QUANTJIT_VERBOSE=1     list the kernels, and at the end what was served and declined
 )";
 
@@ -54,16 +55,28 @@ fs::path find_program(const std::string& name) {
   return name;
 }
 
-// The name of one of ggml's own buffer types lies in a program only if ggml does.
-bool holds_ggml(const fs::path& program) {
-  constexpr std::string_view kMark("CPU_Mapped", sizeof "CPU_Mapped");
+bool holds(const fs::path& program, std::string_view mark) {
   std::ifstream file(program, std::ios::binary);
-  std::string window(kMark.size() + (1 << 20), ' ');
-  while (file.read(&window[kMark.size()], std::ssize(window) - std::ssize(kMark)).gcount() > 0) {
-    if (window.find(kMark) != std::string::npos) return true;
-    window.replace(0, kMark.size(), window, window.size() - kMark.size());
+  std::string window(mark.size() + (1 << 20), ' ');
+  while (file.read(&window[mark.size()], std::ssize(window) - std::ssize(mark)).gcount() > 0) {
+    if (window.find(mark) != std::string::npos) return true;
+    window.replace(0, mark.size(), window, window.size() - mark.size());
   }
   return false;
+}
+
+// The name of one of ggml's own buffer types lies in a program only if ggml does.
+bool holds_ggml(const fs::path& program) {
+  return holds(program, {"CPU_Mapped", sizeof "CPU_Mapped"});
+}
+
+const char* advice_for_static(const fs::path& program) {
+  if (holds(program, "github.com/ollama/ollama/")) {
+    return "no setting of Ollama changes that, so give the file that `ollama show --modelfile "
+           "MODEL` names to `quantjit-run llama-server -m`";
+  }
+  return "if you build it yourself, add -DBUILD_SHARED_LIBS=ON, and otherwise run its model with "
+         "`quantjit-run llama-server`";
 }
 
 void append(const char* variable, const std::string& entry) {
@@ -97,11 +110,9 @@ int run(char** arguments) {
     fmt::print(stderr, "quantjit-run: name the program first\n{}", kUsage);
     return kOwnFailure;
   }
-  if (holds_ggml(find_program(*arguments))) {
-    fmt::print(stderr,
-               "quantjit: not attached, because {} has ggml linked in statically; build it with "
-               "-DBUILD_SHARED_LIBS=ON\n",
-               *arguments);
+  if (const fs::path program = find_program(*arguments); holds_ggml(program)) {
+    fmt::print(stderr, "quantjit: not attached, because {} has ggml linked in statically; {}\n",
+               *arguments, advice_for_static(program));
   } else {
     preload(find_hook());
   }

@@ -1,34 +1,158 @@
 #include "memory_budget.hpp"
 
+#include <fmt/format.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
+#include <cstdlib>
 #include <fstream>
+#include <limits>
+#include <sstream>
+#include <stdexcept>
+#include <vector>
 
 #include "runtime/system/cgroups.hpp"
 
 namespace quantjit::llama {
+namespace {
 
-MemoryBudget::MemoryBudget() {
-  std::uint64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const std::filesystem::path& group : qj::cgroup_folders("memory")) {
-    // Without a limit, a file holds no number.
-    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
-      if (std::uint64_t limit = 0; std::ifstream(group / file) >> limit)
-        memory = std::min(memory, limit);
+namespace fs = std::filesystem;
+
+constexpr const char* kVariable = "QUANTJIT_PREPACK_MIB";
+constexpr const char* kMachine = "/proc/meminfo";
+constexpr const char* kProcess = "/proc/self/status";
+constexpr std::uint64_t kStrictOvercommit = 2;
+// A buffer maps the place of the plain bytes, and the panels.
+constexpr std::uint64_t kMappingsPerByte = 2;
+
+std::uint64_t minus(std::uint64_t a, std::uint64_t b) { return a - std::min(a, b); }
+
+// Nothing for a missing file, or for the "max" of a cgroup without a limit.
+std::optional<std::uint64_t> number_in(const fs::path& file) {
+  if (std::uint64_t number = 0; std::ifstream(file) >> number) return number;
+  return {};
+}
+
+// From lines such as "VmSize: 12 kB" and "active_file 4096".
+std::optional<std::uint64_t> bytes_in(const fs::path& file, std::string_view key) {
+  std::ifstream lines(file);
+  for (std::string line; std::getline(lines, line);) {
+    std::string word;
+    std::uint64_t number = 0;
+    if (std::istringstream(line) >> word >> number && word == key)
+      return line.ends_with("kB") ? number << 10 : number;
+  }
+  return {};
+}
+
+struct Memory {
+  std::uint64_t total;
+  std::uint64_t free;  // with cached files, which the kernel can drop
+};
+
+// The files of a memory cgroup, in versions 2 and 1.
+struct GroupFiles {
+  const char* limit;
+  const char* usage;
+  const char* active_cache;
+  const char* inactive_cache;
+};
+constexpr GroupFiles kGroupFiles[] = {
+    {"memory.max", "memory.current", "active_file", "inactive_file"},
+    {"memory.high", "memory.current", "active_file", "inactive_file"},
+    {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file", "total_inactive_file"}};
+
+// The least that the machine and each cgroup around the process have.
+Memory physical_memory() {
+  const std::uint64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  Memory memory{bytes_in(kMachine, "MemTotal:").value_or(installed),
+                bytes_in(kMachine, "MemAvailable:").value_or(installed)};
+  for (const fs::path& group : qj::cgroup_folders("memory")) {
+    for (const GroupFiles& files : kGroupFiles) {
+      const auto limit = number_in(group / files.limit);
+      if (!limit) continue;
+      const std::uint64_t cache = bytes_in(group / "memory.stat", files.active_cache).value_or(0) +
+                                  bytes_in(group / "memory.stat", files.inactive_cache).value_or(0);
+      const std::uint64_t used = minus(number_in(group / files.usage).value_or(0), cache);
+      memory = {std::min(memory.total, *limit), std::min(memory.free, minus(*limit, used))};
     }
   }
-  left_ = memory / 4 * 3;
+  return memory;
 }
 
-bool MemoryBudget::admit(const std::string& tensor, std::uint64_t bytes) {
-  const std::scoped_lock lock(mutex_);
-  std::uint64_t& held = admitted_[tensor];
-  left_ += held;
-  const bool fits = bytes <= left_;
-  held = fits ? bytes : 0;
-  left_ -= held;
-  return fits;
+struct MappingLimit {
+  const char* name;
+  std::uint64_t room;
+};
+
+std::vector<MappingLimit> mapping_limits() {
+  std::vector<MappingLimit> limits;
+  const auto add_rlimit = [&](const char* name, auto resource, const char* usage) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+      limits.push_back({name, minus(limit.rlim_cur, bytes_in(kProcess, usage).value_or(0))});
+  };
+  add_rlimit("ulimit -v", RLIMIT_AS, "VmSize:");
+  add_rlimit("ulimit -d", RLIMIT_DATA, "VmData:");
+  if (number_in("/proc/sys/vm/overcommit_memory") == kStrictOvercommit) {
+    limits.push_back({"strict overcommit", minus(bytes_in(kMachine, "CommitLimit:").value_or(0),
+                                                 bytes_in(kMachine, "Committed_AS:").value_or(0))});
+  }
+  return limits;
 }
+
+// The model's files are among them, and are mapped or read only after its weights are placed.
+std::uint64_t bytes_of_open_files() {
+  std::uint64_t bytes = 0;
+  std::error_code error;
+  for (const fs::directory_entry& file : fs::directory_iterator("/proc/self/fd", error)) {
+    const std::uintmax_t size = file.file_size(error);
+    if (!error) bytes += size;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::optional<MemoryBudget> budget_from_environment() {
+  const char* variable = std::getenv(kVariable);
+  const std::string_view text = variable != nullptr ? variable : "";
+  if (text.empty()) return {};
+  std::uint32_t mebibytes = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), mebibytes);
+  if (error != std::errc() || end != text.end()) {
+    throw std::runtime_error(fmt::format("{} is '{}'; set it to a whole number of MiB, at most {}",
+                                         kVariable, text,
+                                         std::numeric_limits<std::uint32_t>::max()));
+  }
+  return MemoryBudget{mebibytes * kMebibyte, fmt::format("{} is {}", kVariable, mebibytes)};
+}
+
+MemoryBudget measure_budget(std::uint64_t held) {
+  // Panels are private memory. A model that only runs because its file is paged in and out would
+  // get the process killed if all of it were prepacked.
+  const Memory memory = physical_memory();
+  const std::uint64_t resident = std::min(held, bytes_in(kProcess, "RssAnon:").value_or(0));
+  MemoryBudget budget{
+      std::min(memory.free + resident, memory.total) / 4 * 3,
+      fmt::format("a copy exceeds three quarters of the memory that is free; {} overrides that",
+                  kVariable)};
+
+  // The KV cache and the compute buffers come later, and nothing tells their size but that they fit
+  // the memory. So only what a limit allows beyond that is known to be spare.
+  for (const auto& [name, room] : mapping_limits()) {
+    const std::uint64_t for_host =
+        memory.total + bytes_in(kMachine, "SwapTotal:").value_or(0) + bytes_of_open_files();
+    const std::uint64_t bytes = held + minus(room, for_host) / kMappingsPerByte;
+    if (bytes >= budget.bytes) continue;
+    budget = {bytes, fmt::format("under {} a copy may leave the context no room; lift that limit, "
+                                 "or set {} to half the MiB that it can spare",
+                                 name, kVariable)};
+  }
+  return budget;
+}
+
+bool mappings_are_limited() { return !mapping_limits().empty(); }
 
 }  // namespace quantjit::llama

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <quantjit/tuning.hpp>
 #include <sstream>
@@ -16,6 +17,9 @@ namespace {
 // More threads than this only wait for memory.
 constexpr std::uint64_t kMostLoadThreads = 8;
 
+// Never destroyed: the host may free its buffers from any static destructor.
+std::atomic<Plugin*> attached = nullptr;
+
 Activations mode_from_environment() {
   const char* name = std::getenv("QUANTJIT_ACT");
   if (name == nullptr || *name == '\0' || strcasecmp(name, "i8") == 0) return Activations::i8;
@@ -25,15 +29,27 @@ Activations mode_from_environment() {
 
 void announce(const Plugin& plugin) {
   const qj_context_info info = plugin.context.info();
-  say(fmt::format("attached to ggml {}, with {} kernels and {} activations{}", plugin.host.version,
-                  qj_isa_name(info.isa), plugin.mode == Activations::i8 ? "i8" : "f32",
-                  info.tuned_values != 0 ? ", tuned" : ""));
+  // Not through say(): a host that silences stderr need only hear of what went wrong.
+  std::fprintf(stderr, "quantjit: attached to ggml %s, with %s kernels and %s activations%s\n",
+               plugin.host.version.c_str(), qj_isa_name(info.isa),
+               plugin.mode == Activations::i8 ? "i8" : "f32",
+               info.tuned_values != 0 ? ", tuned" : "");
   std::istringstream problems(info.profile_problems != nullptr ? info.profile_problems : "");
   for (std::string problem; std::getline(problems, problem);) say(problem);
 }
 
+void note_weights(void* buffer, const void* marker) {
+  Plugin* plugin = attached;
+  if (plugin == nullptr || !plugin->host.marks_with(marker)) return;
+  plugin->attempt("measure a buffer",
+                  [&] { plugin->loads.note_weights(static_cast<Words>(buffer)); });
+}
+
+void end_loads() {
+  if (Plugin* plugin = attached) plugin->attempt("sum up a load", [&] { plugin->loads.end(); });
+}
+
 void attach(void* library, void* registry) {
-  // Never destroyed: the host may free its buffers from any static destructor.
   static Plugin* plugin = nullptr;
   if (plugin != nullptr)
     throw std::runtime_error("another copy of ggml in this process came first");
@@ -50,11 +66,26 @@ void attach(void* library, void* registry) {
     types.erase(types.begin());
     throw std::runtime_error("ggml had already settled its list of buffer types");
   }
+  attached = plugin;
   announce(*plugin);
   std::atexit([] {
+    end_loads();
     if (const char* fallback = plugin->context.info().fallback) say(fallback);
     plugin->report.summarize();
   });
+}
+
+void begin_load(void* library, void* registry, void (*printer)(const char* line)) {
+  static std::mutex mutex;
+  static std::set<void*> seen;
+  say_with(printer);
+  try {
+    const std::scoped_lock lock(mutex);
+    if (seen.insert(registry).second) attach(library, registry);
+  } catch (const std::exception& error) {
+    say(std::string("not attached, because ") + error.what());
+  }
+  if (Plugin* plugin = attached) plugin->attempt("begin a load", [&] { plugin->loads.begin(); });
 }
 
 }  // namespace
@@ -64,17 +95,11 @@ Plugin::Plugin(void* library, void* registry)
       mode(mode_from_environment()),
       context({.threads = 1}),
       load_threads(std::min(Context({.profile = Profile()}).info().threads, kMostLoadThreads)),
-      types(host, context, mode, report) {}
+      report(host),
+      types(host, context, mode, report),
+      loads(host) {}
 
 }  // namespace quantjit::llama
 
-void quantjit_llama_attach(void* library, void* registry) {
-  static std::mutex mutex;
-  static std::set<void*> seen;
-  try {
-    const std::scoped_lock lock(mutex);
-    if (seen.insert(registry).second) quantjit::llama::attach(library, registry);
-  } catch (const std::exception& error) {
-    quantjit::llama::say(std::string("not attached, because ") + error.what());
-  }
-}
+const QuantjitLlamaEntries quantjit_llama_entries = {
+    quantjit::llama::begin_load, quantjit::llama::note_weights, quantjit::llama::end_loads};

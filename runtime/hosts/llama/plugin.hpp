@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include "loads.hpp"
 #include "type_map.hpp"
 
 namespace quantjit::llama {
@@ -28,6 +29,7 @@ struct Plugin {
   const std::uint64_t load_threads;
   Report report;
   TypeMap types;
+  Loads loads;
 };
 
 }  // namespace quantjit::llama

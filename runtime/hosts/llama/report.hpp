@@ -8,15 +8,18 @@
 #include <set>
 #include <string>
 
-#include "ggml_abi.hpp"
+#include "host.hpp"
 
 namespace quantjit::llama {
 
-// Writes a line to stderr.
+// Writes a line to stderr, through the hook's function; see messages.h.
 void say(std::string line);
+void say_with(void (*printer)(const char* line));
 
 class Report {
  public:
+  explicit Report(const Host& host) : host_(host) {}
+
   void count_served() { served_.fetch_add(1, std::memory_order_relaxed); }
   void decline(const Tensor& tensor, const std::string& reason);
   // Says each line once, however often it comes.
@@ -25,9 +28,11 @@ class Report {
   void summarize();
 
  private:
+  const Host& host_;
   std::atomic<std::uint64_t> served_ = 0;
   std::mutex mutex_;
-  std::map<std::string, std::set<std::string>> declined_;  // tensors by reason
+  std::map<std::string, std::set<std::string>> declined_;        // tensors by reason
+  std::map<std::pair<std::string, std::string>, int> nameless_;  // counts by description and reason
   std::set<std::string> warnings_;
 };
 

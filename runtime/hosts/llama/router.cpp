@@ -52,24 +52,26 @@ bool Router::supports(void* /*device*/, const Tensor* op) {
 bool Router::takes(const Tensor& weights, const Tensor& op) {
   // Norms and biases are kept here as they are. Left in the mapped file, each would make megabytes
   // around it resident again.
-  if (weights.type == kF32Type && weights.rows() == 1) return true;
-  const auto [format, problem] = plugin_.types.match(weights);
+  if (weights.type == kF32Type && weights.rows() == 1)
+    return plugin_.loads.shortage(weights).empty();
+  std::string reason = obstacle(weights, op);
+  if (reason.empty()) reason = plugin_.loads.take(weights);
+  if (reason.empty()) return true;
+  plugin_.loads.leave(weights, reason);
+  plugin_.report.decline(weights, reason);
+  return false;
+}
+
+std::string Router::obstacle(const Tensor& weights, const Tensor& op) {
   // Of the tables, only this one may also be multiplied, which llama.cpp asks about later.
   const TensorTraits* server = &weights == op.sources[0] ? server_for(op) : nullptr;
-  if (server == nullptr || (server == &lookup_ && weights.name.data() != kEmbeddings)) {
-    if (format)
-      plugin_.report.decline(weights, fmt::format("it is for {}", plugin_.host.op_name(op)));
-    return false;
+  if (server == nullptr || (server == &lookup_ && weights.label() != kEmbeddings))
+    return fmt::format("it is for {}", plugin_.host.op_name(op));
+  // Matching a quantized type emits a kernel, which takes memory too.
+  if (plugin_.host.traits_of(weights.type).is_quantized) {
+    if (std::string shortage = plugin_.loads.shortage(weights); !shortage.empty()) return shortage;
   }
-  if (!format) {
-    plugin_.report.decline(weights, problem);
-    return false;
-  }
-  if (budget_.admit(weights.name.data(), plugin_.host.bytes_of(weights))) return true;
-  plugin_.report.warn(
-      "the model exceeds three quarters of the memory, so the rest stays with ggml");
-  plugin_.report.decline(weights, "there is no memory to prepack it");
-  return false;
+  return plugin_.types.match(weights).problem;
 }
 
 // ggml asks this of every operation, first while it plans the graph on one thread.

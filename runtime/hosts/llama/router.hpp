@@ -3,7 +3,6 @@
 
 #include "dense_product.hpp"
 #include "grouped_product.hpp"
-#include "memory_budget.hpp"
 #include "row_lookup.hpp"
 
 namespace quantjit::llama {
@@ -21,13 +20,14 @@ class Router : public ExtraBufferType {
   // Null unless the plug-in can compute it from its first source.
   TensorTraits* server_for(const Tensor& op);
   bool takes(const Tensor& weights, const Tensor& op);
+  // Why the weight cannot be taken; empty if it can.
+  std::string obstacle(const Tensor& weights, const Tensor& op);
 
   Plugin& plugin_;
   Words buffer_type_;
   DenseProduct dense_;
   GroupedProduct grouped_;
   RowLookup lookup_;
-  MemoryBudget budget_;
 };
 
 }  // namespace quantjit::llama

@@ -47,6 +47,9 @@ const TypeMap::Match& TypeMap::find(int type) {
     name = traits.name;
     if (traits.is_quantized) {
       match.format = verified_format(traits);
+    } else if (traits.block_bytes == 1 && traits.to_float != nullptr) {
+      // ggml does not count its 8-bit floats as quantized, but their users do.
+      match.problem = name + " holds 8-bit floats, and the plug-in takes only types with blocks";
     } else {
       match.problem = name + " is not quantized";
     }
