@@ -13,6 +13,7 @@ target_compile_definitions(quantjit_tests PRIVATE QUANTJIT_SOURCE_DIR="${PROJECT
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Tests spend their time in the library, so they are built for a quick compile.
 target_compile_options(quantjit_tests PRIVATE -Og)
+set_source_files_properties(support/slow_search.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(quantjit_tests PRIVATE
   quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime
   Boost::unit_test_framework nlohmann_json::nlohmann_json Zydis::Zydis Threads::Threads)

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,6 +32,8 @@ struct EntryPlace {
   int column;
 };
 
+struct RecipeOrRefusal;
+
 struct Format {
   std::string name;
   std::string descriptor;
@@ -54,6 +57,10 @@ struct Format {
   std::optional<IntegerForm> integer_form;  // if i8 activations can be used
   std::string content;                      // equal for formats that mean the same
   std::uint64_t content_hash = 0;
+
+  // Set by the quantizer on first use.
+  mutable std::mutex recipe_mutex;
+  mutable std::shared_ptr<const RecipeOrRefusal> recipe;
 
   int root() const { return value.size() - 1; }
   EntryPlace place(const Field& field, int weight) const;

@@ -83,6 +83,12 @@ void require_scalar_codes(const Format& format) {
 
 int code_bits(const Field& field) { return field.type == FieldType::base3 ? 2 : field.width; }
 
+int code_bits(const Format& format, std::span<const int> fields) {
+  int bits = 0;
+  for (const int index : fields) bits += code_bits(format.fields[index]);
+  return bits;
+}
+
 float code_value(const Field& field, std::uint32_t code) {
   if (field.type == FieldType::base3) return code < 3 ? static_cast<float>(code) : NAN;
   // Decoders disagree on these.

@@ -13,6 +13,7 @@ namespace qj {
 void require_scalar_codes(const Format& format);
 
 int code_bits(const Field& field);
+int code_bits(const Format& format, std::span<const int> fields);
 // NaN for a code that must never be written.
 float code_value(const Field& field, std::uint32_t code);
 

@@ -1,9 +1,9 @@
 #include "formats/quantize/fitter.hpp"
 
 #include <cmath>
-#include <cstring>
 
 #include "formats/arithmetic.hpp"
+#include "formats/quantize/lanes.hpp"
 
 namespace qj {
 namespace {
@@ -16,18 +16,6 @@ constexpr int kTrialsPerRound = 4;
 constexpr int kMostRounds = 8;
 constexpr std::size_t kShortRun = 16;
 
-// Compilers do not vectorize a sum of floats by themselves.
-constexpr std::size_t kLanes = 4;
-using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
-
-Floats load_floats(const float* values) {
-  Floats lanes;
-  std::memcpy(&lanes, values, sizeof lanes);
-  return lanes;
-}
-
-double total(Floats lanes) { return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]); }
-
 // Sums over levels and their misses. Unlike sums over the values, these cannot underflow or cancel.
 struct Sums {
   double level;
@@ -38,26 +26,25 @@ struct Sums {
 };
 
 inline Sums sum_up(const std::vector<float>& positions, const std::vector<float>& rounded) {
-  Floats levels{}, misses{}, level_level{}, level_miss{}, miss_miss{};
-  for (std::size_t i = 0; i < positions.size(); i += kLanes) {
-    const Floats level = load_floats(&rounded[i]);
-    const Floats miss = load_floats(&positions[i]) - level;
+  lanes::Floats levels{}, misses{}, level_level{}, level_miss{}, miss_miss{};
+  for (std::size_t i = 0; i < positions.size(); i += lanes::kCount) {
+    const lanes::Floats level = lanes::load(&rounded[i]);
+    const lanes::Floats miss = lanes::load(&positions[i]) - level;
     levels += level;
     misses += miss;
     level_level += level * level;
     level_miss += level * miss;
     miss_miss += miss * miss;
   }
+  using lanes::total;
   return {total(levels), total(misses), total(level_level), total(level_miss), total(miss_miss)};
 }
 
 double square(double value) { return value * value; }
 
 float relative_gap(const Levels& levels) {
-  const float inside = std::nextafter(levels.extreme(), -levels.extreme());
-  const std::array<Level, 2> outermost = levels.around(inside);
   const float half_range = levels.highest() / 2 - levels.lowest() / 2;
-  return std::min(std::abs(outermost[0].value - outermost[1].value) / half_range, 1.0F);
+  return std::min(levels.outer_gap() / half_range, 1.0F);
 }
 
 }  // namespace
@@ -67,7 +54,7 @@ Fitter::Fitter(const Levels& levels, std::size_t length)
       length_(length),
       inverse_length_(1.0 / static_cast<double>(length)),
       relative_gap_(relative_gap(levels)),
-      positions_(round_up(length, kLanes)),
+      positions_(round_up(length, lanes::kCount)),
       rounded_(positions_.size()) {}
 
 Fit Fitter::fit(const float* values, Interval scales, Interval offsets) {

@@ -31,7 +31,7 @@ ListLadder::ListLadder(std::vector<Level> levels)
     const float lower = levels_[upper - 1].value;
     const float middle = std::midpoint(lower, levels_[upper].value);
     borders_.push_back(levels_[upper].code % 2 == 0 ? std::nextafter(middle, lower) : middle);
-    ++rank_by_bucket_[buckets_.rank(borders_.back()) + 1];
+    is_crowded_ |= ++rank_by_bucket_[buckets_.rank(borders_.back()) + 1] > 2;
   }
   std::partial_sum(rank_by_bucket_.begin(), rank_by_bucket_.end(), rank_by_bucket_.begin());
   for (int bucket = 0; bucket < kBuckets; ++bucket) {

@@ -56,6 +56,8 @@ class ListLadder {
   float value(int rank) const { return levels_[rank].value; }
   std::uint32_t code(int rank) const { return levels_[rank].code; }
   float round(float x) const { return value_by_bucket_[buckets_.rank(x)]; }
+  // Whether levels lie too close for `round` to tell them apart.
+  bool is_crowded() const { return is_crowded_; }
 
  private:
   // So many that few hold a border, and most values need no search.
@@ -66,6 +68,7 @@ class ListLadder {
   std::vector<float> borders_;  // the largest value that rounds to each level but the last
   std::vector<std::uint16_t> rank_by_bucket_;
   std::vector<float> value_by_bucket_;
+  bool is_crowded_ = false;
 };
 
 // multiply * field + add, for a float of 16 or 32 bits. Rank -1 is the field's negative zero.

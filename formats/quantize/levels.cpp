@@ -1,5 +1,6 @@
 #include "formats/quantize/levels.hpp"
 
+#include <cfloat>
 #include <cmath>
 
 #include "formats/arithmetic.hpp"
@@ -8,8 +9,6 @@
 
 namespace qj {
 namespace {
-
-constexpr int kMaxListedBits = 12;
 
 int field_mentions(const Expression& nodes, int node) {
   const Node& n = nodes[node];
@@ -26,7 +25,10 @@ class LadderBuilder {
     // With only +, - and *, a node is a linear function of a field that it mentions once.
     if (field_mentions(nodes_, node_) == 1) {
       const Field& field = format_.fields[fields_[0]];
-      if (field.is_integer()) return even(field);
+      // A selector can multiply the field by zero.
+      if (field.is_integer() && (evaluate(0) != evaluate(1) || field.width > kMaxListedBits)) {
+        return even(field);
+      }
       if (field.is_float() && field.width > 8) return wide_float(field);
     }
     return list();
@@ -71,10 +73,9 @@ class LadderBuilder {
   }
 
   ListLadder list() const {
-    int bits = 0;
-    for (const int index : fields_) bits += code_bits(format_.fields[index]);
+    const int bits = code_bits(format_, fields_);
     require(bits <= kMaxListedBits,
-            fmt::format("depends on {} bits, but at most {} can be searched together", bits,
+            fmt::format("depends on {} bits, but at most {} can be searched together; narrow its fields", bits,
                         kMaxListedBits));
     std::vector<Level> levels;
     for (std::uint32_t code = 0; code < 1U << bits; ++code) {
@@ -100,13 +101,47 @@ void map(const Ladder& any, std::span<const float> values, Result* results, Func
   std::visit([&](const auto& ladder) { loop(ladder, results); }, any);
 }
 
+bool has_regular_gaps(const Levels& levels) {
+  if (levels.count() < 2) return false;
+  const auto gap = [&](std::int64_t i) { return levels.at(i + 1).value - levels.at(i).value; };
+  float narrowest = gap(0);
+  float widest = gap(0);
+  for (std::int64_t i = 1; i + 1 < levels.count(); ++i) {
+    if (gap(i) > 2 * gap(i - 1) || gap(i - 1) > 2 * gap(i)) return false;
+    narrowest = std::min(narrowest, gap(i));
+    widest = std::max(widest, gap(i));
+  }
+  const float least_outer = std::min(gap(0), gap(levels.count() - 2));
+  return widest <= 5 * narrowest && widest <= 1.5F * least_outer;
+}
+
 }  // namespace
 
 Levels::Levels(const Format& format, const Expression& nodes, int node)
     : fields_(nodes.fields(node)),
       ladder_(LadderBuilder(format, nodes, node).build()),
       lowest_(around(-INFINITY)[0].value),
-      highest_(around(INFINITY)[0].value) {}
+      highest_(around(INFINITY)[0].value),
+      count_(std::visit(
+          [](const auto& ladder) { return std::int64_t{ladder.last()} - ladder.first() + 1; },
+          ladder_)) {
+  if (count_ > 1) outer_gap_ = std::abs(extreme() - at(extreme() == lowest_ ? 1 : count_ - 2).value);
+  for (const float beside_zero : {-FLT_MIN, FLT_MIN}) {
+    for (const Level level : around(beside_zero)) {
+      if (level.value != 0) spread_ = std::max(spread_, std::abs(double{extreme()} / level.value));
+    }
+  }
+  is_regular_ = is_even() || (!is_wide_float() && has_regular_gaps(*this));
+}
+
+Level Levels::at(std::int64_t index) const {
+  return std::visit(
+      [index](const auto& ladder) {
+        const auto rank = static_cast<int>(ladder.first() + index);
+        return Level{ladder.value(rank), ladder.code(rank)};
+      },
+      ladder_);
+}
 
 std::array<Level, 2> Levels::around(float value) const {
   return std::visit(
@@ -121,6 +156,10 @@ std::array<Level, 2> Levels::around(float value) const {
 }
 
 void Levels::round(std::span<const float> values, float* rounded) const {
+  if (const auto* list = std::get_if<ListLadder>(&ladder_); list != nullptr && list->is_crowded()) {
+    for (const float value : values) *rounded++ = list->value(list->rank(value));
+    return;
+  }
   map(ladder_, values, rounded, [](const auto& ladder, float x) { return ladder.round(x); });
 }
 

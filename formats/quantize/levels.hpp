@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <span>
 #include <variant>
@@ -11,6 +12,9 @@
 
 namespace qj {
 
+// The most bits whose every code is evaluated.
+inline constexpr int kMaxListedBits = 12;
+
 using Ladder = std::variant<EvenLadder, ListLadder, FloatLadder>;
 
 // The values that one node of an expression can take, and the joined codes that give them.
@@ -20,12 +24,24 @@ class Levels {
 
   const std::vector<int>& fields() const { return fields_; }
   bool is_wide_float() const { return std::holds_alternative<FloatLadder>(ladder_); }
+  bool is_even() const { return std::holds_alternative<EvenLadder>(ladder_); }
+  // Whether the gaps between the levels are alike, or widen gently away from the middle.
+  bool is_regular() const { return is_regular_; }
 
+  std::int64_t count() const { return count_; }
+  Level at(std::int64_t index) const;  // in ascending order
   float lowest() const { return lowest_; }
   float highest() const { return highest_; }
   // The end that lies further from zero; the positive one if both do.
   float extreme() const { return -lowest_ > highest_ ? lowest_ : highest_; }
   bool has_both_signs() const { return lowest_ < 0 && highest_ > 0; }
+  // Between the extreme and its neighbour.
+  float outer_gap() const { return outer_gap_; }
+  float fineness() const { return outer_gap_ == 0 ? 0 : std::abs(extreme()) / outer_gap_; }
+  // Neighbours are so alike that trying both gains nothing.
+  bool is_precise() const { return fineness() > 1000; }
+  // The largest magnitude over the least that is not zero.
+  double spread() const { return spread_; }
 
   // The nearest level, then the one on the other side of `value`; or the nearest twice.
   std::array<Level, 2> around(float value) const;
@@ -38,6 +54,10 @@ class Levels {
   Ladder ladder_;
   float lowest_;
   float highest_;
+  std::int64_t count_;
+  float outer_gap_ = 0;
+  double spread_ = 1;
+  bool is_regular_ = false;
 };
 
 }  // namespace qj

@@ -15,22 +15,33 @@ namespace {
 // Leaves room to round a scale up without decoding to infinity.
 constexpr double kMaxScaledValue = 0x1p120;
 
+// A search may use any level of any knob, where the quick method keeps to a term's bounds.
+std::pair<Interval, Interval> scales_and_offsets(const Recipe& recipe) {
+  if (!recipe.search) return {recipe.scale.bounds, recipe.offset.bounds};
+  Interval scales{recipe.scale.constant, recipe.scale.constant};
+  Interval offsets{recipe.offset.constant, recipe.offset.constant};
+  for (const Knob& knob : recipe.search->knobs) {
+    const Interval levels{std::clamp<double>(knob.levels.lowest(), -kMaxScaledValue, 0),
+                          std::clamp<double>(knob.levels.highest(), 0, kMaxScaledValue)};
+    if (knob.role == Knob::Role::scale) scales = scales * levels;
+    if (knob.role == Knob::Role::offset || knob.shared) offsets = offsets * levels;
+  }
+  return {scales, offsets};
+}
+
 Interval range_of(const Recipe& recipe) {
-  const Interval scales = recipe.scale.bounds;
-  const double lowest = recipe.levels.lowest();
-  const double highest = recipe.levels.highest();
-  const auto [low, high] = std::minmax(
-      {scales.low * lowest, scales.low * highest, scales.high * lowest, scales.high * highest});
+  const auto [scales, offsets] = scales_and_offsets(recipe);
+  const auto [low, high] = scales * recipe.level_range;
   const double most = recipe.has_factors() ? kMaxScaledValue : FLT_MAX;
   const Interval finite{-most, most};
-  return {finite.clamp(low + recipe.offset.bounds.low),
-          finite.clamp(high + recipe.offset.bounds.high)};
+  return {finite.clamp(low + offsets.low),
+          finite.clamp(high + offsets.high)};
 }
 
 }  // namespace
 
 Quantizer::Quantizer(const Geometry& geometry)
-    : geometry_(geometry), recipe_(find_recipe(*geometry.format)), range_(range_of(recipe_)) {}
+    : geometry_(geometry), recipe_(recipe_of(*geometry.format)), range_(range_of(recipe_)) {}
 
 void Quantizer::check(std::span<const float> values) const {
   const auto fits = [low = static_cast<float>(range_.low),

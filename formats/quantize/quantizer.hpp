@@ -24,7 +24,7 @@ class Quantizer {
   [[noreturn]] void reject(std::span<const float> values, std::size_t index) const;
 
   Geometry geometry_;
-  Recipe recipe_;
+  const Recipe& recipe_;
   Interval range_;  // of the values before the transform
 };
 

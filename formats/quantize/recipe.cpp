@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 
+#include "formats/arithmetic.hpp"
 #include "formats/quantize/codes.hpp"
 #include "formats/quantize/refusal.hpp"
 
@@ -11,8 +12,9 @@ namespace {
 
 using Kind = Node::Kind;
 
-// A factor with a float's range is aimed no higher, or the factors outside it would underflow.
-constexpr float kMaxReach = 0x1p15F;
+// Each selector bit doubles the search, so a wider field is taken as an offset if it can be.
+constexpr int kFewSelectorBits = 2;
+constexpr int kMaxSelectorBits = 4;
 
 std::uint64_t span_of(const Field& field) {
   return field.scope == Scope::row ? kWholeRow : field.span;
@@ -25,17 +27,12 @@ void sort_outermost_first(std::vector<Factor>& factors) {
   });
 }
 
-// Returns the reach of the whole term.
-double set_reaches(Term& term, double offset_reach) {
+void set_reaches(Term& term) {
   double reach = 1;
   std::for_each(term.outer.rbegin(), term.outer.rend(), [&](Factor& factor) {
     factor.inner_reach = reach;
-    factor.offset_reach = offset_reach;
-    const float own = std::clamp(factor.levels.extreme(), -kMaxReach, kMaxReach);
-    reach *= own;
-    if (factor.shared) offset_reach *= own;
+    reach *= kMaxReach.clamp(factor.levels.extreme());
   });
-  return reach;
 }
 
 void set_inner_apart(Term& term, std::uint64_t segment) {
@@ -83,7 +80,7 @@ void set_bounds(Recipe& recipe) {
     offset.bounds = up_to_magnitude(offset_end);
   } else if (can_change_sign(offset, kWholeRow)) {
     // Many segments share its sign, so it takes the side that scale * level reaches less far into.
-    offset.bounds = from_zero_to(std::copysign(offset_end, -scale_end * recipe.levels.extreme()));
+    offset.bounds = from_zero_to(std::copysign(offset_end, -scale_end * recipe.levels().extreme()));
   } else {
     offset.bounds = from_zero_to(offset_end);
   }
@@ -93,28 +90,33 @@ void set_bounds(Recipe& recipe) {
 void arrange(Recipe& recipe) {
   for (Term* term : {&recipe.scale, &recipe.offset}) sort_outermost_first(term->outer);
   set_bounds(recipe);
-  set_reaches(recipe.scale, set_reaches(recipe.offset, 1));
-  for (Term* term : {&recipe.scale, &recipe.offset}) set_inner_apart(*term, recipe.segment());
+  for (Term* term : {&recipe.scale, &recipe.offset}) {
+    set_reaches(*term);
+    set_inner_apart(*term, recipe.segment());
+  }
 }
 
 class RecipeFinder {
  public:
-  explicit RecipeFinder(const Format& format)
-      : format_(format), nodes_(format.value), is_used_(format.fields.size()) {}
+  RecipeFinder(const Format& format, int selector_bits)
+      : format_(format),
+        selector_bits_(selector_bits),
+        nodes_(format.value),
+        is_used_(format.fields.size()) {}
 
   Recipe find() {
     split(format_.root());
     require(!level_factors_.empty(), "no field has an entry for each weight");
-    Recipe recipe{claim(nodes_.product(level_factors_))};
-    for (std::size_t i = 0; i < scale_factors_.size(); ++i) {
-      multiply(recipe.scale, scale_factors_[i], i < shared_count_);
-      if (i + 1 == shared_count_) recipe.offset.constant = recipe.scale.constant;
-    }
-    for (const int node : nodes_.factors(offset_.value_or(nodes_.constant(0)))) {
-      multiply(recipe.offset, node, false);
-    }
+    Recipe recipe;
+    add_levels(recipe, nodes_.product(level_factors_));
+    const std::span scale_factors(scale_factors_);
+    multiply(recipe.scale, scale_factors.first(shared_count_), true);
+    recipe.offset.constant = recipe.scale.constant;
+    multiply(recipe.scale, scale_factors.subspan(shared_count_), false);
+    multiply(recipe.offset, nodes_.factors(offset_.value_or(nodes_.constant(0))), false);
     check(recipe);
     arrange(recipe);
+    recipe.search = plan_search(format_, recipe);
     return recipe;
   }
 
@@ -124,7 +126,7 @@ class RecipeFinder {
   }
 
   void require_form(bool holds) const {
-    require(holds, "its value is not of the form scale * level + offset");
+    require(holds, fmt::format("its value is not of the form scale * level + offset, where the level has at most {} bits that weights share", kMaxSelectorBits));
   }
 
   bool is_per_weight(int field) const { return span_of(format_.fields[field]) == 1; }
@@ -133,8 +135,18 @@ class RecipeFinder {
     return std::ranges::none_of(nodes_.fields(node), [&](int f) { return is_per_weight(f); });
   }
 
-  bool is_level(int node) const {
-    return std::ranges::all_of(nodes_.fields(node), [&](int f) { return is_per_weight(f); });
+  // Takes the node's coarse fields as selectors, if they are few enough.
+  bool accept_as_level(int node) {
+    std::vector<int> selectors = selectors_;
+    for (const int field : nodes_.fields(node)) {
+      if (is_per_weight(field) || std::ranges::count(selectors, field) != 0) continue;
+      // One of its codes means nothing.
+      if (format_.fields[field].type == FieldType::base3) return false;
+      selectors.push_back(field);
+    }
+    if (code_bits(format_, selectors) > selector_bits_) return false;
+    selectors_ = selectors;
+    return true;
   }
 
   int negated(int node) { return nodes_.add({Kind::multiply, nodes_.constant(-1), node}); }
@@ -144,7 +156,7 @@ class RecipeFinder {
     std::vector<int> sums;
     for (const int factor : nodes_.factors(node)) {
       (is_coarse(factor)  ? scale_factors_
-       : is_level(factor) ? level_factors_
+       : accept_as_level(factor) ? level_factors_
                           : sums)
           .push_back(factor);
     }
@@ -160,50 +172,113 @@ class RecipeFinder {
     split(rest);
   }
 
-  Levels claim(int node) {
+  void claim(int node) {
     for (const int field : nodes_.fields(node)) {
       require(!is_used_[field], fmt::format("'{}' is in two parts of its value; factor it out",
                                             format_.fields[field].name));
       is_used_[field] = true;
     }
-    return {format_, nodes_, node};
   }
 
-  void multiply(Term& term, int node, bool shared) {
+  // The run of weights that a coarse node holds for.
+  std::uint64_t claim_span(int node) {
     const std::vector<int> fields = nodes_.fields(node);
-    if (fields.empty()) {
-      term.constant *= nodes_.evaluate(node, {});
-      return;
-    }
     const std::uint64_t span = span_of(format_.fields[fields[0]]);
     for (const int field : fields) {
       require(span_of(format_.fields[field]) == span,
-              "it adds fields that hold for different numbers of weights");
+              "it adds fields that hold for different numbers of weights; give them equally many "
+              "entries");
     }
     for (const std::uint64_t other : spans_) {
       const auto [shorter, longer] = std::minmax(span, other);
       require(longer == kWholeRow || longer % shorter == 0,
-              "the runs of weights that its scales and offsets hold for do not nest");
+              "the runs of weights that its scales and offsets hold for do not nest; make each a "
+              "multiple of the shorter ones");
     }
     spans_.push_back(span);
-    term.span = std::min(term.span, span);
-    term.outer.push_back({claim(node), span, shared});
+    return span;
+  }
+
+  // A copy of the node in which the selectors are the constants that `variant` stands for.
+  int selected(int node, std::uint32_t variant) {
+    Node copy = nodes_[node];
+    if (!copy.is_leaf()) {
+      copy.left = selected(copy.left, variant);
+      copy.right = selected(copy.right, variant);
+      return nodes_.add(copy);
+    }
+    for (const int index : selectors_) {
+      const Field& field = format_.fields[index];
+      if (copy.kind == Kind::field && copy.left == index) {
+        return nodes_.constant(code_value(field, variant & low_mask(code_bits(field))));
+      }
+      variant >>= code_bits(field);
+    }
+    return node;
+  }
+
+  void add_levels(Recipe& recipe, int node) {
+    claim(node);
+    for (std::uint32_t variant = 0; variant < 1U << code_bits(format_, selectors_); ++variant) {
+      const Levels& levels = recipe.variants.emplace_back(format_, nodes_, selected(node, variant));
+      recipe.level_range = recipe.level_range.including({levels.lowest(), levels.highest()});
+    }
+    for (const int field : selectors_) {
+      const int selector = nodes_.add({Kind::field, field});
+      recipe.selectors.push_back({{format_, nodes_, selector}, claim_span(selector)});
+      recipe.selector_span = std::min(recipe.selector_span, recipe.selectors.back().span);
+    }
+  }
+
+  // Narrow factors of one span become one, such as a magnitude and its sign bit.
+  void multiply(Term& term, std::span<const int> factors, bool shared) {
+    std::vector<std::pair<int, std::uint64_t>> products;
+    const auto bits = [&](int node) { return code_bits(format_, nodes_.fields(node)); };
+    for (const int node : factors) {
+      if (bits(node) == 0) {
+        term.constant *= nodes_.evaluate(node, {});
+        continue;
+      }
+      const std::uint64_t span = claim_span(node);
+      claim(node);
+      const auto partner = std::ranges::find_if(products, [&](const auto& product) {
+        return product.second == span && bits(product.first) + bits(node) <= kMaxListedBits;
+      });
+      if (partner == products.end()) {
+        products.emplace_back(node, span);
+      } else {
+        partner->first = nodes_.add({Kind::multiply, partner->first, node});
+      }
+    }
+    for (const auto& [node, span] : products) {
+      term.span = std::min(term.span, span);
+      term.outer.push_back({{format_, nodes_, node}, span, shared});
+      require(term.outer.back().levels.extreme() != 0,
+              fmt::format("`{}` is always zero; remove that part of its value", nodes_.text(node, format_.field_names())));
+    }
   }
 
   void check(const Recipe& recipe) const {
-    require(recipe.levels.lowest() < recipe.levels.highest(), "its weights have only one level");
-    require(!recipe.levels.is_wide_float() || !recipe.has_factors(),
+    require(std::ranges::any_of(recipe.variants, [](auto& levels) { return levels.count() > 1; }),
+            "its weights have only one level");
+    require(std::isfinite(recipe.scale.constant) && std::isfinite(recipe.offset.constant),
+            "the constants of its value overflow; make them smaller");
+    require(!recipe.levels().is_wide_float() || !recipe.has_factors(),
             "floats of 16 or 32 bits can be weights only without a scale or an offset");
     for (const Factor& factor : recipe.scale.outer) {
       const auto is_inside = [&](const Factor& own) { return own.span <= factor.span; };
-      require(!factor.shared || (recipe.offset.has_factors() && !recipe.has_coarse_offset() &&
-                                 std::ranges::all_of(recipe.offset.outer, is_inside)),
-              "an offset under a scale must change at least as often as every scale");
+      require(!factor.shared ||
+                  (recipe.offset.has_factors() && recipe.offset.span <= recipe.scale.span &&
+                   std::ranges::all_of(recipe.offset.outer, is_inside)),
+              fmt::format("an offset under a scale must change at least as often as every scale, "
+                          "or have at most {} bits", kMaxSelectorBits));
     }
   }
 
   const Format& format_;
+  int selector_bits_;
   Expression nodes_;
+  std::vector<int> selectors_;
   std::vector<int> level_factors_;
   std::vector<int> scale_factors_;
   std::size_t shared_count_ = 0;  // the leading scale factors that multiply the offset too
@@ -212,11 +287,41 @@ class RecipeFinder {
   std::vector<std::uint64_t> spans_;
 };
 
-}  // namespace
-
 Recipe find_recipe(const Format& format) {
   require_scalar_codes(format);
-  return RecipeFinder(format).find();
+  try {
+    return RecipeFinder(format, kFewSelectorBits).find();
+  } catch (const Error&) {
+    return RecipeFinder(format, kMaxSelectorBits).find();
+  }
 }
+
+}  // namespace
+
+struct RecipeOrRefusal {
+  std::optional<Recipe> recipe;
+  std::string refusal;
+};
+
+static const RecipeOrRefusal& kept_with(const Format& format) {
+  const std::scoped_lock lock(format.recipe_mutex);
+  if (format.recipe) return *format.recipe;
+  auto found = std::make_shared<RecipeOrRefusal>();
+  try {
+    found->recipe = find_recipe(format);
+  } catch (const Error& error) {
+    found->refusal = error.what();
+  }
+  format.recipe = std::move(found);
+  return *format.recipe;
+}
+
+const Recipe& recipe_of(const Format& format) {
+  const RecipeOrRefusal& kept = kept_with(format);
+  if (!kept.recipe) throw Error(Fault::unsupported, kept.refusal);
+  return *kept.recipe;
+}
+
+bool can_quantize(const Format& format) { return kept_with(format).recipe.has_value(); }
 
 }  // namespace qj

@@ -3,59 +3,64 @@
 //   weight = scale * level + offset
 //
 // The level changes from weight to weight. The scale and the offset are each a constant times
-// *factors*, which hold for runs of weights. The shortest such run is a *segment*.
+// *factors*, which hold for runs of weights. A *selector* is a field of a few bits that holds for a
+// run too, and picks one *variant* of the levels. The shortest run of all is a *segment*.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
 #include "formats/descriptor/format.hpp"
+#include "formats/quantize/interval.hpp"
 #include "formats/quantize/levels.hpp"
+#include "formats/quantize/search_plan.hpp"
 
 namespace qj {
 
 inline constexpr std::uint64_t kWholeRow = UINT64_MAX;
 
-struct Interval {
-  double low = 0;
-  double high = 0;
-
-  double clamp(double value) const { return std::min(std::max(value, low), high); }
-  bool is_point() const { return low == high; }
-};
-
 struct Factor {
   Levels levels;
   std::uint64_t span = kWholeRow;
   bool shared = false;  // a factor of the scale that multiplies the offset too
-  // The extreme product of its term's later factors and, if it is shared, of the offset's.
-  double inner_reach = 1;
-  double offset_reach = 1;
+  double inner_reach = 1;  // the extreme product of its term's later factors
 };
+
+// A factor with a float's range is aimed no higher, or the factors outside it would underflow.
+inline constexpr Interval kMaxReach{-0x1p15, 0x1p15};
 
 struct Term {
   float constant = 1;
   std::vector<Factor> outer;    // longest span first
   std::optional<Factor> inner;  // holds for one segment, so it can be chosen by trial
   std::uint64_t span = kWholeRow;
-  Interval bounds;  // what the search may ask of it
+  Interval bounds;  // what may be asked of it
 
   bool has_factors() const { return inner || !outer.empty(); }
 };
 
 struct Recipe {
-  Levels levels;
+  std::vector<Levels> variants;  // by the joined code of the selectors
+  Interval level_range{INFINITY, -INFINITY};  // over all variants
+  std::vector<Factor> selectors;
+  std::uint64_t selector_span = kWholeRow;
   Term scale;
   Term offset;
+  std::optional<SearchPlan> search;
 
-  bool has_factors() const { return scale.has_factors() || offset.has_factors(); }
-  std::uint64_t segment() const { return std::min(scale.span, offset.span); }
-  bool has_coarse_offset() const { return offset.has_factors() && offset.span > segment(); }
+  const Levels& levels() const { return variants[0]; }
+  bool has_factors() const {
+    return scale.has_factors() || offset.has_factors() || !selectors.empty();
+  }
+  std::uint64_t segment() const { return std::min({scale.span, offset.span, selector_span}); }
 };
 
-// Throws Fault::unsupported, with the reason, if the value has no such form.
-Recipe find_recipe(const Format& format);
+// Found on first use and kept with the format; any thread may ask. Throws Fault::unsupported, with
+// the reason, if the value has no such form.
+const Recipe& recipe_of(const Format& format);
+bool can_quantize(const Format& format);
 
 }  // namespace qj

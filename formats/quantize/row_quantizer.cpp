@@ -38,13 +38,16 @@ RowQuantizer::RowQuantizer(const Format& format, const Recipe& recipe, std::size
       recipe_(recipe),
       stored_(in),
       segment_length_(weights_in(recipe.segment())),
-      fitter_(recipe.levels, segment_length_),
+      fitter_(recipe.levels(), segment_length_),
       segments_(in / segment_length_),
-      codes_(in) {}
+      codes_(in) {
+  if (recipe.search) search_.emplace(format, recipe, in);
+}
 
 void RowQuantizer::quantize(std::span<const float> values, std::uint8_t* bytes) {
   std::ranges::copy(values, stored_.begin());
   format_.transform.encode(stored_);
+  if (search_) return search_->quantize(stored_, bytes);
   for (Segment& segment : segments_) {
     segment.chosen = {recipe_.scale.constant, recipe_.offset.constant};
   }
@@ -53,40 +56,17 @@ void RowQuantizer::quantize(std::span<const float> values, std::uint8_t* bytes) 
     fitter_.encode(&stored_[i * segment_length_], segments_[i].chosen,
                    &codes_[i * segment_length_]);
   }
-  write_codes(format_, recipe_.levels.fields(), codes_, bytes);
+  write_codes(format_, recipe_.levels().fields(), codes_, bytes);
 }
 
 void RowQuantizer::choose_factors(std::uint8_t* bytes) {
-  // A coarse offset comes first, so that the scales can be fitted to it. Any other comes last,
-  // since it may lie under a scale.
-  if (recipe_.has_coarse_offset()) {
-    fit_coarse_offsets();
-    choose_outer(recipe_.offset, &Line::offset, bytes);
-  }
-  fit_segments();
-  choose_outer(recipe_.scale, &Line::scale, bytes);
-  if (!recipe_.has_coarse_offset()) choose_outer(recipe_.offset, &Line::offset, bytes);
-  choose_inner(bytes);
-}
-
-void RowQuantizer::fit_coarse_offsets() {
-  const std::size_t length = weights_in(recipe_.offset.span);
-  Fitter fitter(recipe_.levels, length);
-  for (std::size_t first = 0; first < stored_.size(); first += length) {
-    const Fit fit = fitter.cover(&stored_[first], recipe_.scale.bounds, recipe_.offset.bounds);
-    for (std::size_t weight = first; weight < first + length; weight += segment_length_) {
-      segments_[weight / segment_length_].wanted = fit;
-    }
-  }
-}
-
-void RowQuantizer::fit_segments() {
   for (std::size_t i = 0; i < segments_.size(); ++i) {
-    const float chosen = segments_[i].chosen.offset;
-    const Interval offsets =
-        recipe_.has_coarse_offset() ? Interval{chosen, chosen} : recipe_.offset.bounds;
-    segments_[i].wanted = fitter_.fit(&stored_[i * segment_length_], recipe_.scale.bounds, offsets);
+    segments_[i].wanted =
+        fitter_.fit(&stored_[i * segment_length_], recipe_.scale.bounds, recipe_.offset.bounds);
   }
+  choose_outer(recipe_.scale, &Line::scale, bytes);
+  choose_outer(recipe_.offset, &Line::offset, bytes);
+  choose_inner(bytes);
 }
 
 void RowQuantizer::choose_outer(const Term& term, Part part, std::uint8_t* bytes) {
@@ -97,10 +77,7 @@ void RowQuantizer::choose_outer(const Term& term, Part part, std::uint8_t* bytes
       const std::span run(&segments_[i * run_length], run_length);
       const Level level = cover(factor, part, run);
       codes[i] = level.code;
-      for (Segment& segment : run) {
-        segment.chosen.*part *= level.value;
-        if (factor.shared) segment.chosen.offset *= level.value;
-      }
+      for (Segment& segment : run) segment.chosen.*part *= level.value;
     }
     write_codes(format_, factor.levels.fields(), codes, bytes);
   }
@@ -109,20 +86,11 @@ void RowQuantizer::choose_outer(const Term& term, Part part, std::uint8_t* bytes
 // The least level of an outer factor with which the factors inside it can reach every segment.
 Level RowQuantizer::cover(const Factor& factor, Part part,
                           std::span<const Segment> segments) const {
-  const auto needed_for = [&](Part of, double reach) {
-    float largest = 0;
-    for (const Segment& segment : segments) {
-      const float needed = missing_factor(segment.wanted.line.*of, segment.chosen.*of * reach);
-      if (std::abs(needed) > std::abs(largest)) largest = needed;
-    }
-    return largest;
-  };
-  float needed = needed_for(part, factor.inner_reach);
-  if (factor.shared) {
-    needed = std::max(std::abs(needed), std::abs(needed_for(&Line::offset, factor.offset_reach)));
-  }
-  if (factor.shared || !factor.levels.has_both_signs()) {
-    needed = std::copysign(needed, factor.levels.extreme());
+  float needed = 0;
+  for (const Segment& segment : segments) {
+    const float own =
+        missing_factor(segment.wanted.line.*part, segment.chosen.*part * factor.inner_reach);
+    if (std::abs(own) > std::abs(needed)) needed = own;
   }
   const std::array<Level, 2> levels = factor.levels.around(needed);
   return levels[std::abs(levels[0].value) >= std::abs(needed) ? 0 : 1];

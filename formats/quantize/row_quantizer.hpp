@@ -6,11 +6,12 @@
 
 #include "formats/quantize/fitter.hpp"
 #include "formats/quantize/recipe.hpp"
+#include "formats/quantize/row_search.hpp"
 
 namespace qj {
 
 // Fits a line to each segment of a row, chooses the factors from the outside in to come near those
-// lines, and rounds the weights under what was chosen.
+// lines, and rounds the weights under what was chosen. That serves the usual formats; a recipe with a search plan goes to a RowSearch.
 class RowQuantizer {
  public:
   RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in);
@@ -26,8 +27,6 @@ class RowQuantizer {
   using Part = float Line::*;
 
   void choose_factors(std::uint8_t* bytes);
-  void fit_coarse_offsets();
-  void fit_segments();
   void choose_outer(const Term& term, Part part, std::uint8_t* bytes);
   Level cover(const Factor& factor, Part part, std::span<const Segment> segments) const;
   void choose_inner(std::uint8_t* bytes);
@@ -42,6 +41,7 @@ class RowQuantizer {
   Fitter fitter_;
   std::vector<Segment> segments_;
   std::vector<std::uint32_t> codes_;
+  std::optional<RowSearch> search_;
 };
 
 }  // namespace qj

@@ -1,3 +1,4 @@
+#include "formats/quantize/fitting_formats.hpp"
 #include "formats/quantize/quantizer.hpp"
 #include "formats/reference/interpreter.hpp"
 #include "formats/reference/sample.hpp"
@@ -98,6 +99,8 @@ qj_status qj_context_quantize(qj_context* context, const qj_format* format, cons
                               const float* values, uint64_t length, void* buffer, uint64_t size,
                               qj_weights** weights) {
   return create(weights, [&] {
+    const qj_layout shape = read_struct(layout, "layout");
+    require_whole_blocks(*required(format, "format").format, shape.out, shape.in);
     return quantize(read_layout(format, layout), required_span(values, length, "values"),
                     required_span(static_cast<std::uint8_t*>(buffer), size, "buffer"),
                     filler_of(context));

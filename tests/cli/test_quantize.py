@@ -80,3 +80,14 @@ def test_a_failure_keeps_the_old_output(jitbench, tmp_path, values, format, mess
 def test_refuses_to_overwrite_its_input(jitbench, tmp_path, weights):
     jitbench("quantize", "w.npy", "--format", "q8_0", "--out", "w.npy", ok=False)
     assert np.array_equal(np.load(tmp_path / "w.npy"), weights)
+
+
+@pytest.mark.parametrize(("rows", "fits_swapped"), [(19, False), (256, True)])
+def test_names_formats_that_fit_the_rows(jitbench, tmp_path, rows, fits_swapped):
+    np.save(tmp_path / "w.npy", np.zeros((rows, 576), np.float32))
+    message = jitbench("quantize", "w.npy", "--format", "q4_k", "--out", "w.bin", ok=False).stderr
+    assert ("swapped" in message) == fits_swapped
+    named = re.findall(r"(\w+) \([\d.]+\)", message)
+    assert {"q4_0", "iq4_nl"} <= set(named)
+    for name in named:
+        jitbench("quantize", "w.npy", "--format", name, "--out", "w.bin")

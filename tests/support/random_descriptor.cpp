@@ -14,11 +14,12 @@ namespace {
 
 class Author {
  public:
-  explicit Author(unsigned seed) : random_(seed) {}
+  Author(unsigned seed, bool small) : random_(seed), small_(small) {}
 
   std::string write() {
     weights_ =
         one_of({1, 2, 3, 4, 6, 8, 12, 16, 20, 32, 32, 32, 33, 48, 64, 64, 96, 128, 256, 256, 512});
+    if (small_) weights_ = one_of({8, 12, 16, 16, 32, 32, 32, 64, 64});
     std::string transform;
     if (const int size = one_of({4, 32, 64, 128});
         chance(5) && (size % weights_ == 0 || weights_ % size == 0)) {
@@ -64,6 +65,7 @@ class Author {
   std::string value() {
     std::string value = code();
     if (chance(6)) value = combine(value, one_of({"*", "*", "+"}), code());
+    if (small_ && chance(4)) value = selected(value);
     for (int levels = below(3); levels > 0; --levels) {
       value = combine(sub_scale(), one_of({"*", "*", "*", "*", "-"}), value);
     }
@@ -74,6 +76,28 @@ class Author {
                       chance(2) ? offset : combine(offset, "*", sub_scale()));
     }
     return chance(10) ? "-" + value : value;
+  }
+
+  // The levels of `value`, shifted or bent by a field of a few bits.
+  std::string selected(const std::string& value) {
+    const std::string selector = field(shared_entries(16), one_of({1, 1, 2, 3}), 1, "");
+    const std::string change = chance(3) ? fmt::format("0.02 * {0} * {0}", value)
+                                         : one_of<std::string>({"0.25", "0.5", "4"});
+    return combine(value, "+", combine(selector, "*", change));
+  }
+
+  int shared_entries(int most) {
+    return divisor_of(weights_, small_ ? std::min(most, weights_ / 4) : most);
+  }
+  int columns_among(int entries, int most) {
+    return small_ && !chance(8) ? 1 : divisor_of(entries, most);
+  }
+  // Of `width` bits, as many as keep a search through all the codes of a weight quick.
+  int affordable(int entries, int width) {
+    if (!small_ || entries != weights_) return width;
+    const int granted = 1 + (width - 1) % std::max(code_bits_left_, 1);
+    code_bits_left_ -= granted;
+    return granted;
   }
 
   static std::string combine(const std::string& left, const char* symbol,
@@ -90,33 +114,33 @@ class Author {
 
   std::string code() {
     switch (below(10)) {
-      case 0: return float_field(weights_, "");
+      case 0: return small_ ? integer_field(weights_) : float_field(weights_, "");
       case 1: return affine(field(weights_, 8, divisor_of(weights_, 5), "type = \"base3\", "), 1);
       case 2: {
-        const int width = 1 + below(7);
+        const int width = 1 + below(small_ ? 2 : 7);
         return affine(
-            field(weights_, width, divisor_of(weights_, width + 1), "type = \"parity\", "), 1);
+            field(weights_, width, columns_among(weights_, width + 1), "type = \"parity\", "), 1);
       }
       case 3:
       case 4:
       case 5: return table_field(weights_);
-      default: return integer_field(chance(10) ? divisor_of(weights_) : weights_);
+      default: return integer_field(chance(10) ? shared_entries(4096) : weights_);
     }
   }
 
   std::string sub_scale() {
-    const int entries = divisor_of(weights_, 16);
+    const int entries = shared_entries(16);
     return chance(5) ? table_field(entries) : integer_field(entries);
   }
 
   std::string scale() {
     if (chance(6)) return float_field(1, "scope = \"row\", ");
     if (groups_ && chance(2)) return float_field(1, "scope = \"group\", ");
-    return float_field(chance(3) ? divisor_of(weights_, 8) : 1, "");
+    return float_field(chance(3) ? shared_entries(8) : 1, "");
   }
 
   std::string integer_field(int entries) {
-    const int width = chance(12) ? 9 + below(4) : 1 + below(8);
+    const int width = affordable(entries, chance(12) ? 9 + below(4) : 1 + below(8));
     return affine(field(entries, width, 1, chance(3) ? "type = \"int\", " : ""), width);
   }
 
@@ -135,8 +159,8 @@ class Author {
   }
 
   std::string table_field(int entries) {
-    const int width = chance(4) ? 5 + below(6) : 1 + below(4);
-    const int columns = chance(2) ? 1 : divisor_of(entries, 12);
+    const int width = affordable(entries, chance(4) ? 5 + below(6) : 1 + below(4));
+    const int columns = chance(2) ? 1 : columns_among(entries, 12);
     const int range = one_of({3, 12, 100, 256, 3000});
     const double step = one_of({1.0, 1.0, 0.25, 0.0137});
     const auto number = [&] {
@@ -199,6 +223,8 @@ class Author {
   }
 
   qj::Random random_;
+  bool small_;
+  int code_bits_left_ = 6;
   int weights_ = 0;
   bool groups_ = false;
   std::array<int, 2> bits_{};  // used so far, in the block and in the header
@@ -209,6 +235,7 @@ class Author {
 
 }  // namespace
 
-std::string random_descriptor(unsigned seed) { return Author(seed).write(); }
+std::string random_descriptor(unsigned seed) { return Author(seed, false).write(); }
+std::string small_random_descriptor(unsigned seed) { return Author(seed, true).write(); }
 
 }  // namespace test

@@ -1,0 +1,56 @@
+#include "formats/quantize/fitting_formats.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "formats/descriptor/catalog.hpp"
+#include "formats/error.hpp"
+#include "formats/layout/matrix.hpp"
+#include "formats/quantize/recipe.hpp"
+
+namespace qj {
+namespace {
+
+constexpr std::size_t kMostNamed = 6;
+// How much further in size, as a ratio, a format may be than the nearest that fits.
+constexpr double kSimilarSize = 1.3;
+
+double bits_per_weight(const Format& format) {
+  return 8.0 * format.block_bytes / format.block_weights;
+}
+
+std::vector<std::string> fitting_formats(const Format& wanted, std::uint64_t in) {
+  std::vector<FormatPtr> formats = builtin_formats();
+  std::erase_if(formats, [&](const FormatPtr& format) {
+    // Few programs read the rotated formats, so they stand in only for one another.
+    const bool adds_rotation = wanted.transform.stages.empty() && !format->transform.stages.empty();
+    return in % format->in_multiple != 0 || adds_rotation || !can_quantize(*format);
+  });
+  const auto distance = [&](const FormatPtr& format) {
+    const double ratio = bits_per_weight(*format) / bits_per_weight(wanted);
+    return std::max(ratio, 1 / ratio);
+  };
+  std::ranges::stable_sort(formats, {}, distance);
+  std::vector<std::string> names;
+  for (const FormatPtr& format : formats) {
+    if (names.size() == kMostNamed || distance(format) > kSimilarSize * distance(formats[0])) break;
+    names.push_back(fmt::format("{} ({:g})", format->name, bits_per_weight(*format)));
+  }
+  return names;
+}
+
+}  // namespace
+
+void require_whole_blocks(const Format& format, std::uint64_t out, std::uint64_t in) {
+  if (in % format.in_multiple == 0) return;
+  try {
+    static_cast<void>(Geometry(format, Order::row_major, out, in));
+  } catch (const Error& error) {
+    fail(error.fault(), "{}. The formats that fit and are nearest to its {:g} bits a weight: {}",
+         error.what(), bits_per_weight(format), fmt::join(fitting_formats(format, in), ", "));
+  }
+}
+
+}  // namespace qj

@@ -1,0 +1,247 @@
+#include "formats/quantize/search_plan.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+#include <bit>
+#include <tuple>
+
+#include "formats/arithmetic.hpp"
+#include "formats/quantize/codes.hpp"
+#include "formats/quantize/recipe.hpp"
+#include "formats/quantize/refusal.hpp"
+
+namespace qj {
+namespace {
+
+using Role = Knob::Role;
+
+constexpr double kMaxSteps = 1 << 18;  // for one weight
+constexpr double kPassOverhead = 16;       // in steps
+constexpr int kMaxKeptFits = 32;           // for one segment
+// In a shorter segment a lucky scale far from the covering one often wins.
+constexpr std::uint64_t kLongSegment = 16;
+
+constexpr ScanEffort kNearScan{4, 0, 3, 1};
+constexpr ScanEffort kTameScan{8, 16, 3, 1};
+constexpr ScanEffort kTameTrialScan{2, 0, 1, 1};
+
+struct Efforts {
+  ScanEffort scan;
+  ScanEffort trial_scan;
+  double most_steps;  // above which the next is taken
+};
+constexpr std::array<Efforts, 5> kEfforts = {{{{64, 128, 4, 4}, {8, 17, 2, 1}, 1 << 15},
+                                              {{16, 64, 3, 3}, {6, 9, 1, 1}, 1 << 16},
+                                              {{16, 48, 3, 2}, {2, 5, 1, 1}, 1 << 17},
+                                              {{16, 48, 3, 2}, {2, 1, 0, 0}, kMaxSteps},
+                                              {{16, 48, 3, 2}, {}, kMaxSteps}}};
+
+bool is_uniform(const TransformStage& stage) {
+  return std::ranges::all_of(
+      stage.diagonal, [&](float factor) { return std::abs(factor) == std::abs(stage.diagonal[0]); });
+}
+
+// The squared length of each column of the transform, relative to the longest.
+std::vector<float> importance_of(const Transform& transform) {
+  if (std::ranges::all_of(transform.stages, is_uniform)) return {};
+  std::vector<double> lengths;
+  std::vector<float> column(transform.group());
+  for (std::size_t place = 0; place < column.size(); ++place) {
+    std::ranges::fill(column, 0.0F);
+    column[place] = 1;
+    transform.decode(column);
+    double& sum = lengths.emplace_back();
+    for (const double value : column) sum += value * value;
+    if (!std::isnormal(sum)) return {};
+  }
+  const double longest = std::ranges::max(lengths);
+  std::ranges::transform(lengths, column.begin(), [&](double length) { return length / longest; });
+  return column;
+}
+
+// Whether it offers any share of its extreme, to within a few percent of that.
+bool is_dense(const Levels& levels) {
+  return (levels.spread() > 1e4 && levels.fineness() >= 12) ||
+         (levels.is_regular() && levels.count() >= 16 && levels.spread() >= 7 &&
+          levels.lowest() <= levels.highest() / 8 && levels.highest() >= levels.lowest() / 8);
+}
+
+bool is_balanced(const Levels& levels) {
+  return std::min(-levels.lowest(), levels.highest()) >= 0.45F * std::abs(levels.extreme());
+}
+
+// A float for each segment, or one over evenly spaced multipliers.
+bool is_plain(const Term& term, bool has_offset) {
+  if (!term.inner) return false;
+  const Levels& inner = term.inner->levels;
+  if (term.outer.empty() && inner.is_wide_float()) return term.span >= 2 * kLongSegment;
+  if (term.outer.empty()) return inner.spread() > 1e5 && !has_offset;
+  const Factor& outer = term.outer[0];
+  return term.outer.size() == 1 && !outer.shared && outer.levels.is_wide_float() &&
+         outer.span > term.span && inner.is_even() && is_dense(inner);
+}
+
+bool is_plain(const Recipe& recipe) {
+  const Levels& levels = recipe.levels();
+  if (!recipe.selectors.empty() || !levels.is_regular()) return false;
+  if (recipe.segment() < kLongSegment) return false;
+  if (!recipe.offset.has_factors()) {
+    return recipe.offset.constant == 0 && is_balanced(levels) && is_plain(recipe.scale, false);
+  }
+  return levels.is_even() && levels.lowest() == 0 && is_plain(recipe.scale, true) &&
+         is_plain(recipe.offset, true) && recipe.scale.outer.size() == recipe.offset.outer.size();
+}
+
+// Within a span the finest knob comes last, since it can make up for the others.
+std::vector<Knob> knobs_in_order(const Format& format, const Recipe& recipe) {
+  std::vector<Knob> knobs;
+  int shift = 0;
+  for (const Factor& selector : recipe.selectors) {
+    const int bits = code_bits(format, selector.levels.fields());
+    knobs.push_back({Role::selector, selector.levels, selector.span, false, shift, low_mask(bits) << shift});
+    shift += bits;
+  }
+  for (const auto& [role, term] :
+       {std::pair(Role::scale, &recipe.scale), std::pair(Role::offset, &recipe.offset)}) {
+    std::vector<Factor> factors = term->outer;
+    if (term->inner) factors.push_back(*term->inner);
+    for (Factor& factor : factors) {
+      knobs.push_back({role, std::move(factor.levels), factor.span, factor.shared});
+    }
+  }
+  std::ranges::stable_sort(knobs, {}, [](const Knob& knob) {
+    return std::tuple(kWholeRow - knob.span, knob.role != Role::selector, knob.levels.fineness());
+  });
+  return knobs;
+}
+
+Interval reach_of(const Levels& levels) {
+  const double share = kMaxReach.clamp(levels.extreme()) / levels.extreme();
+  return {levels.lowest() * share, levels.highest() * share};
+}
+
+Freedom freedom_of(std::span<const Knob> open) {
+  bool offset = false;
+  bool shared = false;
+  bool unshared = false;
+  for (const Knob& knob : open) {
+    offset |= knob.role == Role::offset;
+    if (knob.role == Role::scale) (knob.shared ? shared : unshared) = true;
+  }
+  if (!shared && !unshared) return offset ? Freedom::offset : Freedom::none;
+  if (offset || (shared && unshared)) return Freedom::scale_and_offset;
+  return shared ? Freedom::common_scale : Freedom::scale;
+}
+
+// Completes the first of the knobs, but for its efforts.
+void describe(std::span<Knob> open, std::uint64_t segment) {
+  Knob& knob = open[0];
+  knob.freedom = freedom_of(open);
+  for (const Knob& later : open.subspan(1)) {
+    if (later.role == Role::selector) continue;
+    const Interval reach = reach_of(later.levels);
+    if (later.role == Role::offset) knob.later_offsets = knob.later_offsets * reach;
+    if (later.role == Role::scale) {
+      knob.later_scales = knob.later_scales * reach;
+      if (!later.shared) knob.later_unshared_scales = knob.later_unshared_scales * reach;
+      knob.precedes_shared |= later.shared;
+    }
+    if (later.role != knob.role) continue;
+    knob.is_last = false;
+    knob.later_spread *= later.levels.spread();
+  }
+  knob.follows_one_fit = knob.is_last && knob.span == segment;
+  knob.open_scales = knob.later_scales;
+  if (knob.role == Role::scale) knob.open_scales = knob.open_scales * reach_of(knob.levels);
+}
+
+double most_trials(const Knob& knob, ScanEffort scan, int fits) {
+  const auto count = static_cast<double>(knob.levels.count());
+  if (knob.role == Role::selector) return count;
+  const int own_signs = knob.levels.has_both_signs() ? 2 : 1;
+  const int scale_signs = knob.role == Role::offset && knob.open_scales.has_both_signs() ? 2 : 1;
+  const int anchors = (knob.follows_one_fit ? fits : own_signs * scale_signs) + (knob.shared ? 1 : 0);
+  return std::min<double>(count, anchors * (knob.guesses_both_sides() ? 2 : 1) + scan.trials() + 1);
+}
+
+// An upper bound on the work for one weight, where rounding it once counts as 1.
+double most_steps(const SearchPlan& plan, const Recipe& recipe) {
+  double to_try = 1;  // the rest of the knobs
+  double to_settle = 1;
+  std::for_each(plan.knobs.rbegin(), plan.knobs.rend(), [&](const Knob& knob) {
+    to_settle += most_trials(knob, knob.scan, kMaxKeptFits) * to_try;
+    to_try *= most_trials(knob, knob.trial_scan, kGuessedFits);
+    if (!knob.needs_survey) return;
+    const std::size_t variants = recipe.variants.size() >> std::popcount(knob.settled_variant_bits);
+    const double surveys = static_cast<double>(variants) * (knob.open_scales.has_both_signs() ? 2 : 1);
+    to_settle += surveys * plan.survey.passes();
+    to_try += surveys * plan.trial_survey.passes();
+  });
+  return plan.rounds * to_settle * (1 + kPassOverhead / static_cast<double>(recipe.segment()));
+}
+
+// Where the levels are tame, and a knob and all after it are dense, the fits say nearly all.
+void set_scans(SearchPlan& plan, bool tame, const Efforts& efforts) {
+  bool follows_fits = tame;
+  std::for_each(plan.knobs.rbegin(), plan.knobs.rend(), [&](Knob& knob) {
+    if (knob.role == Role::selector) return;
+    follows_fits &= is_dense(knob.levels) && !knob.shared && (knob.follows_one_fit || !knob.is_last);
+    if (!follows_fits) {
+      knob.scan = tame ? kTameScan : efforts.scan;
+      knob.trial_scan = tame && efforts.trial_scan.near > 0 ? kTameTrialScan : efforts.trial_scan;
+      if (&knob != &plan.knobs.front() && &knob != &plan.knobs.back()) plan.rounds = 2;
+    } else if (&knob != &plan.knobs.back()) {
+      knob.scan = kNearScan;
+    }
+  });
+}
+
+[[noreturn]] void refuse_as_slow(const Format& format, const SearchPlan& plan, double steps) {
+  std::vector<std::string> names;
+  for (const Knob& knob : plan.knobs) {
+    for (const int field : knob.levels.fields()) names.push_back(format.fields[field].name);
+  }
+  refuse_to_quantize(
+      format, fmt::format("searching {} together could take {:.3g} steps a weight, and the limit is "
+                          "{}; use fewer of these fields, or let each hold for more weights",
+                          fmt::join(names, ", "), steps, kMaxSteps));
+}
+
+}  // namespace
+
+std::optional<SearchPlan> plan_search(const Format& format, const Recipe& recipe) {
+  if (!recipe.has_factors()) return std::nullopt;
+  SearchPlan plan{.importance = importance_of(format.transform)};
+  if (plan.importance.empty() && is_plain(recipe)) return std::nullopt;
+
+  const bool tame = recipe.segment() >= kLongSegment &&
+                    std::ranges::all_of(recipe.variants, [&](const Levels& levels) {
+                      return levels.is_regular() &&
+                             (recipe.offset.has_factors() || levels.has_both_signs());
+                    });
+  const int most_kept = kMaxKeptFits / 2 / static_cast<int>(recipe.variants.size());
+  plan.survey = tame ? SurveyEffort{8, 4, std::min(most_kept, 2)}
+                     : SurveyEffort{48, 48, std::min(most_kept, 8)};
+  plan.trial_survey = tame ? SurveyEffort{4, 0, 1} : SurveyEffort{6, 10, 1};
+
+  plan.knobs = knobs_in_order(format, recipe);
+  Freedom before = Freedom::none;
+  std::uint32_t settled = 0;
+  for (std::size_t i = 0; i < plan.knobs.size(); ++i) {
+    describe(std::span(plan.knobs).subspan(i), recipe.segment());
+    Knob& knob = plan.knobs[i];
+    knob.needs_survey = knob.freedom != before && knob.freedom != Freedom::none;
+    knob.settled_variant_bits = settled;
+    before = knob.freedom;
+    settled |= knob.variant_bits;
+  }
+  for (const Efforts& efforts : kEfforts) {
+    set_scans(plan, tame, efforts);
+    if (most_steps(plan, recipe) <= efforts.most_steps) return plan;
+  }
+  refuse_as_slow(format, plan, most_steps(plan, recipe));
+}
+
+}  // namespace qj

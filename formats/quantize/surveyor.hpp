@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "formats/quantize/recipe.hpp"
+
+namespace qj {
+
+// value = scale * level + offset, with a level of that variant.
+struct Setting {
+  double scale = 0;
+  double offset = 0;
+  std::uint32_t variant = 0;
+};
+
+struct RatedSetting {
+  Setting setting;
+  double error = 0;
+};
+
+// Measures what the segments of a row lose under a setting, and finds settings that lose little.
+// Unlike the Fitter it assumes nothing about the levels, and keeps more than the best.
+class Surveyor {
+ public:
+  Surveyor(const Recipe& recipe, std::size_t in);
+
+  void load(std::span<const float> row);
+  Interval range(std::size_t first, std::size_t end) const;  // of the values in these segments
+
+  double error(std::size_t segment, const Setting& setting);
+  void encode(std::size_t segment, const Setting& setting, std::uint32_t* codes);
+  // The best settings of each sign and variant that `knob` and those after it might make of
+  // `chosen`, if their levels had no gaps. The least error comes first.
+  void survey(std::size_t segment, const Knob& knob, const Setting& chosen, SurveyEffort effort,
+              std::vector<RatedSetting>& fits);
+
+ private:
+  // The values are kept in units of the largest, so that no square overflows or vanishes.
+  struct Segment {
+    double unit;
+    double least;
+    double most;
+    double importance;  // in all
+  };
+  struct Sums;
+
+  void seed_scales(std::size_t segment, Freedom freedom, Setting from, double sign,
+                   SurveyEffort effort);
+  void seed_offsets(std::size_t segment, Setting from, SurveyEffort effort);
+  void seed_lines(std::size_t segment, std::uint32_t variant, double sign, SurveyEffort effort);
+  void keep_best(std::size_t segment, Freedom freedom, int count, std::vector<RatedSetting>& fits);
+
+  RatedSetting refine(std::size_t segment, Freedom freedom, const Setting& setting);
+  std::span<const float> locate(std::size_t segment, const Setting& setting);
+  template <bool kMissesOnly>
+  Sums sum_up(std::size_t segment, const Setting& setting);
+
+  const std::vector<Levels>& variants_;
+  std::size_t length_;
+  std::size_t padded_length_;  // to whole vectors, with values of no importance
+  std::vector<Segment> segments_;
+  std::vector<float> values_;
+  std::vector<float> importance_;
+  std::vector<float> positions_;
+  std::vector<float> rounded_;
+  std::vector<RatedSetting> trials_;
+};
+
+}  // namespace qj
