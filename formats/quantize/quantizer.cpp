@@ -20,11 +20,11 @@ std::pair<Interval, Interval> scales_and_offsets(const Recipe& recipe) {
   if (!recipe.search) return {recipe.scale.bounds, recipe.offset.bounds};
   Interval scales{recipe.scale.constant, recipe.scale.constant};
   Interval offsets{recipe.offset.constant, recipe.offset.constant};
-  for (const Knob& knob : recipe.search->knobs) {
+  for (const Dial& knob : recipe.search->knobs) {
     const Interval levels{std::clamp<double>(knob.levels.lowest(), -kMaxScaledValue, 0),
                           std::clamp<double>(knob.levels.highest(), 0, kMaxScaledValue)};
-    if (knob.role == Knob::Role::scale) scales = scales * levels;
-    if (knob.role == Knob::Role::offset || knob.shared) offsets = offsets * levels;
+    if (knob.role == Dial::Role::scale) scales = scales * levels;
+    if (knob.role == Dial::Role::offset || knob.shared) offsets = offsets * levels;
   }
   return {scales, offsets};
 }
@@ -34,8 +34,7 @@ Interval range_of(const Recipe& recipe) {
   const auto [low, high] = scales * recipe.level_range;
   const double most = recipe.has_factors() ? kMaxScaledValue : FLT_MAX;
   const Interval finite{-most, most};
-  return {finite.clamp(low + offsets.low),
-          finite.clamp(high + offsets.high)};
+  return {finite.clamp(low + offsets.low), finite.clamp(high + offsets.high)};
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace qj {
 namespace {
 
-using Role = Knob::Role;
+using Role = Dial::Role;
 
 // A scan goes at most this many times as far as the values need.
 constexpr double kMaxScanRatio = 4096;
@@ -20,18 +20,20 @@ double ratio(double wanted, double chosen) { return chosen == 0 ? 0 : wanted / c
 // Point i of `count` that are evenly spaced from -1/2 to 1/2.
 double centered(int i, int count) { return (i + 0.5) / count - 0.5; }
 
-std::array<Level, 2> levels_around(const Knob& knob, double value) {
-  return knob.levels.around(std::isnan(value) ? 0 : static_cast<float>(Interval{-FLT_MAX, FLT_MAX}.clamp(value)));
+std::array<Level, 2> levels_around(const Dial& knob, double value) {
+  return knob.levels.around(
+      std::isnan(value) ? 0 : static_cast<float>(Interval{-FLT_MAX, FLT_MAX}.clamp(value)));
 }
 
-Setting turned(Setting setting, const Knob& knob, Level level) {
-  if (knob.role == Role::selector) setting.variant |= (level.code << knob.variant_shift) & knob.variant_bits;
+Setting turned(Setting setting, const Dial& knob, Level level) {
+  if (knob.role == Role::selector)
+    setting.variant |= (level.code << knob.variant_shift) & knob.variant_bits;
   if (knob.role == Role::scale) setting.scale *= level.value;
   if (knob.role == Role::offset || knob.shared) setting.offset *= level.value;
   return setting;
 }
 
-std::size_t stage_of(const Knob& knob) { return knob.freedom == Freedom::scale_and_offset ? 0 : 1; }
+std::size_t stage_of(const Dial& knob) { return knob.freedom == Freedom::scale_and_offset ? 0 : 1; }
 
 }  // namespace
 
@@ -44,7 +46,7 @@ RowSearch::RowSearch(const Format& format, const Recipe& recipe, std::size_t in)
       surveyor_(recipe, in),
       trials_(knobs_.size()),
       codes_(in) {
-  for (const Knob& knob : knobs_) {
+  for (const Dial& knob : knobs_) {
     fits_[stage_of(knob)].resize(segment_count_);
     taken_.emplace_back(segment_count_ / segments_in(knob));
   }
@@ -61,11 +63,12 @@ void RowSearch::quantize(std::span<const float> stored, std::uint8_t* bytes) {
   write_codes(format_, recipe_.levels().fields(), codes_, bytes);
   for (std::size_t i = 0; i < knobs_.size(); ++i) {
     std::ranges::transform(taken_[i], codes_.begin(), &Level::code);
-    write_codes(format_, knobs_[i].levels.fields(), std::span(codes_).first(taken_[i].size()), bytes);
+    write_codes(format_, knobs_[i].levels.fields(), std::span(codes_).first(taken_[i].size()),
+                bytes);
   }
 }
 
-std::size_t RowSearch::segments_in(const Knob& knob) const {
+std::size_t RowSearch::segments_in(const Dial& knob) const {
   return knob.span == kWholeRow ? segment_count_ : knob.span / segment_length_;
 }
 
@@ -84,7 +87,7 @@ void RowSearch::settle(const Run& run) {
   if (run.knob == knobs_.size()) {
     return surveyor_.encode(run.first, run.chosen, &codes_[run.first * segment_length_]);
   }
-  const Knob& knob = knobs_[run.knob];
+  const Dial& knob = knobs_[run.knob];
   const Level best = search(run, recipe_.search->survey, INT_MAX, knob.scan).level;
   taken_[run.knob][run.first / segments_in(knob)] = best;
   for_each_inner(run, best, [&](const Run& inner) {
@@ -100,7 +103,7 @@ double RowSearch::try_out(const Run& run) {
 
 const RowSearch::Trial& RowSearch::search(const Run& run, SurveyEffort survey, int most_fits,
                                           ScanEffort effort) {
-  const Knob& knob = knobs_[run.knob];
+  const Dial& knob = knobs_[run.knob];
   Trials& trials = trials_[run.knob];
   trials.all.clear();
   for (std::size_t segment = run.first; knob.needs_survey && segment < run.end; ++segment) {
@@ -138,7 +141,7 @@ void RowSearch::try_nearest(const Run& run, double value) {
 }
 
 void RowSearch::try_around(const Run& run, double value) {
-  const Knob& knob = knobs_[run.knob];
+  const Dial& knob = knobs_[run.knob];
   const auto [nearest, other] = levels_around(knob, value);
   // The later knobs can make up for too much, but not for too little.
   const bool suffices = knob.is_last || std::abs(nearest.value) >= std::abs(value);
@@ -148,7 +151,7 @@ void RowSearch::try_around(const Run& run, double value) {
 
 // Tries the levels that the fits ask for, and at least one.
 void RowSearch::try_guesses(const Run& run, int most_fits) {
-  const Knob& knob = knobs_[run.knob];
+  const Dial& knob = knobs_[run.knob];
   const Trials& trials = trials_[run.knob];
   if (knob.follows_one_fit) {
     int tried = 0;
@@ -179,18 +182,18 @@ void RowSearch::try_guesses(const Run& run, int most_fits) {
 }
 
 void RowSearch::scan_scales(const Run& run, ScanEffort effort) {
-  const Knob& knob = knobs_[run.knob];
+  const Dial& knob = knobs_[run.knob];
   const Levels& levels = recipe_.variants[run.chosen.variant];
   const Interval values = surveyor_.range(run.first, run.end);
   const double offset = knob.freedom == Freedom::scale ? run.chosen.offset : 0;
   const double largest = Interval{values.low - offset, values.high - offset}.magnitude();
-  const double reaching =
-      ratio(largest, run.chosen.scale * knob.later_scales.magnitude() * recipe_.level_range.magnitude());
+  const double reaching = ratio(
+      largest, run.chosen.scale * knob.later_scales.magnitude() * recipe_.level_range.magnitude());
   scan_magnitudes(run, reaching, 4, levels.spread() * knob.later_spread, effort);
 }
 
 void RowSearch::scan_offsets(const Run& run, ScanEffort effort) {
-  const Knob& knob = knobs_[run.knob];
+  const Dial& knob = knobs_[run.knob];
   const Interval values = surveyor_.range(run.first, run.end);
   Setting fit = fits(run, run.first)[0].setting;
   fit.offset = 1;
@@ -199,7 +202,8 @@ void RowSearch::scan_offsets(const Run& run, ScanEffort effort) {
   const double guess = trials_[run.knob].best.value();
   if (!knob.is_last) {
     // Offsets far below the values still bring them nearer to the levels.
-    const double reaching = std::max({values.magnitude() * per_value, gap * per_value, std::abs(guess)});
+    const double reaching =
+        std::max({values.magnitude() * per_value, gap * per_value, std::abs(guess)});
     return scan_magnitudes(run, reaching / 4, 64, 4 * knob.later_spread, effort);
   }
   // It matters in proportion to the values, however small it is itself.
@@ -216,8 +220,10 @@ void RowSearch::scan_offsets(const Run& run, ScanEffort effort) {
   }
 }
 
-// Tries levels of either sign from `reaching` / `down` to `reaching` * `up`, then some near the best.
-void RowSearch::scan_magnitudes(const Run& run, double reaching, double down, double up, ScanEffort effort) {
+// Tries levels of either sign from `reaching` / `down` to `reaching` * `up`, then some near the
+// best.
+void RowSearch::scan_magnitudes(const Run& run, double reaching, double down, double up,
+                                ScanEffort effort) {
   const Levels& levels = knobs_[run.knob].levels;
   const int each = (effort.far - 1) / (levels.has_both_signs() ? 2 : 1);
   const double octaves_down = std::log2(down);
@@ -226,7 +232,8 @@ void RowSearch::scan_magnitudes(const Run& run, double reaching, double down, do
     // They lie closest at `reaching`.
     const double place = 2 * centered(i, each);
     const double octaves = place < 0 ? octaves_down : octaves_up;
-    const double magnitude = std::abs(reaching) * std::exp2(place * (2 + (octaves - 2) * std::abs(place)));
+    const double magnitude =
+        std::abs(reaching) * std::exp2(place * (2 + (octaves - 2) * std::abs(place)));
     if (levels.highest() > 0) try_nearest(run, magnitude);
     if (levels.lowest() < 0) try_nearest(run, -magnitude);
   }
@@ -262,14 +269,14 @@ const std::vector<RatedSetting>& RowSearch::fits(const Run& run, std::size_t seg
 
 // Whether the knobs so far have left the fit's variant and sign within reach.
 bool RowSearch::is_open(const Run& run, const Setting& fit) const {
-  const Knob& knob = knobs_[run.knob];
+  const Dial& knob = knobs_[run.knob];
   return (fit.variant & knob.settled_variant_bits) == run.chosen.variant &&
          (fit.scale == 0 || knob.open_scales.has_sign_of(fit.scale * run.chosen.scale));
 }
 
 // What this knob and the later ones of its term must multiply by to give the fit.
 double RowSearch::wanted_product(const Run& run, const Setting& fit) const {
-  const Knob& knob = knobs_[run.knob];
+  const Dial& knob = knobs_[run.knob];
   const double scales = ratio(fit.scale, run.chosen.scale);
   if (knob.role == Role::scale) return scales;
   if (!knob.precedes_shared) return ratio(fit.offset, run.chosen.offset);
@@ -277,9 +284,10 @@ double RowSearch::wanted_product(const Run& run, const Setting& fit) const {
 }
 
 // The level of that sign for the best fits of a run, among those whose scale has `scale_sign`, if
-// that is not 0. A last knob takes their mean. Any other takes enough for the later ones to reach all.
+// that is not 0. A last knob takes their mean. Any other takes enough for the later ones to reach
+// all.
 double RowSearch::wanted_by_all(const Run& run, double sign, double scale_sign) const {
-  const Knob& knob = knobs_[run.knob];
+  const Dial& knob = knobs_[run.knob];
   const bool is_scale = knob.role == Role::scale;
   const Interval later = is_scale ? knob.later_scales : knob.later_offsets;
   double sum = 0;
@@ -300,7 +308,7 @@ double RowSearch::wanted_by_all(const Run& run, double sign, double scale_sign) 
 
 // The level of a shared knob with which the offset's own knobs can reach every segment.
 double RowSearch::wanted_by_offsets(const Run& run) const {
-  const Knob& knob = knobs_[run.knob];
+  const Dial& knob = knobs_[run.knob];
   const double reach = run.chosen.offset * knob.later_offsets.extreme() *
                        knob.later_scales.extreme() / knob.later_unshared_scales.extreme();
   double largest = 0;

@@ -60,17 +60,17 @@ class RowSearch {
   double wanted_product(const Run& run, const Setting& fit) const;
   double wanted_by_all(const Run& run, double sign, double scale_sign) const;
   double wanted_by_offsets(const Run& run) const;
-  std::size_t segments_in(const Knob& knob) const;
+  std::size_t segments_in(const Dial& knob) const;
 
   const Format& format_;
   const Recipe& recipe_;
-  const std::vector<Knob>& knobs_;
+  const std::vector<Dial>& knobs_;
   std::size_t segment_length_;
   std::size_t segment_count_;
   Surveyor surveyor_;
   // By segment: for a free line, and for one of which the scale or the offset is settled.
   std::array<std::vector<std::vector<RatedSetting>>, 2> fits_;
-  std::vector<Trials> trials_;                          // by knob
+  std::vector<Trials> trials_;             // by knob
   std::vector<std::vector<Level>> taken_;  // by knob, then run
   std::vector<std::uint32_t> codes_;
   int round_ = 0;

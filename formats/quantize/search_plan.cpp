@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <cmath>
 #include <bit>
+#include <cmath>
 #include <tuple>
 
 #include "formats/arithmetic.hpp"
@@ -15,11 +15,11 @@
 namespace qj {
 namespace {
 
-using Role = Knob::Role;
+using Role = Dial::Role;
 
 constexpr double kMaxSteps = 1 << 18;  // for one weight
-constexpr double kPassOverhead = 16;       // in steps
-constexpr int kMaxKeptFits = 32;           // for one segment
+constexpr double kPassOverhead = 16;   // in steps
+constexpr int kMaxKeptFits = 32;       // for one segment
 // In a shorter segment a lucky scale far from the covering one often wins.
 constexpr std::uint64_t kLongSegment = 16;
 
@@ -39,8 +39,9 @@ constexpr std::array<Efforts, 5> kEfforts = {{{{64, 128, 4, 4}, {8, 17, 2, 1}, 1
                                               {{16, 48, 3, 2}, {}, kMaxSteps}}};
 
 bool is_uniform(const TransformStage& stage) {
-  return std::ranges::all_of(
-      stage.diagonal, [&](float factor) { return std::abs(factor) == std::abs(stage.diagonal[0]); });
+  return std::ranges::all_of(stage.diagonal, [&](float factor) {
+    return std::abs(factor) == std::abs(stage.diagonal[0]);
+  });
 }
 
 // The squared length of each column of the transform, relative to the longest.
@@ -95,12 +96,13 @@ bool is_plain(const Recipe& recipe) {
 }
 
 // Within a span the finest knob comes last, since it can make up for the others.
-std::vector<Knob> knobs_in_order(const Format& format, const Recipe& recipe) {
-  std::vector<Knob> knobs;
+std::vector<Dial> knobs_in_order(const Format& format, const Recipe& recipe) {
+  std::vector<Dial> knobs;
   int shift = 0;
   for (const Factor& selector : recipe.selectors) {
     const int bits = code_bits(format, selector.levels.fields());
-    knobs.push_back({Role::selector, selector.levels, selector.span, false, shift, low_mask(bits) << shift});
+    knobs.push_back(
+        {Role::selector, selector.levels, selector.span, false, shift, low_mask(bits) << shift});
     shift += bits;
   }
   for (const auto& [role, term] :
@@ -111,7 +113,7 @@ std::vector<Knob> knobs_in_order(const Format& format, const Recipe& recipe) {
       knobs.push_back({role, std::move(factor.levels), factor.span, factor.shared});
     }
   }
-  std::ranges::stable_sort(knobs, {}, [](const Knob& knob) {
+  std::ranges::stable_sort(knobs, {}, [](const Dial& knob) {
     return std::tuple(kWholeRow - knob.span, knob.role != Role::selector, knob.levels.fineness());
   });
   return knobs;
@@ -122,11 +124,11 @@ Interval reach_of(const Levels& levels) {
   return {levels.lowest() * share, levels.highest() * share};
 }
 
-Freedom freedom_of(std::span<const Knob> open) {
+Freedom freedom_of(std::span<const Dial> open) {
   bool offset = false;
   bool shared = false;
   bool unshared = false;
-  for (const Knob& knob : open) {
+  for (const Dial& knob : open) {
     offset |= knob.role == Role::offset;
     if (knob.role == Role::scale) (knob.shared ? shared : unshared) = true;
   }
@@ -136,10 +138,10 @@ Freedom freedom_of(std::span<const Knob> open) {
 }
 
 // Completes the first of the knobs, but for its efforts.
-void describe(std::span<Knob> open, std::uint64_t segment) {
-  Knob& knob = open[0];
+void describe(std::span<Dial> open, std::uint64_t segment) {
+  Dial& knob = open[0];
   knob.freedom = freedom_of(open);
-  for (const Knob& later : open.subspan(1)) {
+  for (const Dial& later : open.subspan(1)) {
     if (later.role == Role::selector) continue;
     const Interval reach = reach_of(later.levels);
     if (later.role == Role::offset) knob.later_offsets = knob.later_offsets * reach;
@@ -157,12 +159,13 @@ void describe(std::span<Knob> open, std::uint64_t segment) {
   if (knob.role == Role::scale) knob.open_scales = knob.open_scales * reach_of(knob.levels);
 }
 
-double most_trials(const Knob& knob, ScanEffort scan, int fits) {
+double most_trials(const Dial& knob, ScanEffort scan, int fits) {
   const auto count = static_cast<double>(knob.levels.count());
   if (knob.role == Role::selector) return count;
   const int own_signs = knob.levels.has_both_signs() ? 2 : 1;
   const int scale_signs = knob.role == Role::offset && knob.open_scales.has_both_signs() ? 2 : 1;
-  const int anchors = (knob.follows_one_fit ? fits : own_signs * scale_signs) + (knob.shared ? 1 : 0);
+  const int anchors =
+      (knob.follows_one_fit ? fits : own_signs * scale_signs) + (knob.shared ? 1 : 0);
   return std::min<double>(count, anchors * (knob.guesses_both_sides() ? 2 : 1) + scan.trials() + 1);
 }
 
@@ -170,12 +173,13 @@ double most_trials(const Knob& knob, ScanEffort scan, int fits) {
 double most_steps(const SearchPlan& plan, const Recipe& recipe) {
   double to_try = 1;  // the rest of the knobs
   double to_settle = 1;
-  std::for_each(plan.knobs.rbegin(), plan.knobs.rend(), [&](const Knob& knob) {
+  std::for_each(plan.knobs.rbegin(), plan.knobs.rend(), [&](const Dial& knob) {
     to_settle += most_trials(knob, knob.scan, kMaxKeptFits) * to_try;
     to_try *= most_trials(knob, knob.trial_scan, kGuessedFits);
     if (!knob.needs_survey) return;
     const std::size_t variants = recipe.variants.size() >> std::popcount(knob.settled_variant_bits);
-    const double surveys = static_cast<double>(variants) * (knob.open_scales.has_both_signs() ? 2 : 1);
+    const double surveys =
+        static_cast<double>(variants) * (knob.open_scales.has_both_signs() ? 2 : 1);
     to_settle += surveys * plan.survey.passes();
     to_try += surveys * plan.trial_survey.passes();
   });
@@ -185,9 +189,10 @@ double most_steps(const SearchPlan& plan, const Recipe& recipe) {
 // Where the levels are tame, and a knob and all after it are dense, the fits say nearly all.
 void set_scans(SearchPlan& plan, bool tame, const Efforts& efforts) {
   bool follows_fits = tame;
-  std::for_each(plan.knobs.rbegin(), plan.knobs.rend(), [&](Knob& knob) {
+  std::for_each(plan.knobs.rbegin(), plan.knobs.rend(), [&](Dial& knob) {
     if (knob.role == Role::selector) return;
-    follows_fits &= is_dense(knob.levels) && !knob.shared && (knob.follows_one_fit || !knob.is_last);
+    follows_fits &=
+        is_dense(knob.levels) && !knob.shared && (knob.follows_one_fit || !knob.is_last);
     if (!follows_fits) {
       knob.scan = tame ? kTameScan : efforts.scan;
       knob.trial_scan = tame && efforts.trial_scan.near > 0 ? kTameTrialScan : efforts.trial_scan;
@@ -200,13 +205,14 @@ void set_scans(SearchPlan& plan, bool tame, const Efforts& efforts) {
 
 [[noreturn]] void refuse_as_slow(const Format& format, const SearchPlan& plan, double steps) {
   std::vector<std::string> names;
-  for (const Knob& knob : plan.knobs) {
+  for (const Dial& knob : plan.knobs) {
     for (const int field : knob.levels.fields()) names.push_back(format.fields[field].name);
   }
   refuse_to_quantize(
-      format, fmt::format("searching {} together could take {:.3g} steps a weight, and the limit is "
-                          "{}; use fewer of these fields, or let each hold for more weights",
-                          fmt::join(names, ", "), steps, kMaxSteps));
+      format,
+      fmt::format("searching {} together could take {:.3g} steps a weight, and the limit is "
+                  "{}; use fewer of these fields, or let each hold for more weights",
+                  fmt::join(names, ", "), steps, kMaxSteps));
 }
 
 }  // namespace
@@ -216,11 +222,11 @@ std::optional<SearchPlan> plan_search(const Format& format, const Recipe& recipe
   SearchPlan plan{.importance = importance_of(format.transform)};
   if (plan.importance.empty() && is_plain(recipe)) return std::nullopt;
 
-  const bool tame = recipe.segment() >= kLongSegment &&
-                    std::ranges::all_of(recipe.variants, [&](const Levels& levels) {
-                      return levels.is_regular() &&
-                             (recipe.offset.has_factors() || levels.has_both_signs());
-                    });
+  const bool tame =
+      recipe.segment() >= kLongSegment &&
+      std::ranges::all_of(recipe.variants, [&](const Levels& levels) {
+        return levels.is_regular() && (recipe.offset.has_factors() || levels.has_both_signs());
+      });
   const int most_kept = kMaxKeptFits / 2 / static_cast<int>(recipe.variants.size());
   plan.survey = tame ? SurveyEffort{8, 4, std::min(most_kept, 2)}
                      : SurveyEffort{48, 48, std::min(most_kept, 8)};
@@ -231,7 +237,7 @@ std::optional<SearchPlan> plan_search(const Format& format, const Recipe& recipe
   std::uint32_t settled = 0;
   for (std::size_t i = 0; i < plan.knobs.size(); ++i) {
     describe(std::span(plan.knobs).subspan(i), recipe.segment());
-    Knob& knob = plan.knobs[i];
+    Dial& knob = plan.knobs[i];
     knob.needs_survey = knob.freedom != before && knob.freedom != Freedom::none;
     knob.settled_variant_bits = settled;
     before = knob.freedom;

@@ -41,13 +41,13 @@ struct ScanEffort {
 };
 
 // A factor or a selector: one choice for each run of `span` weights.
-struct Knob {
+struct Dial {
   enum class Role { selector, offset, scale };
 
   Role role;
   Levels levels;
   std::uint64_t span;
-  bool shared = false;    // see Factor
+  bool shared = false;  // see Factor
   // Where a selector's code lies in the number of a variant.
   int variant_shift = 0;
   std::uint32_t variant_bits = 0;
@@ -80,11 +80,12 @@ struct Knob {
 inline constexpr int kGuessedFits = 3;
 
 struct SearchPlan {
-  std::vector<Knob> knobs;  // longest span first
-  int rounds = 1;  // in a second, each knob also tries what it took in the first
+  std::vector<Dial> knobs;  // longest span first
+  int rounds = 1;           // in a second, each knob also tries what it took in the first
   SurveyEffort survey;
   SurveyEffort trial_survey;  // under a knob that is only being tried
-  // What an error costs at each place of a transform's group; empty if it costs the same everywhere.
+  // What an error costs at each place of a transform's group; empty if it costs the same
+  // everywhere.
   std::vector<float> importance;
 };
 

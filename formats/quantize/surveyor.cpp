@@ -25,7 +25,8 @@ double level_at(const Levels& levels, double share) {
 
 }  // namespace
 
-// Weighted by importance. A `part` is scale * level, and a `miss` what the value has beyond the line.
+// Weighted by importance. A `part` is scale * level, and a `miss` what the value has beyond the
+// line.
 struct Surveyor::Sums {
   double part;
   double miss;
@@ -147,7 +148,7 @@ RatedSetting Surveyor::refine(std::size_t segment, Freedom freedom, const Settin
           std::max(remaining, 0.0) * unit * unit};
 }
 
-void Surveyor::survey(std::size_t segment, const Knob& knob, const Setting& chosen,
+void Surveyor::survey(std::size_t segment, const Dial& knob, const Setting& chosen,
                       SurveyEffort effort, std::vector<RatedSetting>& fits) {
   fits.clear();
   for (std::uint32_t variant = 0; variant < variants_.size(); ++variant) {
@@ -176,9 +177,8 @@ void Surveyor::keep_best(std::size_t segment, Freedom freedom, int count,
   for (int kept = 0; kept < count && !trials_.empty(); ++kept) {
     RatedSetting best = *std::ranges::min_element(trials_, {}, &RatedSetting::error);
     // Trials that rounded alike have ended alike.
-    std::erase_if(trials_, [&](const RatedSetting& trial) {
-      return trial.error <= best.error * (1 + 1e-4);
-    });
+    std::erase_if(
+        trials_, [&](const RatedSetting& trial) { return trial.error <= best.error * (1 + 1e-4); });
     for (int step = 0; step < 2; ++step) {
       const RatedSetting again = refine(segment, freedom, best.setting);
       if (!(again.error < best.error * (1 - 1e-4))) break;
@@ -269,7 +269,8 @@ void Surveyor::seed_lines(std::size_t segment, std::uint32_t variant, double sig
     const double beyond = (highest - lowest) * std::pow(spaced(i - inside, effort.far - inside), 2);
     stretch_over(lowest - beyond, highest + beyond);
   }
-  if (values.least == values.most || trials_.empty()) trials_.assign(1, {{0, values.least, variant}});
+  if (values.least == values.most || trials_.empty())
+    trials_.assign(1, {{0, values.least, variant}});
 }
 
 }  // namespace qj

@@ -33,7 +33,7 @@ class Surveyor {
   void encode(std::size_t segment, const Setting& setting, std::uint32_t* codes);
   // The best settings of each sign and variant that `knob` and those after it might make of
   // `chosen`, if their levels had no gaps. The least error comes first.
-  void survey(std::size_t segment, const Knob& knob, const Setting& chosen, SurveyEffort effort,
+  void survey(std::size_t segment, const Dial& knob, const Setting& chosen, SurveyEffort effort,
               std::vector<RatedSetting>& fits);
 
  private:

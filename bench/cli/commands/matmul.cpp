@@ -30,7 +30,7 @@ void run(const MatmulOptions& options) {
   std::vector<float> y(element_count(y_shape));
 
   const Progress progress("multiplying");
-  if (options.prepack) weights = weights.prepack(*options.prepack);
+  if (options.prepack) weights = context.prepack(weights, *options.prepack);
   note_if_interpreted(context.kernel(weights, m, options.mode), options.context.isa);
   context.matmulWT(x.values, weights, y, options.mode);
 

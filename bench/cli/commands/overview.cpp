@@ -40,7 +40,7 @@ void print_machine(const qj_context_info& info) {
   print_line(fmt::format("CPU: {} (L1 {} KiB, L2 {} KiB)", info.cpu, info.l1_bytes >> 10,
                          info.l2_bytes >> 10));
   print_line(fmt::format("ISA: {} ({})", qj_isa_name(info.isa), info.isa_reason));
-  print_line(fmt::format("Threads: {}", info.threads));
+  print_line(fmt::format("Threads: {} ({})", info.threads, info.threads_reason));
 }
 
 Subjects check_built_in(const Context& context, const Scale& scale) {

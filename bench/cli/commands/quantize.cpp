@@ -44,15 +44,16 @@ void run(const QuantizeOptions& options) {
 
   const Progress progress("quantizing");
   const std::clock_t start = std::clock();
-  const AnyWeights weights = AnyWeights::quantize(
+  const AnyWeights weights = Context().quantize(
       format, options.order, {.out = sizes[1], .in = sizes[2], .experts = sizes[0]}, w.values);
   const double cpu_seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   out.write(weights.bytes());
   out.commit();
 
-  note(fmt::format("wrote {} weights of shape {} in {} order, at {:.1f} million weights a second",
-                   format.name(), shape_text(w.shape), name_of(options.order),
-                   1e-6 * static_cast<double>(w.values.size()) / cpu_seconds));
+  note(fmt::format(
+      "wrote {} weights of shape {} in {} order, at {:.1f} million weights a second on each thread",
+      format.name(), shape_text(w.shape), name_of(options.order),
+      1e-6 * static_cast<double>(w.values.size()) / cpu_seconds));
   if (options.out.extension() == ".npy")
     note("the output holds raw blocks, which NumPy cannot load; rename it");
   note("round trip: " + round_trip_error(weights, w.values));

@@ -6,11 +6,14 @@
 #include <cstring>
 #include <list>
 
+#include "runtime/system/huge_pages.hpp"
+#include "weight.hpp"
+
 namespace quantjit::llama {
 namespace {
 
 constexpr std::size_t kAlignment = 64;
-constexpr std::size_t kHugePage = 2 << 20;
+using qj::kHugePage;
 constexpr int kSuccess = 0;
 constexpr int kFailure = -1;
 
@@ -42,7 +45,8 @@ class Buffer {
   std::byte* base() const { return pages_ + -reinterpret_cast<std::uintptr_t>(pages_) % kHugePage; }
 
   Weight& add(const Format& format, const Tensor& tensor) {
-    return weights_.emplace_back(format, tensor, tensor.data + region_, threads_);
+    return weights_.emplace_back(format, tensor, tensor.data + region_,
+                                 Packers{threads_, plugin->nodes});
   }
   void clear(std::uint8_t value) {
     for (Weight& weight : weights_) weight.abandon_panels();

@@ -9,11 +9,18 @@
 extern "C" {
 #endif
 
+/* What the program gave ggml_numa_init, and on which CPU. */
+struct QuantjitNuma {
+  int strategy;
+  int cpu;
+};
+
 struct QuantjitLlamaEntries {
   /* This thread begins to load a model. The first time, the plug-in joins the CPU backend of
    * `registry`, which lies in the dlopen handle `library`, or says why not. It prints with `say`.
    */
-  void (*begin_load)(void* library, void* registry, void (*say)(const char* line));
+  void (*begin_load)(void* library, void* registry, struct QuantjitNuma numa,
+                     void (*say)(const char* line));
   /* A buffer on any device holds weights. `marker` is the function of ggml that marked it. */
   void (*note_weights)(void* buffer, const void* marker);
   /* The program gets ready to compute, so its models are loaded. */

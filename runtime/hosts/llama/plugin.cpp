@@ -30,10 +30,11 @@ Activations mode_from_environment() {
 void announce(const Plugin& plugin) {
   const qj_context_info info = plugin.context.info();
   // Not through say(): a host that silences stderr need only hear of what went wrong.
-  std::fprintf(stderr, "quantjit: attached to ggml %s, with %s kernels and %s activations%s\n",
-               plugin.host.version.c_str(), qj_isa_name(info.isa),
-               plugin.mode == Activations::i8 ? "i8" : "f32",
-               info.tuned_values != 0 ? ", tuned" : "");
+  std::fprintf(
+      stderr, "quantjit: attached to ggml %s, with %s kernels and %s activations%s%s\n",
+      plugin.host.version.c_str(), qj_isa_name(info.isa),
+      plugin.mode == Activations::i8 ? "i8" : "f32", info.tuned_values != 0 ? ", tuned" : "",
+      plugin.nodes.size() > 1 ? fmt::format(", on {} nodes", plugin.nodes.size()).c_str() : "");
   std::istringstream problems(info.profile_problems != nullptr ? info.profile_problems : "");
   for (std::string problem; std::getline(problems, problem);) say(problem);
 }
@@ -49,11 +50,11 @@ void end_loads() {
   if (Plugin* plugin = attached) plugin->attempt("sum up a load", [&] { plugin->loads.end(); });
 }
 
-void attach(void* library, void* registry) {
+void attach(void* library, void* registry, QuantjitNuma numa) {
   static Plugin* plugin = nullptr;
   if (plugin != nullptr)
     throw std::runtime_error("another copy of ggml in this process came first");
-  plugin = new Plugin(library, registry);
+  plugin = new Plugin(library, registry, numa);
   const qj_context_info info = plugin->context.info();
   if (info.isa == QJ_ISA_SCALAR && qj_isa_available(QJ_ISA_AVX2) == 0) {
     throw std::runtime_error(
@@ -75,13 +76,14 @@ void attach(void* library, void* registry) {
   });
 }
 
-void begin_load(void* library, void* registry, void (*printer)(const char* line)) {
+void begin_load(void* library, void* registry, QuantjitNuma numa,
+                void (*printer)(const char* line)) {
   static std::mutex mutex;
   static std::set<void*> seen;
   say_with(printer);
   try {
     const std::scoped_lock lock(mutex);
-    if (seen.insert(registry).second) attach(library, registry);
+    if (seen.insert(registry).second) attach(library, registry, numa);
   } catch (const std::exception& error) {
     say(std::string("not attached, because ") + error.what());
   }
@@ -90,10 +92,11 @@ void begin_load(void* library, void* registry, void (*printer)(const char* line)
 
 }  // namespace
 
-Plugin::Plugin(void* library, void* registry)
+Plugin::Plugin(void* library, void* registry, QuantjitNuma numa)
     : host(library, registry),
       mode(mode_from_environment()),
-      context({.threads = 1}),
+      nodes(nodes_for(numa)),
+      context({.threads = 1, .nodes = std::max<std::uint64_t>(nodes.size(), 1)}),
       load_threads(std::min(Context({.profile = Profile()}).info().threads, kMostLoadThreads)),
       report(host),
       types(host, context, mode, report),

@@ -4,12 +4,13 @@
 #include <fmt/core.h>
 
 #include "loads.hpp"
+#include "numa.hpp"
 #include "type_map.hpp"
 
 namespace quantjit::llama {
 
 struct Plugin {
-  Plugin(void* library, void* registry);
+  Plugin(void* library, void* registry, QuantjitNuma numa);
 
   // No exception may reach ggml. Returns whether `body` finished.
   template <class Body>
@@ -25,6 +26,7 @@ struct Plugin {
 
   const Host host;
   const Activations mode;
+  const std::vector<qj::CpuList> nodes;
   const Context context;  // without threads of its own, since ggml's do the work
   const std::uint64_t load_threads;
   Report report;

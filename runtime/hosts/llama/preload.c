@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +27,8 @@ static _Atomic(void*) last_registry;
 static atomic_bool saw_weights;
 static atomic_bool wanted_extra_types;
 static atomic_bool is_explained;
+static void (*real_numa_init)(int strategy);
+static struct QuantjitNuma numa;
 
 /* The handle is never closed, as the plug-in keeps pointers into the library. */
 static void* library_holding(const void* address) {
@@ -65,7 +68,12 @@ static void begin_load(void* registry) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   is_explained = 1;
   pthread_once(&once, load_plugin);
-  if (plugin != NULL) plugin->begin_load(library_holding(registry), registry, say);
+  if (plugin != NULL) plugin->begin_load(library_holding(registry), registry, numa, say);
+}
+
+static void note_numa(int strategy) {
+  numa = (struct QuantjitNuma){strategy, sched_getcpu()};
+  real_numa_init(strategy);
 }
 
 __attribute__((visibility("default"))) void* ggml_backend_reg_get_proc_address(void* registry,
@@ -79,6 +87,9 @@ __attribute__((visibility("default"))) void* ggml_backend_reg_get_proc_address(v
   if (strcmp(name, "ggml_backend_dev_get_extra_bufts") == 0) {
     wanted_extra_types = 1;
     if (found != NULL) begin_load(registry);
+  } else if (strcmp(name, "ggml_backend_cpu_numa_init") == 0 && found != NULL) {
+    real_numa_init = (void (*)(int))found;
+    return (void*)note_numa;
   } else if (strcmp(name, "ggml_backend_set_n_threads") == 0) {
     if (plugin != NULL) plugin->end_loads();
   } else if (strcmp(name, "ggml_backend_rpc_start_server") == 0) {

@@ -20,7 +20,7 @@ class Report {
  public:
   explicit Report(const Host& host) : host_(host) {}
 
-  void count_served() { served_.fetch_add(1, std::memory_order_relaxed); }
+  void count_product() { served_.fetch_add(1, std::memory_order_relaxed); }
   void decline(const Tensor& tensor, const std::string& reason);
   // Says each line once, however often it comes.
   void warn(const std::string& line);

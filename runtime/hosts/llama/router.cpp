@@ -1,6 +1,7 @@
 #include "router.hpp"
 
 #include "buffer_type.hpp"
+#include "weight.hpp"
 
 namespace quantjit::llama {
 namespace {
@@ -16,8 +17,7 @@ bool has_float_rows(const Tensor& tensor) {
 Router::Router(Plugin& plugin)
     : plugin_(plugin),
       buffer_type_(make_buffer_type(plugin, *this)),
-      dense_(plugin),
-      grouped_(plugin),
+      product_(plugin),
       lookup_(plugin) {}
 
 bool Router::is_ours(const Tensor* tensor) const {
@@ -31,8 +31,7 @@ TensorTraits* Router::server_for(const Tensor& op) {
   if (op.op == host.get_rows) return &lookup_;
   if ((op.op != host.mul_mat && op.op != host.mul_mat_id) || !has_float_rows(*op.sources[1]))
     return nullptr;
-  if (op.op == host.mul_mat && DenseProduct::fits(op)) return &dense_;
-  return &grouped_;
+  return &product_;
 }
 
 // llama.cpp asks this before it places a weight, with an example of its use. Once the weight is

@@ -1,8 +1,7 @@
 // Decides which weights the plug-in takes, and who computes each operation on them.
 #pragma once
 
-#include "dense_product.hpp"
-#include "grouped_product.hpp"
+#include "product.hpp"
 #include "row_lookup.hpp"
 
 namespace quantjit::llama {
@@ -25,8 +24,7 @@ class Router : public ExtraBufferType {
 
   Plugin& plugin_;
   Words buffer_type_;
-  DenseProduct dense_;
-  GroupedProduct grouped_;
+  Product product_;
   RowLookup lookup_;
 };
 

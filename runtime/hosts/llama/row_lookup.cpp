@@ -21,7 +21,7 @@ bool RowLookup::compute(const Worker* worker, Tensor* op) {
     const std::span values(op->at<float>(0, i1, i2, i3), op->counts[0]);
     const std::int32_t id = *op->sources[1]->at<std::int32_t>(i1, i2, i3);
     const bool done = plugin_.attempt("look up a row, so it is NaN", [&] {
-      weight_of(table)->matrix(i3 * table.counts[2] + i2).rows(id, 1).dequantize(values);
+      weight_of(table)->served().expert(i3 * table.counts[2] + i2).rows(id, 1).dequantize(values);
     });
     if (!done) std::ranges::fill(values, NAN);
   }

@@ -4,6 +4,8 @@
 #include <future>
 
 #include "formats/arithmetic.hpp"
+#include "formats/range.hpp"
+#include "runtime/system/huge_pages.hpp"
 #include "source_pages.hpp"
 
 namespace quantjit::llama {
@@ -20,18 +22,24 @@ std::span<std::byte> writable(const AnyWeights& weights) {
   return {const_cast<std::byte*>(weights.bytes().data()), weights.bytes().size()};
 }
 
-// Runs task(i) for every i below `count`.
+// Runs task(node, share) for the shares of every node, on a thread of that node.
 template <class Task>
-void in_parallel(std::uint64_t count, std::uint64_t threads, const Task& task) {
+void in_parallel(const Packers& packers, std::uint64_t pieces, const Task& task) {
+  const std::uint64_t nodes = std::max<std::uint64_t>(packers.nodes.size(), 1);
   // Neighbouring pieces share a huge page, and a thread would wait while another clears it.
-  threads = std::clamp<std::uint64_t>(count / 2, 1, threads);
-  const auto run_share = [&](std::uint64_t share) {
-    for (std::uint64_t i = count * share / threads; i < count * (share + 1) / threads; ++i) task(i);
+  const std::uint64_t shares =
+      std::max<std::uint64_t>(std::min(pieces / 2, packers.threads) / nodes, 1);
+  const auto run = [&](std::uint64_t index) {
+    std::optional<qj::Confinement> on_its_node;
+    if (!packers.nodes.empty()) on_its_node.emplace(packers.nodes[index / shares]);
+    task(qj::Share{index / shares, nodes}, qj::Share{index % shares, shares});
   };
+  const auto policy =
+      packers.threads > 1 ? std::launch::async | std::launch::deferred : std::launch::deferred;
   std::vector<std::future<void>> others;
-  for (std::uint64_t share = 1; share < threads; ++share)
-    others.push_back(std::async(run_share, share));
-  run_share(0);
+  for (std::uint64_t index = 1; index < nodes * shares; ++index)
+    others.push_back(std::async(policy, run, index));
+  run(0);
   for (std::future<void>& other : others) other.get();
 }
 
@@ -43,17 +51,13 @@ Shape shape_of(const Tensor& tensor) {
           .experts = static_cast<std::uint64_t>(tensor.counts[2] * tensor.counts[3])};
 }
 
-Weight::Weight(const Format& format, const Tensor& tensor, std::byte* panels, std::uint64_t threads)
+Weight::Weight(const Format& format, const Tensor& tensor, std::byte* panels, Packers packers)
     : plain_(view(format, Order::row_major, shape_of(tensor), tensor.data)),
       packed_(view(format, Order::panel, shape_of(tensor), panels)),
-      threads_(threads) {
-  serve(packed_);
-}
-
-void Weight::serve(const AnyWeights& weights) {
-  matrices_.clear();
-  for (std::uint64_t index = 0; index < weights.experts(); ++index)
-    matrices_.push_back(weights.expert(index));
+      packers_(packers) {
+  if (packers.nodes.size() < 2) return;
+  const std::span bytes = writable(packed_);
+  qj::advise_pages(bytes, bytes.size() / packed_.experts() / packers.nodes.size());
 }
 
 void Weight::store_whole(const std::byte* bytes) {
@@ -62,19 +66,28 @@ void Weight::store_whole(const std::byte* bytes) {
   const AnyWeights source =
       view(format, Order::row_major, {out, plain_.in(), plain_.experts()}, bytes);
   const std::uint64_t panel_bytes = format.packed_size(Order::panel, {kPanelRows, plain_.in()});
-  const std::uint64_t piece_rows = kPanelRows * (1 + kPieceBytes / panel_bytes);
-  const std::uint64_t pieces = qj::ceil_div(out, piece_rows);
+  const std::int64_t piece_panels = 1 + kPieceBytes / panel_bytes;
+  const std::int64_t panels = qj::ceil_div(out, kPanelRows);
   const std::uint64_t row_bytes = format.packed_size(Order::row_major, {1, plain_.in()});
   if (restored_) std::ranges::copy(source.bytes(), writable(plain_).begin());
   const SourcePages pages(source.bytes());
-  in_parallel(pieces * source.experts(), threads_, [&](std::uint64_t piece) {
-    const AnyWeights matrix = source.expert(piece / pieces);
-    const std::uint64_t first = piece % pieces * piece_rows;
-    const std::uint64_t rows = std::min(piece_rows, out - first);
-    const std::span panels = writable(packed_.expert(piece / pieces));
+  const auto pack = [&](std::uint64_t expert, qj::Range piece) {
+    const AnyWeights matrix = source.expert(expert);
+    const std::uint64_t first = piece.first * kPanelRows;
+    const std::uint64_t rows = std::min(piece.size() * kPanelRows, out - first);
     matrix.rows(first, rows)
-        .prepack(Order::panel, panels.subspan(first / kPanelRows * panel_bytes));
+        .prepack(Order::panel, writable(packed_.expert(expert)).subspan(piece.first * panel_bytes));
     pages.release(matrix.bytes().subspan(first * row_bytes, rows * row_bytes));
+  };
+  const std::uint64_t all_pieces = qj::ceil_div(panels, piece_panels) * source.experts();
+  in_parallel(packers_, all_pieces, [&](qj::Share node, qj::Share share) {
+    const qj::Range part = node.of(panels);
+    const std::int64_t pieces = qj::ceil_div(part.size(), piece_panels);
+    const qj::Range own = share.of(pieces * static_cast<std::int64_t>(source.experts()));
+    for (std::int64_t piece = own.first; piece < own.last; ++piece) {
+      const std::int64_t first = part.first + piece % pieces * piece_panels;
+      pack(piece / pieces, part.within({first, first + piece_panels}));
+    }
   });
   pages.release(source.bytes());
 }
@@ -89,7 +102,7 @@ bool Weight::restore() {
 
 void Weight::abandon_panels() {
   restore();
-  if (matrices_[0].order() == Order::panel) serve(plain_);
+  served_ = &plain_;
 }
 
 }  // namespace quantjit::llama

@@ -9,17 +9,24 @@
 #include <quantjit/quantjit.hpp>
 
 #include "ggml_abi.hpp"
+#include "runtime/system/affinity.hpp"
 
 namespace quantjit::llama {
 
 Shape shape_of(const Tensor& tensor);
 
+// Who prepacks: up to `threads` threads, dealt to the `nodes`, if there are any.
+struct Packers {
+  std::uint64_t threads;
+  std::span<const qj::CpuList> nodes;
+};
+
 class Weight {
  public:
-  // `panels` points at zeroed memory. Prepacking uses up to `threads` threads.
-  Weight(const Format& format, const Tensor& tensor, std::byte* panels, std::uint64_t threads);
+  // `panels` points at zeroed memory.
+  Weight(const Format& format, const Tensor& tensor, std::byte* panels, Packers packers);
 
-  const AnyWeights& matrix(std::int64_t index) const { return matrices_[index]; }
+  const AnyWeights& served() const { return *served_; }
 
   void store_whole(const std::byte* bytes);
   // Makes the tensor's own bytes valid. Returns whether they were not.
@@ -28,12 +35,10 @@ class Weight {
   void abandon_panels();
 
  private:
-  void serve(const AnyWeights& weights);
-
   AnyWeights plain_;
   AnyWeights packed_;
-  std::uint64_t threads_;
-  std::vector<AnyWeights> matrices_;
+  Packers packers_;
+  const AnyWeights* served_ = &packed_;
   std::mutex restoring_;
   std::atomic<bool> restored_ = false;
 };

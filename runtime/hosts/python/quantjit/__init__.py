@@ -5,13 +5,15 @@ from ._c import Error
 from ._context import Context, Isa
 from ._format import Format, formats
 from ._model import Model, load
-from ._weights import Activations, Order, Weights, dequantize, matmul_wt, prepack, quantize
+from ._product import Activations, Gating
+from ._weights import Order, Weights, dequantize, matmul_wt, prepack, quantize
 
 __all__ = [
     "Activations",
     "Context",
     "Error",
     "Format",
+    "Gating",
     "Isa",
     "Model",
     "Order",

@@ -101,6 +101,7 @@ class ContextInfo(Struct):
         ("fallback", c_char_p),
         ("tuned_values", c_uint64),
         ("profile_problems", c_char_p),
+        ("threads_reason", c_char_p),
     ]
 
 
@@ -108,7 +109,12 @@ class Matmul(Struct):
     _fields_ = [
         ("weights", c_void_p),
         ("activations", c_int),
-        *_sizes("m x x_length x_stride y y_length"),
+        *_sizes("m x x_length x_stride y y_length y_stride"),
+        ("x_type", c_int),
+        ("y_type", c_int),
+        *_sizes("x16 y16 bias bias_length accumulate gate"),
+        ("gating", c_int),
+        *_sizes("gate_bias gate_bias_length chosen experts experts_length"),
     ]
 
 

@@ -24,6 +24,7 @@ class Context:
         info = self._info()
         self.isa: str = _c.text(_c.library.qj_isa_name(info.isa))
         self.threads: int = info.threads
+        self.threads_reason: str = _c.text(info.threads_reason)
         self._reported: bytes | None = None
         if info.profile_problems:
             warnings.warn(_c.text(info.profile_problems), RuntimeWarning, stacklevel=2)
@@ -32,12 +33,15 @@ class Context:
         return _c.query(_c.ContextInfo, "qj_context_get_info", self._handle)
 
     def _multiply(self, call: _c.Matmul) -> None:
-        _c.call("qj_matmul_wt", self._handle, call)
+        self._run("qj_matmul_wt", call)
+
+    def _run(self, function: str, call: _c.Struct, stacklevel: int = 4) -> None:
+        _c.call(function, self._handle, call)
         fallback = self._info().fallback
         if fallback != self._reported:
             self._reported = fallback
             warnings.warn(
-                f"products are slow, as they are {_c.text(fallback)}", RuntimeWarning, stacklevel=3
+                f"products are slow, as they are {_c.text(fallback)}", RuntimeWarning, stacklevel=stacklevel
             )
 
 

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _c
-from ._arrays import Floats, as_floats, as_numpy, as_rows, is_tensor, like
+from ._arrays import Floats, as_floats, as_numpy, is_tensor
 from ._context import Context, default_context
 from ._format import Format, as_format
+from ._product import Activations, Gating, Product
 
 Order = Literal["row-major", "input-major", "panel"]
-Activations = Literal["f32", "i8"]
 
 _NO_TRANSPOSE = (
     "packed weights have no transpose, because their blocks run along the input. `w.T` only marks "
@@ -196,75 +196,63 @@ def _checked(weights: object) -> Weights:
     return weights
 
 
-@overload
 def matmul_wt(
-    x: NDArray[Any],
+    x: Any,
     w: Weights,
     *,
-    act: Activations = ...,
-    out: Floats | None = ...,
-    context: Context | None = ...,
-) -> Floats: ...
-@overload
-def matmul_wt(
-    x: Any, w: Weights, *, act: Activations = ..., out: Any = ..., context: Context | None = ...
-) -> Any: ...
-def matmul_wt(
-    x: Any, w: Weights, *, act: Activations = "f32", out: Any = None, context: Context | None = None
+    act: Activations = "f32",
+    out: Any = None,
+    context: Context | None = None,
+    dtype: Any = "float32",
+    bias: Any = None,
+    accumulate: bool = False,
+    gate: Weights | None = None,
+    gating: Gating = "silu",
+    gate_bias: Any = None,
+    experts: Any = None,
 ) -> Any:
-    """x @ w.T in float32, for an array or a CPU tensor x of shape (..., in)."""
-    outputs, inputs = _checked(w).shape[-2:]
-    values = as_floats(x, "x")
-    if len(w.shape) == 3:
-        raise _c.ArgumentError(f"these weights hold {w.shape[0]} experts; select one with w[e]")
-    if values.shape[-1:] != (inputs,):
-        raise _c.ArgumentError(
-            f"x has shape {values.shape}, but weights of (out, in) = {w.shape} need (..., {inputs})"
-        )
-    shape = (*values.shape[:-1], outputs)
-    y = np.empty(shape, np.float32) if out is None else as_numpy(out, "out")
-    usable = (
-        y.dtype == np.float32
-        and y.flags.carray
-        and str(getattr(out, "dtype", y.dtype)).endswith("float32")
-    )
-    if y.shape != shape or not usable:
-        raise _c.ArgumentError(f"out must be writable, contiguous float32 of shape {shape}")
-    rows = as_rows(values)
-    stride = max(rows.strides[0] // 4, inputs)
-    call = _c.Matmul(
-        weights=w._handle.address,
-        activations=_c.choose("act", get_args(Activations), act),
-        m=len(rows),
-        x=_c.address_of(rows),
-        x_length=len(rows) * stride,
-        x_stride=stride,
-        y=_c.address_of(y),
-        y_length=y.size,
-    )
-    (context or default_context())._multiply(call)
-    return like(x, y) if out is None else out
+    """x @ w.T + bias, for an array or a CPU tensor x of shape (..., in).
+
+    With a gate, that is multiplied by gating(x @ gate.T + gate_bias). With `experts` of shape
+    (..., chosen), each row meets those matrices of w, and the result is (..., chosen, out).
+    `accumulate` adds the result to `out`.
+    """
+    product = Product(x, _checked(w)._handle, w.shape, act)
+    product.route(experts)
+    product.add_bias("bias", bias)
+    if gate is not None:
+        product.add_gate(_checked(gate)._handle, gating)
+    product.add_bias("gate_bias", gate_bias)
+    result = product.write_to(out, dtype, accumulate)
+    (context or default_context())._multiply(product.call)
+    return result
 
 
-def prepack(w: Weights, order: Order = "panel") -> Weights:
+def prepack(w: Weights, order: Order = "panel", *, context: Context | None = None) -> Weights:
     """A lossless copy in another block order. Panels are the fastest."""
-    handle = _c.create(
-        "weights", "qj_weights_prepack", _checked(w)._handle, _order_number(order), None, 0
-    )
+    arguments = (context or default_context())._handle, _checked(w)._handle, _order_number(order)
+    handle = _c.create("weights", "qj_context_prepack", *arguments, None, 0)
     return Weights._of(handle, len(w.shape) == 3)
 
 
-def quantize(values: ArrayLike, format: Format | str, order: Order = "row-major") -> Weights:
+def quantize(
+    values: ArrayLike,
+    format: Format | str,
+    order: Order = "row-major",
+    *,
+    context: Context | None = None,
+) -> Weights:
     """Packs finite values of shape (out, in) or (experts, out, in)."""
     array = np.require(as_floats(values, "values"), requirements=["C", "A"])
     arguments = (
+        (context or default_context())._handle,
         as_format(format)._handle,
         _layout(array.shape, order),
         _c.address_of(array),
         array.size,
     )
     return Weights._of(
-        _c.create("weights", "qj_weights_quantize", *arguments, None, 0), array.ndim == 3
+        _c.create("weights", "qj_context_quantize", *arguments, None, 0), array.ndim == 3
     )
 
 

@@ -1,0 +1,86 @@
+"""The arguments of a product, checked and gathered into a qj_matmul."""
+
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _arrays, _c
+
+Activations = Literal["f32", "i8"]
+Gating = Literal["silu", "gelu", "gelu-tanh"]
+
+
+class Product:
+    def __init__(self, x: Any, weights: _c.Handle, shape: tuple[int, ...], act: Activations) -> None:
+        values, kind = _arrays.as_typed(x, "x")
+        inputs = shape[-1]
+        if values.shape[-1:] != (inputs,):
+            raise _c.ArgumentError(
+                f"x has shape {values.shape}, but weights of (out, in) = {shape[-2:]} "
+                f"need (..., {inputs})"
+            )
+        rows = _arrays.as_rows(values)
+        stride = max(rows.strides[0] // rows.itemsize, inputs)
+        self.call = _c.Matmul(
+            weights=weights.address,
+            activations=_c.choose("act", get_args(Activations), act),
+            m=len(rows),
+            x_type=kind,
+            x_length=len(rows) * stride,
+            x_stride=stride,
+        )
+        self._x = x
+        self._weights_shape = shape
+        self._rows_shape: tuple[int, ...] = values.shape[:-1]
+        self._borrowed: list[NDArray[Any]] = []
+        self._lend("x16" if kind else "x", rows)
+
+    def _lend(self, member: str, array: NDArray[Any]) -> None:
+        self._borrowed.append(array)
+        setattr(self.call, member, _c.address_of(array))
+
+    def route(self, experts: Any) -> None:
+        if experts is None:
+            if len(self._weights_shape) == 3:
+                raise _c.ArgumentError(
+                    f"these weights hold {self._weights_shape[0]} experts; select one with w[e], "
+                    "or give each row's as experts="
+                )
+            return
+        given = _arrays.as_numpy(experts, "experts")
+        fits = given.ndim > 0 and given.shape[:-1] == self._rows_shape and given.shape[-1] > 0
+        if given.dtype.kind not in "iu" or not fits:
+            raise _c.ArgumentError(
+                f"experts holds {given.dtype} in the shape {given.shape}; give integers, one or "
+                f"more for each of x's {self._rows_shape} rows"
+            )
+        choices = np.require(given, np.int32, ["C", "A"])
+        if choices.dtype != given.dtype and not np.array_equal(choices, given):
+            raise _c.ArgumentError("experts holds a number beyond 32 bits; choose among w's")
+        self._lend("experts", choices)
+        self.call.chosen, self.call.experts_length = given.shape[-1], given.size
+        self._rows_shape = given.shape
+
+    def add_bias(self, name: str, bias: Any) -> None:
+        if bias is not None:
+            values = _arrays.as_dense(bias, name, self._weights_shape[:-1])
+            self._lend(name, values)
+            setattr(self.call, f"{name}_length", values.size)
+
+    def add_gate(self, gate: _c.Handle, gating: Gating) -> None:
+        self.call.gate = gate.address
+        self.call.gating = 1 + _c.choose("gating", get_args(Gating), gating)
+
+    def write_to(self, out: Any, dtype: Any, accumulate: bool) -> Any:
+        """Returns `out`, or a new array in its place."""
+        kind = _c.choose("dtype", _arrays.FLOAT_TYPES, _arrays.type_name(dtype))
+        shape = (*self._rows_shape, self._weights_shape[-2])
+        if out is None:
+            if accumulate:
+                raise _c.ArgumentError("accumulate=True needs an array to add to; pass out=")
+            out = _arrays.new_result(self._x, shape, _arrays.FLOAT_TYPES[kind])
+        y = _arrays.as_result(out, shape, _arrays.FLOAT_TYPES[kind])
+        self._lend("y16" if kind else "y", y)
+        self.call.y_type, self.call.y_length, self.call.accumulate = kind, y.size, bool(accumulate)
+        return out
