@@ -5,6 +5,12 @@ namespace jitbench {
 namespace {
 
 constexpr std::uint64_t kLongestBudget = 24 * 60 * 60;
+constexpr std::uint64_t kLargestCount = 1 << 20;
+
+template <class Target>
+CLI::Option* add_count(CLI::App& app, const char* flag, Target& target, const char* help) {
+  return add_number(app, flag, target, 1, kLargestCount, help)->capture_default_str();
+}
 
 void add_orders(CLI::App& app, std::vector<Order>& orders) {
   comma_list(add_choice(app, "--order", orders, kAllOrders, "Block order (default panel)"));
@@ -46,6 +52,36 @@ void add_options(CLI::App& app, BenchOptions& options) {
   app.footer("--format, --n, --k, --m, --order, --act and --threads take comma lists.");
 }
 
+void add_options(CLI::App& app, AttentionOptions& options) {
+  AttentionShape& shape = options.shape;
+  comma_list(add_format(app, options.formats))->capture_default_str();
+  comma_list(add_count(app, "--tokens", options.tokens, "Queries, at the last positions"));
+  add_count(app, "--positions", shape.positions, "Positions in the cache");
+  add_count(app, "--heads", shape.heads, "Heads of q");
+  add_count(app, "--cache-heads", shape.cache_heads, "Heads of K and V");
+  add_count(app, "--width", shape.width, "Width of a head");
+  add_number(app, "--latent-width", shape.latent_width, 1, kLargestCount,
+             "Take V from the start of each row of K, as MLA does");
+  add_mode(app, options.mode);
+  add_context(app, options.context);
+  add_rounds(app, options.rounds);
+  add_peers(app, options.peers);
+  app.footer("--format and --tokens take comma lists.");
+}
+
+void add_options(CLI::App& app, ExpertsOptions& options) {
+  comma_list(add_format(app, options.formats))->capture_default_str();
+  comma_list(add_count(app, "--tokens", options.tokens, "Rows of x"));
+  add_count(app, "--experts", options.shape.experts, "Matrices");
+  add_count(app, "--chosen", options.chosen, "Experts for each token");
+  add_n(app, options.shape.out)->capture_default_str();
+  add_k(app, options.shape.in)->capture_default_str();
+  add_mode(app, options.mode);
+  add_context(app, options.context);
+  add_rounds(app, options.rounds);
+  app.footer("--format and --tokens take comma lists.");
+}
+
 void add_options(CLI::App& app, TuneOptions& options) {
   add_model(app, options.model);
   add_number(app, "--budget", options.budget_seconds, 0, kLongestBudget,
@@ -82,6 +118,8 @@ void add_options(CLI::App& app, TargetsOptions& options) {
 void add_timing_commands(CLI::App& app) {
   add_command<TargetsOptions>(app, "targets", "Measure the project's speed targets, as Markdown");
   add_command<BenchOptions>(app, "bench", "Time products on random weights");
+  add_command<AttentionOptions>(app, "attention", "Time attention over a packed cache");
+  add_command<ExpertsOptions>(app, "experts", "Time a mixture of experts against a dense product");
   add_command<TuneOptions>(app, "tune", "Search for this CPU's best settings, and save them");
 }
 

@@ -32,7 +32,7 @@ KernelArgs weight_arguments(const Patch& patch, int prefetch_bytes) {
   if (geometry.order == Order::row_major) {
     // The next strip, a few rows to a stream.
     prefetch = walk(patch, start, to_strip, to_unit * (kPanelRows / kPrefetchStreams));
-    prefetch.start += kPanelRows * geometry.stride;
+    prefetch.start = patch.ahead != 0 ? patch.ahead : prefetch.start + kPanelRows * geometry.stride;
     return args;
   }
   // The next unit of all strips. Each pass takes a part of every stream.

@@ -18,6 +18,8 @@ struct Patch {
   std::int64_t strip_gap = 1;  // 1 for neighbouring strips
   std::uint64_t first_unit = 0;
   std::int64_t units = 1;
+  // In row-major order, where to prefetch from, if not from the next strip.
+  std::uintptr_t ahead = 0;
 };
 
 // Lines to prefetch, which need not exist.

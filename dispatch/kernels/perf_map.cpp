@@ -12,14 +12,15 @@
 namespace qj {
 
 std::string add_to_perf_map(const std::string& name, const Kernel& kernel) {
+  if (kernel.expand_code) add_to_perf_map(name + ".expand", *kernel.expand_code);
+  return add_to_perf_map(name, kernel.multiply_code);
+}
+
+std::string add_to_perf_map(const std::string& name, const Executable& code) {
   if (!switched_on("QUANTJIT_PERF_MAP")) return {};
-  const auto line = [&](const Executable& code, const char* suffix) {
-    return fmt::format("{:x} {:x} quantjit.{}{}\n",
-                       reinterpret_cast<std::uintptr_t>(code.instructions().data()),
-                       code.instructions().size(), name, suffix);
-  };
-  const std::string lines = line(kernel.multiply_code, "") +
-                            (kernel.expand_code ? line(*kernel.expand_code, ".expand") : "");
+  const std::string lines = fmt::format(
+      "{:x} {:x} quantjit.{}\n", reinterpret_cast<std::uintptr_t>(code.instructions().data()),
+      code.instructions().size(), name);
   // perf dictates the path. Anyone can put a link there, so none is followed.
   const std::string path = fmt::format("/tmp/perf-{}.map", getpid());
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);

@@ -99,6 +99,15 @@ const Selection& KernelTable::select(Entry& entry, Variant variant) {
   return selection;
 }
 
+void KernelTable::report(const Selection& selection, bool is_emitted) {
+  if (is_emitted) {
+    ++kernel_count_;
+  } else {
+    fallback_ = &selection;
+  }
+  if (log_) log_(fmt::format("{}: {}", selection.name, selection.reason));
+}
+
 Selection KernelTable::make_selection(const Entry& entry, const Variant& variant) const {
   const Format& format = *entry.format_;
   const auto& [isa, why] = entry.isa_;

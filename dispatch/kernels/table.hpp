@@ -67,6 +67,9 @@ class KernelTable {
   // The entry of the next ISA that this CPU runs, for a call that needs a refused kernel.
   Entry& entry_below(Entry& entry, const Selection& refused);
 
+  // For another table's new selection, which must live as long as this table is asked.
+  void report(const Selection& selection, bool is_emitted);
+
   const IsaChoice& isa() const { return isa_; }
   const Log& log() const { return log_; }
   const Profile& profile() const { return profile_; }

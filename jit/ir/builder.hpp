@@ -40,6 +40,9 @@ class Builder {
   Value splat_float(float value);
   // `pattern` repeated to fill a vector.
   Value pattern(std::span<const std::byte> pattern);
+  // Where these bytes lie among the constants. It compares them all, so keep the answer for a large
+  // table.
+  Address intern(std::span<const std::byte> bytes);
   // The 32-bit entries of `table` at `index`, or at one byte of it.
   Value gather(std::span<const std::byte> table, Value index);
   Value gather(std::span<const std::byte> table, Value indices, int byte);
@@ -58,6 +61,12 @@ class Builder {
   Value unsigned_byte(Value a, int byte);
   Value half_to_float(Value a);
 
+  void reserve_totals(int count) { program_.totals = count; }
+  // For the operations on totals.
+  Value on_total(Op op, int total, Value a = kNoValue, Value b = kNoValue) {
+    return emit({op, {a, b, kNoValue}, total});
+  }
+
   Address allocate_local();
   void loop(int count) { emit({.op = Op::loop, .immediate = count}); }
   void end_loop() { emit({Op::end_loop}); }
@@ -70,7 +79,6 @@ class Builder {
     std::size_t operator()(const Instruction& instruction) const;
   };
 
-  Address intern(std::span<const std::byte> bytes);
   Address intern_pattern(std::span<const std::byte> pattern);
 
   Program program_;

@@ -33,8 +33,10 @@ struct Walk {
 // A function reads only what it uses. The rest is left unset, as filling it would slow small calls.
 struct KernelArgs {
   std::array<Walk, kArgumentPointers> walks;
-  std::int64_t stride;  // what Address::strides multiplies
-  std::int64_t units;   // the counts are at least 1
+  // What Address::strides multiplies: the bytes between the rows of weights in place, between the
+  // streams of panels, or between the strips of a buffer.
+  std::int64_t stride;
+  std::int64_t units;  // the counts are at least 1
   std::int64_t strips;
 
   Walk& operator[](Pointer pointer) { return walks[static_cast<int>(pointer)]; }

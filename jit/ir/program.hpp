@@ -1,7 +1,7 @@
 // A kernel before registers and encodings: vector operations in static single assignment.
 //
-// Each 32-bit lane belongs to one row of W. Control operations cut the program into straight
-// blocks, and no value outlives its block: loops carry their state in memory.
+// Control operations cut the program into straight blocks, and no value outlives its block: loops
+// carry their state in memory, or in *totals*, which are registers set aside for the whole program.
 #pragma once
 
 #include <array>
@@ -26,70 +26,82 @@ enum OpTraits : unsigned {
 };
 
 // A suffix is the width of an element in bits. Operands are a, b and c.
-#define QJ_OPS(X)                                                                                \
-  X(load, kAccess | kRepeatable)                                                                 \
-  X(load16, kAccess | kRepeatable) /* zero-extends an element into each lane */                  \
-  X(load8, kAccess | kRepeatable)                                                                \
-  X(load_half, kAccess | kRepeatable)                                                            \
-  X(broadcast, kAccess | kRepeatable)                                                            \
-  X(load_state, kAccess)                 /* from memory that the block also writes */            \
-  X(load_carried, kAccess | kRepeatable) /* the same, if its last use comes before that write */ \
-  X(load_rows, kAccess)                  /* 128-bit part i from address + i * step */            \
-  X(load_lanes,                                                                                  \
-    kAccess | kNeedsScratch) /* `immediate` bytes for lane i from address + i * step */          \
-  X(gather_lanes, kAccess | kNeedsScratch) /* address[a], by a load for each lane */             \
-  X(gather_bytes, kAccess | kNeedsScratch) /* that, with byte `immediate` of a as the index */   \
-  X(store, kAccess | kEffect)                                                                    \
-  X(prefetch, kAccess | kEffect)        /* into L2 */                                            \
-  X(prefetch_near, kAccess | kEffect)   /* into L1 */                                            \
-  X(prefetch_listed, kAccess | kEffect) /* step.base + the 64-bit offset at address */           \
-  X(move, 0)                                                                                     \
-  X(bit_and, kFolds | kCommutes)                                                                 \
-  X(bit_or, kFolds | kCommutes)                                                                  \
-  X(bit_xor, kFolds | kCommutes)                                                                 \
-  X(and_not, kFolds)                             /* ~a & b */                                    \
-  X(or_masked, kFolds | kCommutes | kOverwrites) /* a | b & c; AVX-512 */                        \
-  X(add_where_set8, kOverwrites)                 /* b & c ? a + *address : a; AVX-512 */         \
-  X(shift_left32, 0)                                                                             \
-  X(shift_right32, 0)                                                                            \
-  X(shift_signed32, 0)                                                                           \
-  X(shift_left16, 0)                                                                             \
-  X(shift_signed16, 0)                                                                           \
-  X(add8, kFolds | kCommutes)                                                                    \
-  X(add16, kFolds | kCommutes)                                                                   \
-  X(add32, kFolds | kCommutes)                                                                   \
-  X(subtract8, kFolds)                                                                           \
-  X(subtract32, kFolds)                                                                          \
-  X(saturating_add8, kFolds | kCommutes) /* unsigned */                                          \
-  X(min8, kFolds | kCommutes)            /* unsigned */                                          \
-  X(multiply16, kFolds | kCommutes)                                                              \
-  X(multiply32, kFolds | kCommutes)                                                              \
-  X(equal8, kFolds | kCommutes) /* comparisons give all ones or zero */                          \
-  X(equal32, kFolds | kCommutes)                                                                 \
-  X(greater8, kFolds)                                                                            \
-  X(shuffle8, kFolds) /* a[b], within 128 bits */                                                \
-  X(interleave_low32, kFolds)                                                                    \
-  X(interleave_high32, kFolds)                                                                   \
-  X(interleave_low64, kFolds)                                                                    \
-  X(interleave_high64, kFolds)                                                                   \
-  X(permute32, kFolds)                   /* b[a] */                                              \
-  X(permute_two32, kFolds | kOverwrites) /* (b, c)[a]; AVX-512 */                                \
-  X(permute_two16, kFolds | kOverwrites) /* (a, c)[b]; AVX-512 */                                \
-  X(select_bits, kOverwrites)            /* c ? b : a, bit by bit; AVX-512 */                    \
-  X(select32, 0)                         /* c < 0 ? b : a; AVX2 */                               \
-  X(dot8_pairs, kFolds)                  /* unsigned a . signed b, in 16 bits */                 \
-  X(dot16_pairs, kFolds | kCommutes)                                                             \
-  X(dot8_quads, kFolds | kOverwrites) /* a + unsigned b . signed c; VNNI */                      \
-  X(int_to_float, kFolds)                                                                        \
-  X(half_to_float, 0)                                                                            \
-  X(add_float, kFolds | kCommutes)                                                               \
-  X(subtract_float, kFolds)                                                                      \
-  X(multiply_float, kFolds | kCommutes)                                                          \
-  X(min_float, kFolds)                                                                           \
-  X(multiply_add, kFolds | kCommutes | kOverwrites) /* a + b * c, rounded once */                \
-  X(scale_add, kFolds | kOverwrites)                /* a * b + c, rounded once */                \
-  X(loop, kControl)                                 /* `immediate` is a number or a LoopCount */ \
-  X(end_loop, kControl)                                                                          \
+#define QJ_OPS(X)                                                                                  \
+  X(load, kAccess | kRepeatable)                                                                   \
+  X(load16, kAccess | kRepeatable) /* zero-extends an element into each lane */                    \
+  X(load8, kAccess | kRepeatable)                                                                  \
+  X(load8_signed, kAccess | kRepeatable)                                                           \
+  X(load_half, kAccess | kRepeatable)                                                              \
+  X(broadcast, kAccess | kRepeatable)                                                              \
+  X(broadcast_half, kAccess | kRepeatable) /* as a float */                                        \
+  X(broadcast_bytes, kAccess)              /* `immediate` of them, a power of two up to 16 */      \
+  X(load_state, kAccess)                   /* from memory that the block also writes */            \
+  X(load_carried, kAccess | kRepeatable)   /* the same, if its last use comes before that write */ \
+  X(load_rows, kAccess)                    /* 128-bit part i from address + i * step */            \
+  X(load_lanes,                                                                                    \
+    kAccess | kNeedsScratch) /* `immediate` bytes for lane i from address + i * step */            \
+  X(gather_lanes, kAccess | kNeedsScratch) /* address[a], by a load for each lane */               \
+  X(gather_bytes, kAccess | kNeedsScratch) /* that, with byte `immediate` of a as the index */     \
+  X(store, kAccess | kEffect)                                                                      \
+  X(prefetch, kAccess | kEffect)        /* into L2 */                                              \
+  X(prefetch_near, kAccess | kEffect)   /* into L1 */                                              \
+  X(prefetch_listed, kAccess | kEffect) /* step.base + the 64-bit offset at address */             \
+  X(move, 0)                                                                                       \
+  X(bit_and, kFolds | kCommutes)                                                                   \
+  X(bit_or, kFolds | kCommutes)                                                                    \
+  X(bit_xor, kFolds | kCommutes)                                                                   \
+  X(and_not, kFolds)                             /* ~a & b */                                      \
+  X(or_masked, kFolds | kCommutes | kOverwrites) /* a | b & c; AVX-512 */                          \
+  X(add_where_set8, kOverwrites)                 /* b & c ? a + *address : a; AVX-512 */           \
+  X(shift_left32, 0)                                                                               \
+  X(shift_right32, 0)                                                                              \
+  X(shift_signed32, 0)                                                                             \
+  X(shift_left_each, kFolds) /* by the counts in b */                                              \
+  X(shift_right_each, kFolds)                                                                      \
+  X(shift_left16, 0)                                                                               \
+  X(shift_signed16, 0)                                                                             \
+  X(add8, kFolds | kCommutes)                                                                      \
+  X(add16, kFolds | kCommutes)                                                                     \
+  X(add32, kFolds | kCommutes)                                                                     \
+  X(subtract8, kFolds)                                                                             \
+  X(subtract32, kFolds)                                                                            \
+  X(saturating_add8, kFolds | kCommutes) /* unsigned */                                            \
+  X(min8, kFolds | kCommutes)            /* unsigned */                                            \
+  X(multiply16, kFolds | kCommutes)                                                                \
+  X(multiply32, kFolds | kCommutes)                                                                \
+  X(equal8, kFolds | kCommutes) /* comparisons give all ones or zero */                            \
+  X(equal32, kFolds | kCommutes)                                                                   \
+  X(greater8, kFolds)                                                                              \
+  X(shuffle8, kFolds) /* a[b], within 128 bits */                                                  \
+  X(interleave_low32, kFolds)                                                                      \
+  X(interleave_high32, kFolds)                                                                     \
+  X(interleave_low64, kFolds)                                                                      \
+  X(interleave_high64, kFolds)                                                                     \
+  X(permute32, kFolds)                   /* b[a] */                                                \
+  X(permute_two32, kFolds | kOverwrites) /* (b, c)[a]; AVX-512 */                                  \
+  X(permute_two16, kFolds | kOverwrites) /* (a, c)[b]; AVX-512 */                                  \
+  X(select_bits, kOverwrites)            /* c ? b : a, bit by bit; AVX-512 */                      \
+  X(select32, 0)                         /* c < 0 ? b : a; AVX2 */                                 \
+  X(dot8_pairs, kFolds)                  /* unsigned a . signed b, in 16 bits */                   \
+  X(dot16_pairs, kFolds | kCommutes)                                                               \
+  X(dot8_quads, kFolds | kOverwrites) /* a + unsigned b . signed c; VNNI */                        \
+  X(int_to_float, kFolds)                                                                          \
+  X(half_to_float, 0)                                                                              \
+  X(add_float, kFolds | kCommutes)                                                                 \
+  X(subtract_float, kFolds)                                                                        \
+  X(multiply_float, kFolds | kCommutes)                                                            \
+  X(divide_float, kFolds)                                                                          \
+  X(min_float, kFolds)                                                                             \
+  X(max_float, kFolds)                              /* b, if either is NaN */                      \
+  X(multiply_add, kFolds | kCommutes | kOverwrites) /* a + b * c, rounded once */                  \
+  X(scale_add, kFolds | kOverwrites)                /* a * b + c, rounded once */                  \
+  X(total, 0)                                       /* the one numbered `immediate` */             \
+  X(set_total, kEffect)                                                                            \
+  X(add_to_total, kEffect | kFolds | kCommutes) /* += a * b, rounded once */                       \
+  X(loop, kControl)                             /* `immediate` is a number or a LoopCount */       \
+  X(end_loop, kControl)                                                                            \
+  X(step, kControl)    /* address.base += its Walk::strip_step */                                  \
+  X(rewind, kControl)  /* address.base = its Walk::start */                                        \
   X(advance, kControl) /* address.base += address.offset */
 
 enum class Op : std::uint8_t {
@@ -107,7 +119,9 @@ constexpr bool has_trait(Op op, unsigned trait) {
 
 // These read their one operand from memory, at `step`.
 constexpr bool is_gather(Op op) { return op == Op::gather_lanes || op == Op::gather_bytes; }
-constexpr bool reads_state(Op op) { return op == Op::load_state || op == Op::load_carried; }
+constexpr bool reads_state(Op op) {
+  return op == Op::load_state || op == Op::load_carried || op == Op::total;
+}
 
 // Loops whose counts come from KernelArgs, as do the pointer steps of the first two.
 enum LoopCount { kEachUnit = -1, kEachStrip = -2, kEachGroup = -3 };
@@ -149,6 +163,7 @@ struct Program {
   std::vector<Instruction> instructions;
   std::vector<std::uint8_t> constants;
   int local_bytes = 0;
+  int totals = 0;
   std::vector<Repeat> repeats;
 
   // False for each instruction whose result no effect depends on.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "formats/arithmetic.hpp"
+#include "jit/lower/numbers.hpp"
 #include "jit/lower/table_lookup.hpp"
 
 namespace qj {
@@ -22,42 +23,10 @@ std::vector<Word> pack_levels(const Field& field, int first, int count, auto pos
   return table;
 }
 
-// The signed number in bits [first, first + width).
-Value signed_bits(Builder& builder, Value word, int first, int width) {
-  const Value at_top = builder.shift(Op::shift_left32, word, 32 - first - width);
-  return builder.shift(Op::shift_signed32, at_top, 32 - width);
-}
-
 bool is_signed_byte(float value) {
   return std::abs(value) <= 127 &&
          std::bit_cast<std::uint32_t>(value) ==
              std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(value)));
-}
-
-// The product of two normal halves also reaches the subnormal powers.
-Value power_of_two(Builder& builder, Value code, int bias) {
-  const Value half = builder.shift(Op::shift_right32, code, 1);
-  const auto power = [&](Value exponent, int minus) {
-    return builder.shift(Op::shift_left32, builder(Op::add32, exponent, builder.splat(127 - minus)),
-                         23);
-  };
-  const Value first = power(half, bias / 2);
-  return builder(Op::multiply_float, first,
-                 power(builder(Op::subtract32, code, half), bias - bias / 2));
-}
-
-Value e4m3(Builder& builder, Value code, bool is_signed) {
-  const Value magnitude = builder(Op::bit_and, code, builder.splat(0x7F));
-  const Value normal =
-      builder(Op::add32, builder.shift(Op::shift_left32, magnitude, 20), builder.splat(120U << 23));
-  // 2n - 2^-6 is the subnormal reading, and is the smaller exactly where the exponent is zero.
-  const Value subnormal =
-      builder(Op::add_float, builder(Op::add_float, normal, normal), builder.splat_float(-0x1p-6F));
-  const Value value = builder(Op::min_float, normal, subnormal);
-  const Value special = builder(Op::equal32, is_signed ? magnitude : code, builder.splat(0x7F));
-  if (!is_signed) return builder(Op::and_not, special, value);
-  return builder.or_masked(builder(Op::bit_or, value, special),
-                           builder.shift(Op::shift_left32, code, 24), 1U << 31);
 }
 
 }  // namespace
@@ -223,18 +192,6 @@ std::pair<Value, int> FieldDecoder::level_byte(const Field& field, int weight) {
   return {level_quad(field, weight, 0), 0};
 }
 
-Value FieldDecoder::float_value(const Field& field, Value code) {
-  switch (field.type) {
-    case FieldType::f16: return builder_.half_to_float(code);
-    case FieldType::bf16: return builder_.shift(Op::shift_left32, code, 16);
-    case FieldType::e5m2: return builder_.half_to_float(builder_.shift(Op::shift_left32, code, 8));
-    case FieldType::e4m3: return e4m3(builder_, code, true);
-    case FieldType::ue4m3: return e4m3(builder_, code, false);
-    case FieldType::power_of_two: return power_of_two(builder_, code, field.bias);
-    default: return code;
-  }
-}
-
 Value FieldDecoder::level_value(const Field& field, int weight) {
   const auto [levels, byte] = level_byte(field, weight);
   if (field.type == FieldType::sint) {
@@ -251,7 +208,7 @@ Value FieldDecoder::level_value(const Field& field, int weight) {
   }
   const Value level = builder_.unsigned_byte(levels, byte);
   if (field.type == FieldType::table) return look_up_floats(builder_, field.levels, level);
-  return field.is_float() ? float_value(field, level) : builder_(Op::int_to_float, level);
+  return field.is_float() ? float_value(builder_, field, level) : builder_(Op::int_to_float, level);
 }
 
 Value FieldDecoder::value(const Field& field, int weight) {
@@ -259,7 +216,7 @@ Value FieldDecoder::value(const Field& field, int weight) {
   if (!field.levels.empty() && !alone) return level_value(field, weight);
   const EntryPlace place = format_.place(field, weight);
   const Value bits = code(field, place);
-  if (field.is_float()) return float_value(field, bits);
+  if (field.is_float()) return float_value(builder_, field, bits);
   if (field.type == FieldType::uint) return builder_(Op::int_to_float, bits);
   if (field.type == FieldType::sint) {
     return builder_(Op::int_to_float, signed_bits(builder_, bits, 0, field.width));

@@ -32,7 +32,6 @@ class FieldDecoder {
   LaneBit gathered_level(const Field& field, int weight);
   LaneBit permuted_level(const Field& field, int weight);
   Value table_quad(const Field& field, int weight, int step, int shift);
-  Value float_value(const Field& field, Value code);
   Value level_value(const Field& field, int weight);
 
   Builder& builder_;

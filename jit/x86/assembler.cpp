@@ -35,11 +35,15 @@ class Assembler : public Xbyak::CodeGenerator {
 
  private:
   Ymm vector(int index) const { return wide_ ? Xbyak::Zmm(index) : Ymm(index); }
+  Ymm total(int index) const { return vector(target_.registers() - 1 - index); }
 
   void encode(const MachineInstruction& in) {
     if (in.op == Op::loop) return frame_.begin_loop(in.immediate);
     if (in.op == Op::end_loop) return frame_.end_loop();
     if (in.op == Op::advance) return frame_.advance(in.address);
+    if (in.op == Op::step) return frame_.step(in.address.base);
+    if (in.op == Op::rewind) return frame_.rewind(in.address.base);
+    if (in.op == Op::total) return vmovaps(vector(in.result), total(in.immediate));
     if (has_trait(in.op, kAccess)) return encode_access(in);
 
     std::array<Ymm, 3> registers;
@@ -64,13 +68,33 @@ class Assembler : public Xbyak::CodeGenerator {
     switch (in.op) {
       case Op::load16: return vpmovzxwd(result, frame_.memory(in.address));
       case Op::load8: return vpmovzxbd(result, frame_.memory(in.address));
+      case Op::load8_signed: return vpmovsxbd(result, frame_.memory(in.address));
       case Op::load_half: return vcvtph2ps(result, frame_.memory(in.address));
       case Op::broadcast: return vbroadcastss(result, frame_.memory(in.address));
+      case Op::broadcast_half: return broadcast_half(result, frame_.memory(in.address));
+      case Op::broadcast_bytes:
+        return broadcast_bytes(result, frame_.memory(in.address), in.immediate);
       case Op::load_rows: return load_rows(in);
       case Op::load_lanes: return load_lanes(in);
       case Op::gather_lanes:
       case Op::gather_bytes: return gather(in);
       default: return vmovups(result, frame_.memory(in.address));
+    }
+  }
+
+  void broadcast_half(const Ymm& result, const Xbyak::Address& from) {
+    const Xmm halves = wide_ ? Ymm(result.getIdx()) : Xmm(result.getIdx());
+    vpbroadcastw(halves, from);
+    vcvtph2ps(result, halves);
+  }
+
+  void broadcast_bytes(const Ymm& result, const Xbyak::Address& from, int bytes) {
+    switch (bytes) {
+      case 1: return vpbroadcastb(result, from);
+      case 2: return vpbroadcastw(result, from);
+      case 4: return vpbroadcastd(result, from);
+      case 8: return vpbroadcastq(result, from);
+      default: return wide_ ? vbroadcasti32x4(result, from) : vbroadcasti128(result, from);
     }
   }
 
@@ -142,11 +166,13 @@ class Assembler : public Xbyak::CodeGenerator {
   // `last` is the last operand, which may be in memory.
   void compute(const MachineInstruction& in, const std::array<Ymm, 3>& operands,
                const Xbyak::Operand& last) {
-    const Ymm result = vector(in.result);
+    const Ymm result = has_trait(in.op, kEffect) ? total(in.immediate) : vector(in.result);
     const auto& [a, b, c] = operands;
     const auto count = static_cast<std::uint8_t>(in.immediate);
     switch (in.op) {
-      case Op::move: return vmovaps(result, a);
+      case Op::move:
+      case Op::set_total: return vmovaps(result, a);
+      case Op::add_to_total: return vfmadd231ps(result, a, last);
       case Op::bit_and: return wide_ ? vpandd(result, a, last) : vpand(result, a, last);
       case Op::bit_or: return wide_ ? vpord(result, a, last) : vpor(result, a, last);
       case Op::bit_xor: return exclusive_or(result, a, last);
@@ -158,6 +184,8 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::shift_left32: return vpslld(result, a, count);
       case Op::shift_right32: return vpsrld(result, a, count);
       case Op::shift_signed32: return vpsrad(result, a, count);
+      case Op::shift_left_each: return vpsllvd(result, a, last);
+      case Op::shift_right_each: return vpsrlvd(result, a, last);
       case Op::shift_left16: return vpsllw(result, a, count);
       case Op::shift_signed16: return vpsraw(result, a, count);
       case Op::add8: return vpaddb(result, a, last);
@@ -191,6 +219,8 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::add_float: return vaddps(result, a, last);
       case Op::subtract_float: return vsubps(result, a, last);
       case Op::multiply_float: return vmulps(result, a, last);
+      case Op::divide_float: return vdivps(result, a, last);
+      case Op::max_float: return vmaxps(result, a, last);
       case Op::min_float: return vminps(result, a, last);
       case Op::multiply_add: return vfmadd231ps(result, b, last);
       case Op::scale_add: return vfmadd213ps(result, b, last);

@@ -124,6 +124,16 @@ void Frame::advance(const Address& by) {
   code_.add(*pointers_[static_cast<int>(by.base)], by.offset);
 }
 
+void Frame::step(Pointer pointer) {
+  const auto index = static_cast<int>(pointer);
+  code_.add(*pointers_[index], walk(index, offsetof(Walk, strip_step)));
+}
+
+void Frame::rewind(Pointer pointer) {
+  const auto index = static_cast<int>(pointer);
+  code_.mov(*pointers_[index], walk(index, offsetof(Walk, start)));
+}
+
 Xbyak::Address Frame::memory(const Address& address) {
   const auto& [base, offset, strides, trip_bytes] = address;
   if (base == Pointer::constants) {

@@ -22,6 +22,8 @@ class Frame {
   void begin_loop(int count);
   void end_loop();
   void advance(const Address& by);
+  void step(Pointer pointer);
+  void rewind(Pointer pointer);
 
   // These may emit an instruction, and their result is valid until the next call of any.
   Xbyak::Address memory(const Address& address);

@@ -16,7 +16,7 @@ class Allocator {
       : program_(program),
         states_(program.instructions.size()),
         later_uses_(program.instructions.size()),
-        holders_(program.target.registers(), kNoValue) {}
+        holders_(program.target.registers() - program.totals, kNoValue) {}
 
   Allocation run() {
     const std::vector<bool> live = program_.live();

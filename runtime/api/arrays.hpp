@@ -26,16 +26,20 @@ T* checked_array(const char* name, T* values, std::uint64_t length, std::uint64_
   return required_span(values, needed, name).data();
 }
 
+inline FloatType to_float_type(const char* name, int type) {
+  if (type < QJ_FLOAT_F32 || type > QJ_FLOAT_BF16) {
+    fail(Fault::argument, "{}_type is {}; use QJ_FLOAT_F32, QJ_FLOAT_F16 or QJ_FLOAT_BF16", name,
+         type);
+  }
+  return static_cast<FloatType>(type);
+}
+
 // `rows` rows of `width`, from the pointer that suits the type. Sets `region` to their bytes.
 template <class Float, class Word>
 auto checked_rows(const char* name, int type, Float* floats, Word* words, std::uint64_t length,
                   std::uint64_t stride, std::uint64_t rows, std::uint64_t width, Region& region) {
   using Byte = std::conditional_t<std::is_const_v<Float>, const std::byte, std::byte>;
-  if (type < QJ_FLOAT_F32 || type > QJ_FLOAT_BF16) {
-    fail(Fault::argument, "{}_type is {}; use QJ_FLOAT_F32, QJ_FLOAT_F16 or QJ_FLOAT_BF16", name,
-         type);
-  }
-  const bool wide = type == QJ_FLOAT_F32;
+  const bool wide = to_float_type(name, type) == FloatType::f32;
   if (wide ? words != nullptr : floats != nullptr) {
     fail(Fault::argument, "{0}_type says that `{0}{1}` holds the values; leave `{0}{2}` NULL", name,
          wide ? "" : "16", wide ? "16" : "");

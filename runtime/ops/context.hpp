@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "dispatch/attention/attention_table.hpp"
 #include "runtime/ops/product.hpp"
 #include "runtime/system/thread_pool.hpp"
 
@@ -34,6 +35,7 @@ class Context {
   void compute(const Operation& operation, std::span<const std::uint8_t> workspace, Share share);
 
   KernelTable table;
+  AttentionTable attention_table{table};
   ThreadPool pool;
 
  private:

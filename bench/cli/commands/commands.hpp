@@ -10,6 +10,7 @@
 #include "io/model.hpp"
 #include "io/settings.hpp"
 #include "io/weight_source.hpp"
+#include "speed/attention/workload.hpp"
 
 namespace jitbench {
 
@@ -66,6 +67,28 @@ struct BenchOptions {
   std::filesystem::path report;  // empty for none
 };
 void run(const BenchOptions& options);
+
+struct AttentionOptions {
+  std::vector<std::string> formats{"f16", "q8_0", "q4_0"};
+  std::vector<std::uint64_t> tokens{1, 8, 512};
+  AttentionShape shape;
+  Activations mode = Activations::f32;
+  quantjit::ContextOptions context;
+  int rounds = 5;
+  std::vector<std::filesystem::path> peers;
+};
+void run(const AttentionOptions& options);
+
+struct ExpertsOptions {
+  std::vector<std::string> formats{"q4_k"};
+  std::vector<std::uint64_t> tokens{1, 512};
+  quantjit::Shape shape{.out = 768, .in = 2048, .experts = 128};
+  std::uint64_t chosen = 8;
+  Activations mode = Activations::f32;
+  quantjit::ContextOptions context;
+  int rounds = 9;
+};
+void run(const ExpertsOptions& options);
 
 struct TuneOptions {
   ModelSource model;

@@ -1,12 +1,12 @@
-// MUL_MAT on a peer, with graphs, plan, work buffer and threads all made beforehand.
+// MUL_MAT on a peer, with its graphs made beforehand.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <vector>
 
-#include "speed/peers/ggml_library.hpp"
+#include "speed/peers/ggml_runner.hpp"
 #include "speed/timing/contender.hpp"
 
 namespace jitbench {
@@ -29,35 +29,21 @@ class GgmlProduct : public Contender {
   std::span<const float> output() const override { return y_; }
 
  private:
-  using Object = std::shared_ptr<void>;
-
-  // The members that every ggml_cplan starts with, and room for the others.
-  struct Plan {
-    std::size_t work_size;
-    void* work_data;
-    int threads;
-    std::array<std::byte, 1024> others;
-  };
-
-  void multiply(std::size_t copy) override;
-  Object own(void* object, const char* free_function) const;
+  void multiply(std::size_t copy) override { runner_->run(graphs_[copy]); }
   void* new_host_buffer(std::size_t size);
   void* base_of(void* buffer) const;
   void* new_matrix(int type, std::int64_t rows, std::int64_t columns) const;
   void place(void* tensor, void* buffer) const;
   bool accepts(const GgmlStorage& storage, int type) const;
   void fill_weights(const AnyWeights& weights, bool ik_repack) const;
-  void make_plan(int threads);
 
   const GgmlLibrary& ggml_;
-  int (*compute_)(void* graph, Plan* plan);
-  Object context_;
-  std::vector<Object> buffers_;
-  Object thread_pool_;
+  GgmlObject context_;
+  std::vector<GgmlObject> buffers_;
   std::vector<void*> weights_;  // these three have one entry for each copy
   std::vector<void*> products_;
   std::vector<void*> graphs_;
-  Plan plan_{};
+  std::optional<GgmlRunner> runner_;
   std::span<const float> y_;
 };
 

@@ -9,6 +9,8 @@
 #include <fstream>
 #include <map>
 
+#include "speed/peers/ggml_attention.hpp"
+
 namespace jitbench {
 namespace {
 
@@ -124,14 +126,21 @@ Peer::Peer(const fs::path& folder)
   repackings_ = repackings_of(ggml_);
 }
 
+bool Peer::has_format(const Format& format) const {
+  if (has_type(ggml_, format.info())) return true;
+  note(fmt::format("skipping {} for {}: it has no type with that GGUF id and block size", name_,
+                   format.name()));
+  return false;
+}
+
+std::unique_ptr<Contender> Peer::attention(const AttentionWorkload& workload) const {
+  return has_format(workload.format) ? std::make_unique<GgmlAttention>(ggml_, workload) : nullptr;
+}
+
 void Peer::add_contenders(const Workload& workload,
                           std::vector<std::unique_ptr<Contender>>& contenders) const {
+  if (!has_format(workload.weights.format())) return;
   const qj_format_info format = workload.weights.format().info();
-  if (!has_type(ggml_, format)) {
-    note(fmt::format("skipping {} for {}: it has no type with that GGUF id and block size", name_,
-                     format.name));
-    return;
-  }
   Method method;
   method.engine = name_;
   method.version = version_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "speed/attention/workload.hpp"
 #include "speed/peers/ggml_library.hpp"
 #include "speed/peers/ggml_product.hpp"
 #include "speed/timing/contender.hpp"
@@ -21,10 +22,15 @@ class Peer {
   // cannot do either. The contenders must not outlive the peer.
   void add_contenders(const Workload& workload,
                       std::vector<std::unique_ptr<Contender>>& contenders) const;
+  // Null, with a note, if it lacks a format.
+  std::unique_ptr<Contender> attention(const AttentionWorkload& workload) const;
+  const std::string& name() const { return name_; }
   std::string title() const { return name_ + " " + version_; }
 
  private:
   explicit Peer(const std::filesystem::path& folder);
+
+  bool has_format(const Format& format) const;
 
   GgmlLibrary ggml_;
   std::string name_;

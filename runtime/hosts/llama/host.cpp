@@ -5,6 +5,7 @@
 #include <link.h>
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <sstream>
 #include <stdexcept>
@@ -140,6 +141,16 @@ void Host::recognize_tensors() {
   mul_mat = y.op;
   mul_mat_id = routed.op;
   get_rows = call<Tensor*>("ggml_get_rows", context.get(), w, ids)->op;
+
+  Tensor* mask = make(kF16Type, 7, 64, 1);
+  const Tensor& attention =
+      *call<Tensor*>("ggml_flash_attn_ext", context.get(), x, w, w, mask, 1.0F, 2.0F, 3.0F);
+  const auto parameter = [&](int index) {
+    return std::bit_cast<float>(attention.parameters[index]);
+  };
+  if (attention.sources[0] == x && attention.sources[3] == mask && parameter(0) == 1 &&
+      parameter(1) == 2 && parameter(2) == 3 && attention.counts == decltype(y.counts){5, 3, 2, 1})
+    flash_attention = attention.op;
 }
 
 // Each virtual table holds two words of type data, two destructors and two functions.

@@ -50,6 +50,7 @@ class Host {
   int mul_mat = 0;
   int mul_mat_id = 0;
   int get_rows = 0;
+  int flash_attention = -1;  // if the node is laid out as expected
 
  private:
   template <class Function>

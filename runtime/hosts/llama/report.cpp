@@ -42,7 +42,7 @@ void Report::warn(const std::string& line) {
 void Report::summarize() {
   const std::scoped_lock lock(mutex_);
   if (served_ != 0 && !qj::switched_on("QUANTJIT_VERBOSE")) return;
-  say(fmt::format("served {} matmuls", served_.load()));
+  say(fmt::format("served {} matmuls and {} attention nodes", served_.load(), attended_.load()));
   for (const auto& [reason, names] : declined_) say_declined(*names.begin(), names.size(), reason);
   for (const auto& [key, count] : nameless_) say_declined(key.first, count, key.second);
 }

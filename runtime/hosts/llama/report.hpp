@@ -21,6 +21,7 @@ class Report {
   explicit Report(const Host& host) : host_(host) {}
 
   void count_product() { served_.fetch_add(1, std::memory_order_relaxed); }
+  void count_attention() { attended_.fetch_add(1, std::memory_order_relaxed); }
   void decline(const Tensor& tensor, const std::string& reason);
   // Says each line once, however often it comes.
   void warn(const std::string& line);
@@ -30,6 +31,7 @@ class Report {
  private:
   const Host& host_;
   std::atomic<std::uint64_t> served_ = 0;
+  std::atomic<std::uint64_t> attended_ = 0;
   std::mutex mutex_;
   std::map<std::string, std::set<std::string>> declined_;        // tensors by reason
   std::map<std::pair<std::string, std::string>, int> nameless_;  // counts by description and reason

@@ -18,6 +18,7 @@ Router::Router(Plugin& plugin)
     : plugin_(plugin),
       buffer_type_(make_buffer_type(plugin, *this)),
       product_(plugin),
+      attention_(plugin),
       lookup_(plugin) {}
 
 bool Router::is_ours(const Tensor* tensor) const {
@@ -90,7 +91,7 @@ TensorTraits* Router::traits_for(const Tensor* op) {
           fmt::format("{} needs its plain bytes, so it is held twice", plugin_.host.op_name(*op)));
     });
   }
-  return traits;
+  return op->op == plugin_.host.flash_attention && attention_.takes(*op) ? &attention_ : traits;
 }
 
 }  // namespace quantjit::llama

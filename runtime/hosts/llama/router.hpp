@@ -1,6 +1,7 @@
 // Decides which weights the plug-in takes, and who computes each operation on them.
 #pragma once
 
+#include "flash_attention.hpp"
 #include "product.hpp"
 #include "row_lookup.hpp"
 
@@ -25,6 +26,7 @@ class Router : public ExtraBufferType {
   Plugin& plugin_;
   Words buffer_type_;
   Product product_;
+  FlashAttention attention_;
   RowLookup lookup_;
 };
 

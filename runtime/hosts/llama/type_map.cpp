@@ -46,7 +46,9 @@ const TypeMap::Match& TypeMap::find(int type) {
     const TypeTraits& traits = host_.traits_of(type);
     name = traits.name;
     if (traits.is_quantized) {
-      match.format = verified_format(traits);
+      const Format format = verified_format(traits);
+      require_kernels(format);
+      match.format = format;
     } else if (traits.block_bytes == 1 && traits.to_float != nullptr) {
       // ggml does not count its 8-bit floats as quantized, but their users do.
       match.problem = name + " holds 8-bit floats, and the plug-in takes only types with blocks";
@@ -58,6 +60,27 @@ const TypeMap::Match& TypeMap::find(int type) {
     report_.warn(match.problem);
   }
   return match;
+}
+
+const TypeMap::CacheType& TypeMap::cache_type(int type) {
+  std::atomic<const CacheType*>& known = known_cache_types_.at(type);
+  if (const CacheType* found = known.load(std::memory_order_acquire)) return *found;
+  const std::scoped_lock lock(mutex_);
+  const auto [entry, is_new] = cache_types_.try_emplace(type, std::string());
+  if (is_new) {
+    const TypeTraits& traits = host_.traits_of(type);
+    try {
+      // ggml has no decoder for f32.
+      entry->second =
+          CacheType{type == kF32Type ? Format::find("f32") : verified_format(traits),
+                    static_cast<std::uint64_t>(traits.block_weights), traits.block_bytes};
+    } catch (const std::exception& error) {
+      entry->second = fmt::format("the cache is in {}, and {}", traits.name, error.what());
+    }
+  }
+  if (const auto* problem = std::get_if<std::string>(&entry->second))
+    throw std::runtime_error(*problem);
+  return *(known = &std::get<CacheType>(entry->second));
 }
 
 // Forks reuse ids and names, so the host's own decoder has the last word.
@@ -83,10 +106,15 @@ Format TypeMap::verified_format(const TypeTraits& traits) const {
   if (traits.to_float == nullptr || !decodes_alike(sample, traits)) {
     throw std::runtime_error("ggml and the descriptor of that name decode it differently");
   }
-  const qj_kernel_info kernel = context_.kernel(sample.prepack(Order::panel), 1, mode_);
+  return format;
+}
+
+void TypeMap::require_kernels(const Format& format) const {
+  const AnyWeights sample =
+      AnyWeights::random(format, Order::panel, {kSampleRows, format.info().in_multiple}, 1);
+  const qj_kernel_info kernel = context_.kernel(sample, 1, mode_);
   if (kernel.isa != context_.info().isa)
     throw std::runtime_error(fmt::format("it would be {}", kernel.reason));
-  return format;
 }
 
 }  // namespace quantjit::llama

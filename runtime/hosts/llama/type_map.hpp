@@ -1,10 +1,12 @@
 // Which format each of the host's tensor types is.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <quantjit/quantjit.hpp>
+#include <variant>
 
 #include "host.hpp"
 #include "report.hpp"
@@ -24,9 +26,18 @@ class TypeMap {
   // Without a format if the tensor's type has none, or its shape does not suit that.
   Match match(const Tensor& tensor);
 
+  struct CacheType {
+    Format format;
+    std::uint64_t block_weights;
+    std::uint64_t block_bytes;
+  };
+  // Throws, with the reason, if the type has no format. It takes no lock once it knows.
+  const CacheType& cache_type(int type);
+
  private:
   const Match& find(int type);
   Format verified_format(const TypeTraits& traits) const;
+  void require_kernels(const Format& format) const;
 
   const Host& host_;
   Context context_;
@@ -34,6 +45,8 @@ class TypeMap {
   Report& report_;
   std::mutex mutex_;
   std::map<int, Match> matches_;
+  std::map<int, std::variant<CacheType, std::string>> cache_types_;  // or the problem
+  std::array<std::atomic<const CacheType*>, 256> known_cache_types_{};
 };
 
 }  // namespace quantjit::llama

@@ -1,0 +1,95 @@
+#include "speed/attention/workload.hpp"
+
+#include <quantjit/attention.hpp>
+
+#include "io/random_operands.hpp"
+#include "io/terminal.hpp"
+
+namespace jitbench {
+namespace {
+
+constexpr std::uint64_t kMaskRowMultiple = 64;
+constexpr quantjit::Float16 kHidden{0xFC00};
+// Quantizing a whole cache would take longer than timing it, so this many rows repeat.
+constexpr std::uint64_t kDistinctRows = 1021;
+
+class QuantjitAttention : public Contender {
+ public:
+  QuantjitAttention(const AttentionWorkload& workload, Context context, Activations mode)
+      : workload_(workload),
+        context_(std::move(context)),
+        mode_(mode),
+        caches_(allocate_huge_pages(workload.copies * workload.cache.size())),
+        y_(workload.outputs()) {
+    method_.copies = workload.copies;
+    for (std::uint64_t copy = 0; copy < workload.copies; ++copy)
+      std::ranges::copy(workload.cache, caches_.get() + copy * workload.cache.size());
+  }
+  std::span<const float> output() const override { return y_; }
+
+ private:
+  void multiply(std::size_t copy) override {
+    const AttentionShape& shape = workload_.shape;
+    const std::span bytes(caches_.get() + copy * workload_.cache.size(), workload_.cache.size());
+    const auto cache = [&](std::uint64_t offset, std::uint64_t width) {
+      return quantjit::Cache{.format = workload_.format,
+                             .bytes = bytes.subspan(offset),
+                             .positions = shape.positions,
+                             .heads = shape.cache_heads,
+                             .width = width,
+                             .position_stride = shape.cache_heads * row_bytes_,
+                             .head_stride = row_bytes_};
+    };
+    quantjit::Attention(workload_.q, cache(0, shape.width),
+                        cache(workload_.values_at(), shape.value_width()), y_,
+                        {.activations = mode_,
+                         .tokens = workload_.tokens,
+                         .heads = shape.heads,
+                         .mask = workload_.mask})
+        .run(context_);
+  }
+
+  const AttentionWorkload& workload_;
+  std::uint64_t row_bytes_ = workload_.row_bytes();
+  Context context_;
+  Activations mode_;
+  HugePages caches_;
+  std::vector<float> y_;
+};
+
+}  // namespace
+
+AttentionWorkload::AttentionWorkload(Format of, const AttentionShape& shape, std::uint64_t tokens,
+                                     std::uint64_t threads)
+    : format(std::move(of)),
+      shape(shape),
+      tokens(tokens),
+      threads(threads),
+      q(random_activations(tokens * shape.heads, shape.width)),
+      mask(round_up(tokens, kMaskRowMultiple) * shape.positions, kHidden) {
+  const AnyWeights distinct =
+      AnyWeights::quantize(format, Order::row_major, {kDistinctRows, shape.width},
+                           random_activations(kDistinctRows, shape.width));
+  const std::uint64_t size =
+      (shape.latent_width != 0 ? 1 : 2) * shape.positions * shape.cache_heads * row_bytes();
+  while (cache.size() < size)
+    cache.insert(cache.end(), distinct.bytes().begin(), distinct.bytes().end());
+  cache.resize(size);
+  copies = copies_to_outgrow_caches(size);
+  for (std::uint64_t token = 0; token < tokens; ++token) {
+    std::fill_n(&mask[token * shape.positions], shape.positions - tokens + token + 1,
+                quantjit::Float16{});
+  }
+}
+
+double AttentionWorkload::operations() const {
+  const double seen = shape.positions - (tokens - 1) / 2.0;
+  return 2 * seen * tokens * shape.heads * (shape.width + shape.value_width());
+}
+
+std::unique_ptr<Contender> quantjit_attention(const AttentionWorkload& workload,
+                                              const Context& context, Activations mode) {
+  return std::make_unique<QuantjitAttention>(workload, context, mode);
+}
+
+}  // namespace jitbench

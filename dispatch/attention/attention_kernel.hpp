@@ -1,0 +1,93 @@
+// An emitted step of attention, and the arguments that it takes.
+#pragma once
+
+#include "dispatch/kernels/executable.hpp"
+#include "jit/attention/attention_plan.hpp"
+
+namespace qj {
+
+// Rows of stored bytes, `step` apart.
+struct StoredRows {
+  const std::uint8_t* first = nullptr;
+  std::int64_t step = 0;
+
+  StoredRows from(std::int64_t row) const { return {first + row * step, step}; }
+};
+
+// The same for rows to prefetch, which need not exist.
+struct RowsAhead {
+  std::uintptr_t first = 0;
+  std::int64_t step = 0;
+};
+
+// The rows of queries that a mix serves. `weights` points at the first position to take.
+struct MixRows {
+  const float* weights;
+  const SoftmaxState* states;
+  float* sums;
+};
+
+// Each function is for the step of its name, and takes at least one row or position.
+class AttentionKernel {
+ public:
+  AttentionKernel(const AttentionVariant& variant, const MachineCode& code)
+      : variant(variant), code(code) {}
+
+  // The scores lie by strip, and then by row.
+  void softmax(std::int64_t rows, float* scores, const float* biases, const ScoreSettings& settings,
+               SoftmaxState* states, float* weights) const {
+    KernelArgs args;
+    args.units = rows;
+    args.stride = 4 * kPanelRows * rows;
+    set(args, attention_pointer::kScores, scores);
+    set(args, attention_pointer::kBiases, biases);
+    set(args, attention_pointer::kSettings, &settings);
+    set(args, attention_pointer::kStates, states);
+    set(args, attention_pointer::kWeights, weights);
+    code(args);
+  }
+
+  void mix(std::int64_t positions, StoredRows values, const MixRows& rows, RowsAhead ahead) const {
+    KernelArgs args;
+    set(args, values);
+    run_mix(args, positions, rows, ahead);
+  }
+
+  void expand(std::int64_t positions, StoredRows values, float* expanded) const {
+    KernelArgs args;
+    args.units = positions;
+    set(args, values);
+    set(args, attention_pointer::kExpanded, expanded);
+    code(args);
+  }
+
+  void mix_expanded(std::int64_t positions, const float* slice, const MixRows& rows,
+                    RowsAhead ahead) const {
+    KernelArgs args;
+    set(args, attention_pointer::kExpanded, slice);
+    run_mix(args, positions, rows, ahead);
+  }
+
+  const AttentionVariant variant;
+  const Executable code;
+
+ private:
+  static void set(KernelArgs& args, Pointer pointer, const void* start) {
+    args[pointer].start = reinterpret_cast<std::uintptr_t>(start);
+  }
+  static void set(KernelArgs& args, StoredRows values) {
+    set(args, attention_pointer::kValues, values.first);
+    args[attention_pointer::kValues].strip_step = values.step;
+  }
+  void run_mix(KernelArgs& args, std::int64_t positions, const MixRows& rows,
+               RowsAhead ahead) const {
+    args.units = positions;
+    set(args, attention_pointer::kWeights, rows.weights);
+    set(args, attention_pointer::kStates, rows.states);
+    set(args, attention_pointer::kSums, rows.sums);
+    args[attention_pointer::kAhead] = {ahead.first, ahead.step};
+    code(args);
+  }
+};
+
+}  // namespace qj

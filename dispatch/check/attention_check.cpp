@@ -1,0 +1,211 @@
+#include "dispatch/check/attention_check.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "dispatch/check/guarded_buffers.hpp"
+#include "dispatch/check/tolerance.hpp"
+#include "formats/arithmetic.hpp"
+#include "formats/reference/demanding_sample.hpp"
+#include "formats/reference/interpreter.hpp"
+#include "formats/reference/sample.hpp"
+
+namespace qj {
+namespace {
+
+// Rows differ in magnitude, so a longer sum would hide the small ones.
+constexpr std::int64_t kPositionsAtOnce = 3;
+constexpr std::int64_t kLeastPositions = 8 * kPositionsAtOnce;
+constexpr std::int64_t kSoftmaxRows = 5;
+
+void require_close(const char* what, double actual, double expected, double magnitude) {
+  if (rounding_error(actual, expected, magnitude) > kTolerance) {
+    fail(Fault::internal, "it failed the cross-check: {} is {}, but should be {}", what, actual,
+         expected);
+  }
+}
+
+void require_equal(const char* what, float actual, float expected) {
+  if (actual != expected) require_close(what, actual, expected, 0);
+}
+
+std::vector<float> uniform_floats(Random& random, std::size_t count, float low, float high) {
+  std::vector<float> values(count);
+  for (float& value : values) value = random.uniform(low, high);
+  return values;
+}
+
+template <class T>
+std::span<T> writable_copy(GuardedBuffers& buffers, const char* name,
+                           const std::vector<T>& values) {
+  const std::span<T> copy = buffers.output<T>(name, values.size());
+  std::ranges::copy(values, copy.begin());
+  return copy;
+}
+
+// Rows of V, as stored and as the interpreter reads them.
+class SampledValues {
+ public:
+  SampledValues(GuardedBuffers& buffers, const Format& format, int width)
+      : positions(
+            round_up(std::max<std::int64_t>(kLeastPositions, DemandingWeights::rows_for_tables(
+                                                                 format, Activations::f32, width)),
+                     kPositionsAtOnce)) {
+    const DemandingWeights sample(format, Activations::f32, positions, width);
+    const Matrix matrix = sample.matrix();
+    stored = {buffers.input("V", std::span(matrix.data, matrix.stored.size)).data(),
+              static_cast<std::int64_t>(matrix.stored.stride)};
+    Interpreter interpreter(matrix);
+    for (std::int64_t position = 0; position < positions; ++position) {
+      for (std::uint64_t unit = 0; unit < matrix.stored.units; ++unit) {
+        const std::span values = interpreter.stored_values(position, unit);
+        decoded.insert(decoded.end(), values.begin(), values.end());
+      }
+      decoded.resize((position + 1) * width);
+    }
+  }
+
+  std::int64_t positions;
+  StoredRows stored;
+  std::vector<float> decoded;
+};
+
+// mix(first, rows) must mix kPositionsAtOnce rows of `values`, from that one on.
+template <class Mix>
+void check_mix(GuardedBuffers& buffers, const AttentionVariant& variant,
+               std::span<const float> values, int width, int written, const Mix& mix) {
+  Random random(variant.rows);
+  const std::vector weights = uniform_floats(random, variant.rows * variant.tile, 0.25F, 1);
+  std::vector states(variant.rows, SoftmaxState::empty());
+  for (SoftmaxState& state : states) state.factor.fill(random.uniform(0.25F, 1));
+  const int stride = std::max(variant.sum_floats, written);
+  const std::span sums = buffers.output<float>("the sums", variant.rows * stride);
+  const MixRows rows = {buffers.input("the weights", std::span(weights)).data(),
+                        buffers.input("the states", std::span(states)).data(), sums.data()};
+  for (std::size_t first = 0; first * width < values.size(); first += kPositionsAtOnce) {
+    const std::span used = values.subspan(first * width);
+    const auto before = [&](int row, int column) {
+      return used[(column + row + 1) % width] * static_cast<float>(row + 1);
+    };
+    for (int i = 0; i < std::ssize(sums); ++i) sums[i] = before(i / stride, i % stride);
+    mix(first, rows);
+    for (int i = 0; i < std::ssize(sums); ++i) {
+      const auto [row, column] = std::div(i, stride);
+      float expected = before(row, column);
+      if (column >= written) require_equal("a sum beside its own", sums[i], expected);
+      if (column >= width) continue;
+      expected *= states[row].factor[0];
+      for (int p = 0; p < kPositionsAtOnce; ++p)
+        expected = std::fma(weights[row * variant.tile + p], used[p * width + column], expected);
+      require_equal("a sum", sums[i], expected);
+    }
+  }
+}
+
+void check_expand(GuardedBuffers& buffers, const Format& format, const AttentionKernel& kernel) {
+  const AttentionVariant& variant = kernel.variant;
+  const SampledValues sample(buffers, format, variant.width);
+  const std::span expanded = buffers.output<float>(
+      "the expanded V", round_up(variant.width, variant.columns) * variant.tile);
+  for (std::int64_t first = 0; first < sample.positions; first += variant.tile) {
+    const std::int64_t count = std::min<std::int64_t>(variant.tile, sample.positions - first);
+    kernel.expand(count, sample.stored.from(first), expanded.data());
+    for (int i = 0; i < count * variant.width; ++i) {
+      const auto [position, column] = std::div(i, variant.width);
+      const int within = column % variant.columns;
+      require_equal(
+          "a value of V",
+          expanded[(column - within) * variant.tile + position * variant.columns + within],
+          sample.decoded[first * variant.width + i]);
+    }
+  }
+}
+
+// The first row starts empty and the last sees nothing. The largest score wanders through the tile.
+void check_softmax(GuardedBuffers& buffers, Target target, const AttentionKernel& kernel) {
+  const int tile = kernel.variant.tile;
+  const bool biased = kernel.variant.biased;
+  const ScoreSettings settings = {0.375F, 7};
+  const auto place = [&](int row, int p) {
+    return (p / kPanelRows * kSoftmaxRows + row) * kPanelRows + p % kPanelRows;
+  };
+  Random random(tile);
+  std::vector dots = uniform_floats(random, kSoftmaxRows * tile, -9, 9);
+  std::vector biases = uniform_floats(random, kSoftmaxRows * tile, -2, 2);
+  std::vector before(kSoftmaxRows, SoftmaxState::empty());
+  for (int row = 0; row < kSoftmaxRows; ++row) {
+    dots[place(row, static_cast<int>(random.next() % tile))] = -300;
+    for (int p = 0; biased && p < tile; ++p) {
+      if (row + 1 < kSoftmaxRows && (p + row) % 3 != 0) continue;
+      biases[row * tile + p] = -INFINITY;
+      dots[place(row, p)] = NAN;
+    }
+    if (row == 0) continue;
+    before[row].largest.fill(row % 2 == 0 ? 11.0F : -1.0F);
+    std::generate_n(before[row].sums.begin(), target.lanes(), [&] { return random.uniform(1, 2); });
+  }
+
+  const std::span scores = writable_copy(buffers, "the scores", dots);
+  const std::span states = writable_copy(buffers, "the states", before);
+  const std::span weights = buffers.output<float>("the weights", kSoftmaxRows * tile);
+  kernel.softmax(kSoftmaxRows, scores.data(), buffers.input("the biases", std::span(biases)).data(),
+                 settings, states.data(), weights.data());
+
+  for (const float left : scores) require_equal("what is left of a score", left, 0);
+  for (int row = 0; row < kSoftmaxRows; ++row) {
+    std::vector<double> expected(tile);
+    for (int p = 0; p < tile; ++p) {
+      const double scaled = double{settings.scale} * dots[place(row, p)];
+      const double bias = biased ? biases[row * tile + p] : 0;
+      expected[p] = std::isinf(bias)        ? bias
+                    : kernel.variant.capped ? settings.cap * std::tanh(scaled) + bias
+                                            : scaled + bias;
+    }
+    const double largest = std::max<double>(before[row].largest[0], std::ranges::max(expected));
+    const double factor = std::exp(before[row].largest[0] - largest);
+    std::vector<double> sums(target.lanes());
+    for (int p = 0; p < tile; ++p) {
+      const double weight = std::exp(expected[p] - largest);
+      require_close("a weight", weights[row * tile + p], weight,
+                    weight == 0 ? 0 : weight + kLeastWeight / kTolerance);
+      sums[p % target.lanes()] += weight;
+    }
+    for (int lane = 0; lane < target.lanes(); ++lane) {
+      const double sum = sums[lane] + factor * before[row].sums[lane];
+      require_close("the largest score", states[row].largest[lane], largest, std::abs(largest));
+      require_close("a factor", states[row].factor[lane], factor, factor);
+      require_close("a sum of weights", states[row].sums[lane], sum, sum);
+    }
+  }
+}
+
+}  // namespace
+
+void check_attention_kernel(const Format* format, Target target, const AttentionKernel& kernel) {
+  const AttentionVariant& variant = kernel.variant;
+  GuardedBuffers buffers;
+  if (variant.step == AttentionStep::softmax) {
+    check_softmax(buffers, target, kernel);
+  } else if (variant.step == AttentionStep::expand) {
+    check_expand(buffers, *format, kernel);
+  } else if (variant.step == AttentionStep::mix) {
+    const SampledValues sample(buffers, *format, variant.width);
+    check_mix(buffers, variant, sample.decoded, variant.width,
+              round_up(variant.width, target.lanes()),
+              [&](std::int64_t first, const MixRows& rows) {
+                kernel.mix(kPositionsAtOnce, sample.stored.from(first), rows, {});
+              });
+  } else {
+    Random random(variant.columns);
+    const std::vector values = uniform_floats(random, kPositionsAtOnce * variant.columns, -1, 1);
+    const float* slice = buffers.input("the expanded V", std::span(values)).data();
+    check_mix(buffers, variant, values, variant.columns, variant.columns,
+              [&](std::int64_t /*first*/, const MixRows& rows) {
+                kernel.mix_expanded(kPositionsAtOnce, slice, rows, {});
+              });
+  }
+  buffers.require_intact();
+}
+
+}  // namespace qj

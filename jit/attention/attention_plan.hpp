@@ -1,0 +1,80 @@
+// The programs of attention, beside the product that gives q . K^T.
+//
+// A *tile* of cached positions passes through three steps, for some rows of queries:
+//
+//   scores = q . K^T             an ordinary product, which leaves them by strip and then by row
+//   softmax                      turns them into weights, against each row's largest score so far
+//   mix                          sums = sums * factor + weights . V
+//
+// For few rows, `mix` decodes V itself. For many, `expand` does so once, in slices of columns, and
+// `mix_expanded` takes one slice for one group of rows after another.
+#pragma once
+
+#include <array>
+#include <cfloat>
+
+#include "formats/descriptor/format.hpp"
+#include "jit/ir/program.hpp"
+
+namespace qj {
+
+// One row's softmax so far. Each member has room for the widest vector.
+struct alignas(64) SoftmaxState {
+  using Vector = std::array<float, 16>;
+
+  Vector largest;  // score, in every lane that the kernel has
+  Vector sums;     // of the weights, lane by lane
+  Vector factor;   // by which the latest tile shrank all earlier weights
+
+  static SoftmaxState empty() {
+    SoftmaxState state{};
+    state.largest.fill(-FLT_MAX);
+    state.factor.fill(1);
+    return state;
+  }
+};
+
+// score = scale * dot, or if capped, cap * tanh(scale * dot).
+struct ScoreSettings {
+  float scale;
+  float cap;
+};
+
+// A weight under this, against the largest, counts as zero. That keeps slow subnormals away.
+inline constexpr float kLeastWeight = 0x1p-63F;
+
+enum class AttentionStep { softmax, mix, expand, mix_expanded };
+
+// A step leaves at zero what it does not depend on.
+struct AttentionVariant {
+  AttentionStep step;
+  int tile = 0;         // positions; also the floats between rows of weights, or of biases
+  int rows = 0;         // that a mix takes at once
+  int width = 0;        // of V
+  int columns = 0;      // in a slice
+  int sum_floats = 0;   // between rows of sums
+  bool biased = false;  // softmax adds a bias to each score, and -infinity hides even a NaN
+  bool capped = false;
+
+  bool operator==(const AttentionVariant&) const = default;
+};
+
+// What the pointers of KernelArgs are to these programs. KernelArgs::units counts the rows of
+// `softmax` and the positions of the others. V and the lines to prefetch move by their strip_step.
+namespace attention_pointer {
+inline constexpr Pointer kValues = Pointer::weights;
+inline constexpr Pointer kExpanded = Pointer::expanded;
+inline constexpr Pointer kWeights = Pointer::activations;
+inline constexpr Pointer kStates = Pointer::header;
+inline constexpr Pointer kSums = Pointer::sums;
+inline constexpr Pointer kAhead = Pointer::prefetch;
+// These three are for `softmax`, which leaves zeros in place of the scores.
+inline constexpr Pointer kScores = Pointer::sums;
+inline constexpr Pointer kBiases = Pointer::weights;
+inline constexpr Pointer kSettings = Pointer::expanded;
+}  // namespace attention_pointer
+
+// `format` is that of V, and may be null for the steps that do not read V.
+Program plan_attention(const Format* format, Target target, const AttentionVariant& variant);
+
+}  // namespace qj

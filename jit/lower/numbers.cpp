@@ -1,0 +1,51 @@
+#include "jit/lower/numbers.hpp"
+
+namespace qj {
+namespace {
+
+// The product of two normal halves also reaches the subnormal powers.
+Value power_of_two(Builder& builder, Value code, int bias) {
+  const Value half = builder.shift(Op::shift_right32, code, 1);
+  const auto power = [&](Value exponent, int minus) {
+    return builder.shift(Op::shift_left32, builder(Op::add32, exponent, builder.splat(127 - minus)),
+                         23);
+  };
+  const Value first = power(half, bias / 2);
+  return builder(Op::multiply_float, first,
+                 power(builder(Op::subtract32, code, half), bias - bias / 2));
+}
+
+Value e4m3(Builder& builder, Value code, bool is_signed) {
+  const Value magnitude = builder(Op::bit_and, code, builder.splat(0x7F));
+  const Value normal =
+      builder(Op::add32, builder.shift(Op::shift_left32, magnitude, 20), builder.splat(120U << 23));
+  // 2n - 2^-6 is the subnormal reading, and is the smaller exactly where the exponent is zero.
+  const Value subnormal =
+      builder(Op::add_float, builder(Op::add_float, normal, normal), builder.splat_float(-0x1p-6F));
+  const Value value = builder(Op::min_float, normal, subnormal);
+  const Value special = builder(Op::equal32, is_signed ? magnitude : code, builder.splat(0x7F));
+  if (!is_signed) return builder(Op::and_not, special, value);
+  return builder.or_masked(builder(Op::bit_or, value, special),
+                           builder.shift(Op::shift_left32, code, 24), 1U << 31);
+}
+
+}  // namespace
+
+Value signed_bits(Builder& builder, Value word, int first, int width) {
+  const Value at_top = builder.shift(Op::shift_left32, word, 32 - first - width);
+  return builder.shift(Op::shift_signed32, at_top, 32 - width);
+}
+
+Value float_value(Builder& builder, const Field& field, Value code) {
+  switch (field.type) {
+    case FieldType::f16: return builder.half_to_float(code);
+    case FieldType::bf16: return builder.shift(Op::shift_left32, code, 16);
+    case FieldType::e5m2: return builder.half_to_float(builder.shift(Op::shift_left32, code, 8));
+    case FieldType::e4m3: return e4m3(builder, code, true);
+    case FieldType::ue4m3: return e4m3(builder, code, false);
+    case FieldType::power_of_two: return power_of_two(builder, code, field.bias);
+    default: return code;
+  }
+}
+
+}  // namespace qj

@@ -1,0 +1,281 @@
+#include "runtime/ops/attention/attention.hpp"
+
+#include <quantjit/attention.h>
+
+#include <cmath>
+
+#include "runtime/api/arrays.hpp"
+#include "runtime/api/dispatch_types.hpp"
+
+using namespace qj;
+
+namespace {
+
+constexpr std::uint64_t kWidestHead = 4096;
+constexpr std::uint64_t kLongestAxis = INT32_MAX;
+
+std::int64_t checked_count(const char* name, std::uint64_t count) {
+  if (count > kLongestAxis)
+    fail(Fault::argument, "`{}` is {}, and the limit is {}", name, count, kLongestAxis);
+  return static_cast<std::int64_t>(count);
+}
+
+struct Axis {
+  std::int64_t count;
+  std::int64_t stride;
+};
+
+// A lone entry may have any stride.
+Axis axis_of(std::int64_t count, std::uint64_t stride, std::uint64_t otherwise) {
+  return {count, static_cast<std::int64_t>(
+                     checked_size(1, stride != 0 && count > 1 ? stride : otherwise))};
+}
+
+// Up to the end of the last row.
+std::uint64_t extent_of(std::initializer_list<Axis> axes, std::uint64_t row) {
+  if (row == 0 || std::ranges::any_of(axes, [](Axis axis) { return axis.count == 0; })) return 0;
+  for (const auto& [count, stride] : axes) row = checked_size(count - 1, stride, row);
+  return row;
+}
+
+// A qj_attention. Its arrays are checked only `with_arrays`.
+class CheckedAttention {
+ public:
+  CheckedAttention(const qj_attention* given, bool with_arrays) : with_arrays_(with_arrays) {
+    const qj_attention from = read_struct(given, "call");
+    const qj_cache keys = read_struct(from.keys, "keys");
+    const qj_cache values = read_struct(from.values, "values");
+    read_shape(from, keys, values);
+    call.keys = read_cache("keys", keys);
+    call.values = read_cache("values", values);
+    read_scoring(from);
+    if (!with_arrays) return;
+
+    const std::uint64_t rows = checked_size(call.sequences * call.tokens, call.heads);
+    const std::uint64_t outputs = checked_size(rows, values.width);
+    call.y = checked_array("y", from.y, from.y_length, outputs);
+    y_ = std::span(call.y, outputs);
+    const Axis head = axis_of(call.heads, from.q_head_stride, keys.width);
+    const Axis token = axis_of(call.tokens, from.q_token_stride, from.heads * keys.width);
+    const Axis sequence = axis_of(call.sequences, from.q_sequence_stride,
+                                  checked_size(from.tokens, from.heads * keys.width));
+    call.q_strides = {sequence.stride, token.stride, head.stride};
+    call.q = input("q", from.q, from.q_length, extent_of({sequence, token, head}, keys.width));
+    read_mask(from);
+    call.lengths = optional_input("lengths", from.lengths, from.lengths_length, call.sequences);
+    call.listed_rows =
+        optional_input("rows", from.rows, from.rows_length, call.sequences * call.positions);
+    call.mask_factors =
+        optional_input("mask_factors", from.mask_factors, from.mask_factors_length, call.heads);
+    call.alibi = optional_input("alibi", from.alibi, from.alibi_length, call.heads);
+    call.sinks = optional_input("sinks", from.sinks, from.sinks_length, call.heads);
+    check_lengths();
+    require_inputs_apart("y", y_);
+  }
+
+  // This reads the whole list, so only one share does it. The others take a bad row for none.
+  void check_listed_rows() const {
+    if (call.listed_rows == nullptr) return;
+    for (const std::int32_t row : std::span(call.listed_rows, call.sequences * call.positions)) {
+      if (row < call.keys.positions) continue;
+      fail(Fault::argument, "`rows` lists position {}, but the cache has {}; use -1 for none", row,
+           call.keys.positions);
+    }
+  }
+
+  std::span<std::uint8_t> checked_workspace(void* data, std::uint64_t size,
+                                            const Attention& attention) const {
+    const std::span bytes = required_span(static_cast<std::uint8_t*>(data), size, "workspace");
+    const Region used = bytes.first(std::min(size, Context::workspace_size(attention)));
+    require_apart("y", y_, "the workspace", used);
+    require_inputs_apart("the workspace", used);
+    return bytes;
+  }
+
+  AttentionCall call;
+
+ private:
+  void read_shape(const qj_attention& from, const qj_cache& keys, const qj_cache& values) {
+    call.mode = to_activations(enum_value(from.activations));
+    call.sequences = checked_count("sequences", std::max<std::uint64_t>(from.sequences, 1));
+    call.tokens = checked_count("tokens", from.tokens);
+    call.heads = checked_count("heads", from.heads);
+    call.cache_heads = checked_count("heads", keys.heads);
+    if (keys.positions != values.positions || keys.heads != values.heads) {
+      fail(Fault::argument,
+           "the keys have {} positions of {} heads, and the values {} of {}; they must agree",
+           keys.positions, keys.heads, values.positions, values.heads);
+    }
+    if (from.heads == 0 || keys.heads == 0 || from.heads % keys.heads != 0) {
+      fail(Fault::argument, "q has {} heads and the cache {}; q needs a positive multiple of those",
+           from.heads, keys.heads);
+    }
+    checked_count("sequences * tokens * heads",
+                  checked_size(call.sequences * call.tokens, call.heads));
+    const bool lists = from.rows != nullptr || from.rows_length != 0;
+    call.positions =
+        checked_count("positions", lists ? from.rows_length / call.sequences : keys.positions);
+  }
+
+  CacheView read_cache(const char* name, const qj_cache& from) {
+    const FormatPtr& format = required(from.format, "a cache's format").format;
+    if (from.width == 0 || from.width > kWidestHead || from.width % format->in_multiple != 0) {
+      fail(Fault::argument, "the {} have width {}; {} needs a positive multiple of {}, up to {}",
+           name, from.width, format->name, format->in_multiple, kWidestHead);
+    }
+    if (from.sequences > 1 && from.sequences != call.sequences) {
+      fail(Fault::argument, "the {} have {} sequences, and q has {}; give as many, or one for all",
+           name, from.sequences, call.sequences);
+    }
+    const std::uint64_t row = Geometry(*format, Order::row_major, 1, from.width).size;
+    const Axis head = axis_of(call.cache_heads, from.head_stride, row);
+    const Axis position =
+        axis_of(checked_count("positions", from.positions), from.position_stride, from.heads * row);
+    const Axis sequence = from.sequences > 1
+                              ? axis_of(call.sequences, from.sequence_stride,
+                                        checked_size(from.positions, from.heads * row))
+                              : Axis{1, 0};
+    if (position.stride < row || head.stride < row) {
+      fail(Fault::argument,
+           "a row of the {} has {} bytes, so a stride of {} is too short; strides count bytes",
+           name, row, std::min(position.stride, head.stride));
+    }
+    const auto* data = static_cast<const std::uint8_t*>(from.data);
+    return {&format,
+            with_arrays_ ? input(name, data, from.size, extent_of({sequence, position, head}, row))
+                         : nullptr,
+            static_cast<int>(from.width),
+            static_cast<std::int64_t>(row),
+            position.count,
+            position.stride,
+            head.stride,
+            sequence.stride};
+  }
+
+  void read_scoring(const qj_attention& from) {
+    if (!std::isfinite(from.scale) || !std::isfinite(from.softcap) || from.softcap < 0) {
+      fail(Fault::argument, "`scale` is {} and `softcap` {}; give finite ones, and no negative cap",
+           from.scale, from.softcap);
+    }
+    call.scale = from.scale != 0 ? from.scale : static_cast<float>(1 / std::sqrt(call.keys.width));
+    call.softcap = from.softcap;
+    call.window = static_cast<std::int64_t>(std::min(from.window, kLongestAxis));
+    call.causal = from.causal != 0 || from.window != 0;
+  }
+
+  void read_mask(const qj_attention& from) {
+    if (from.mask == nullptr && from.mask_length == 0) {
+      if (from.mask_factors == nullptr) return;
+      fail(Fault::argument, "`mask_factors` needs a mask; for slopes on the distance, use `alibi`");
+    }
+    call.mask_type = to_float_type("mask", enum_value(from.mask_type));
+    const Axis sequence = axis_of(call.sequences, from.mask_sequence_stride, 0);
+    const Axis head = axis_of(call.heads, from.mask_head_stride, 0);
+    const Axis token = axis_of(call.tokens, from.mask_token_stride, call.positions);
+    call.mask_strides = {sequence.stride, token.stride, head.stride};
+    const std::uint64_t needed = extent_of({sequence, head, token}, call.positions);
+    call.mask = input("mask", static_cast<const std::byte*>(from.mask), from.mask_length, needed,
+                      bytes_of(call.mask_type));
+  }
+
+  void check_lengths() const {
+    for (std::int64_t i = 0; call.lengths != nullptr && i < call.sequences; ++i) {
+      if (call.lengths[i] >= 0 && call.lengths[i] <= call.positions) continue;
+      fail(Fault::argument, "sequence {} has length {}; give from 0 to {}", i, call.lengths[i],
+           call.positions);
+    }
+  }
+
+  template <class T>
+  const T* input(const char* name, const T* values, std::uint64_t length, std::uint64_t needed,
+                 std::uint64_t element_bytes = sizeof(T)) {
+    if (length < needed) {
+      fail(Fault::argument, "`{}` has {} {}, but its shape and strides need {}", name, length,
+           element_bytes == 1 ? "bytes" : "values", needed);
+    }
+    required_span(values, needed, name);
+    const std::uint64_t bytes = checked_size(needed, element_bytes);
+    inputs_[input_count_++] = {name, Region(values, 1, bytes, bytes)};
+    return values;
+  }
+
+  template <class T>
+  const T* optional_input(const char* name, const T* values, std::uint64_t length,
+                          std::uint64_t needed) {
+    if (values == nullptr && length == 0) return nullptr;
+    return input(name, checked_array(name, values, length, needed), length, needed);
+  }
+
+  void require_inputs_apart(const char* written_name, const Region& written) const {
+    for (const auto& [name, region] : std::span(inputs_).first(input_count_))
+      require_apart(name, region, written_name, written);
+  }
+
+  bool with_arrays_;
+  Region y_;
+  std::array<std::pair<const char*, Region>, 9> inputs_;
+  std::size_t input_count_ = 0;
+};
+
+Attention plan(qj_context* context, const CheckedAttention& checked) {
+  return {required(context, "context").attention_table, checked.call};
+}
+
+}  // namespace
+
+qj_status qj_attend(qj_context* context, const qj_attention* call) {
+  return guarded([&] {
+    const CheckedAttention checked(call, true);
+    checked.check_listed_rows();
+    const Attention attention = plan(context, checked);
+    context->run(attention);
+  });
+}
+
+qj_status qj_attention_workspace_size(qj_context* context, const qj_attention* call,
+                                      uint64_t* size) {
+  return guarded([&] {
+    required(size, "size") = Context::workspace_size(plan(context, CheckedAttention(call, false)));
+  });
+}
+
+qj_status qj_attention_share_count(qj_context* context, const qj_attention* call, uint64_t threads,
+                                   uint64_t* nth) {
+  return guarded([&] {
+    required(nth, "nth") =
+        plan(context, CheckedAttention(call, false)).compute_shares(checked_threads(threads));
+  });
+}
+
+qj_status qj_attention_prepare(qj_context* context, const qj_attention* call, void* workspace,
+                               uint64_t size, uint64_t ith, uint64_t nth) {
+  return guarded([&] {
+    const CheckedAttention checked(call, true);
+    if (ith == 0) checked.check_listed_rows();
+    const Attention attention = plan(context, checked);
+    Context::prepare(attention, checked.checked_workspace(workspace, size, attention), {ith, nth});
+  });
+}
+
+qj_status qj_attention_compute(qj_context* context, const qj_attention* call, void* workspace,
+                               uint64_t size, uint64_t ith, uint64_t nth) {
+  return guarded([&] {
+    const CheckedAttention checked(call, true);
+    const Attention attention = plan(context, checked);
+    context->compute(attention, checked.checked_workspace(workspace, size, attention), {ith, nth});
+  });
+}
+
+qj_status qj_attention_get_kernel(qj_context* context, const qj_attention* call,
+                                  qj_kernel_info* info) {
+  return guarded([&] {
+    const CheckedAttention checked(call, false);
+    const Attention attention = plan(context, checked);
+    const AttentionKernels& kernels = attention.kernels();
+    const Activations mode = (*checked.call.keys.format)->effective(checked.call.mode);
+    write_struct(info, {.isa = static_cast<qj_isa>(kernels.isa),
+                        .activations = static_cast<qj_activations>(mode),
+                        .name = kernels.selection().name.c_str(),
+                        .reason = kernels.selection().reason.c_str()});
+  });
+}

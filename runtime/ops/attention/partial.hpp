@@ -1,0 +1,19 @@
+// What a row has gathered from a band of positions, and how bands become its result.
+#pragma once
+
+#include <span>
+
+#include "runtime/ops/attention/call.hpp"
+
+namespace qj {
+
+struct Partial {
+  float largest;      // score
+  float weight;       // the sum of e^(score - largest); 0 if the row saw nothing
+  const float* sums;  // of the rows of V, as stored, times those weights
+};
+
+// The one way by which results reach y.
+void finish_row(const AttentionCall& call, const Query& query, std::span<const Partial> bands);
+
+}  // namespace qj

@@ -1,0 +1,36 @@
+// Which positions a query sees, and what is added to their scores. Every kind of mask ends here.
+#pragma once
+
+#include "runtime/ops/attention/call.hpp"
+
+namespace qj {
+
+class Visibility {
+ public:
+  Visibility(const AttentionCall& call, std::int64_t sequence);
+
+  // The positions that lengths, causality and the window leave to any of these tokens.
+  Range reach(Range tokens) const;
+
+  struct Sight {
+    Range seen;     // from the first position that any row sees to the last; may be empty
+    bool is_plain;  // every row sees the whole tile, and nothing is added
+  };
+  Sight look(const AttentionBlock& block, Range tile) const;
+
+  // Writes a tile of biases for each row, with -infinity for what it does not see.
+  void write_biases(std::int64_t cache_head, Range rows, Range tile, float* biases) const;
+
+ private:
+  std::int64_t position_of(std::int64_t token) const { return length_ - call_.tokens + token; }
+  const std::byte* mask_at(const Query& query, std::int64_t position) const;
+  float mask_value(const Query& query, std::int64_t position) const;
+  void look_through_mask(const Query& query, Range open, Sight& sight) const;
+  void write_row(const Query& query, Range tile, std::span<float> biases) const;
+
+  const AttentionCall& call_;
+  std::int64_t sequence_;
+  std::int64_t length_;
+};
+
+}  // namespace qj

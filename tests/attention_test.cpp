@@ -1,0 +1,317 @@
+// Attention against its definition, on the dequantized caches.
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "formats/half.hpp"
+#include "support/attention_case.hpp"
+#include "support/guarded.hpp"
+#include "support/random_descriptor.hpp"
+
+using namespace test;
+using quantjit::AttentionOptions;
+
+namespace {
+
+constexpr double kAttentionRounding = 3e-6;
+
+AttentionCase simple_case(const Format& format, const TestCache::Shape& shape,
+                          const AttentionOptions& options) {
+  return {{format, shape, false, 1}, {format, shape, true, 2}, options};
+}
+
+AttentionCase simple_case(const char* format, const TestCache::Shape& shape,
+                          const AttentionOptions& options) {
+  return simple_case(Format::find(format), shape, options);
+}
+
+void check_on_every_isa(const AttentionCase& sample) {
+  for (const Context& context : contexts()) {
+    BOOST_TEST_INFO_SCOPE(qj_isa_name(context.info().isa));
+    BOOST_TEST(sample.error(sample.attend(context)) < kAttentionRounding);
+    if (context.info().isa != QJ_ISA_SCALAR) BOOST_TEST(context.info().fallback == nullptr);
+  }
+}
+
+// With few rows, whose kernels decode as they go, and with many.
+void check_format(const Format& format, std::uint64_t width) {
+  check_on_every_isa(simple_case(format, {1, 37, 2, width}, {.heads = 6}));
+  check_on_every_isa(
+      simple_case(format, {1, 37, 1, width}, {.tokens = 5, .heads = 5, .causal = true}));
+}
+
+// Runs of hidden positions, of zeros and of other values, some of them longer than a tile.
+Floats patchy_mask(std::size_t count, std::mt19937& random) {
+  Floats mask;
+  while (mask.size() < count) {
+    const std::size_t run = random() % 2 == 0 ? 1 + random() % 4 : random() % 300;
+    const std::array values = {-INFINITY, 0.0F, -0.125F * static_cast<float>(random() % 16)};
+    mask.insert(mask.end(), run, values[random() % 3]);
+  }
+  return mask;
+}
+
+// A random choice of every option.
+struct RandomAttention {
+  explicit RandomAttention(unsigned seed) : random(seed), sample(make()) {
+    AttentionOptions& options = sample.options;
+    const std::uint64_t stored = sample.keys.view().positions;
+    std::uint64_t positions = stored;
+    if (one_in(3)) {
+      positions = 1 + random() % 400;
+      for (std::int32_t next = 0; rows.size() < options.sequences * positions; ++next) {
+        if (one_in(seed % 2 == 0 ? 3 : 200)) next = random() % stored;
+        rows.push_back(one_in(150) ? -1 : next % stored);
+      }
+      options.rows = rows;
+    }
+    while (one_in(3) || !lengths.empty()) {
+      if (lengths.size() == options.sequences) break;
+      lengths.push_back(random() % (positions + 1));
+    }
+    options.lengths = lengths;
+    if (one_in(2)) add_mask(positions);
+    by_head = gaussian(options.heads, seed);
+    for (float& value : by_head) value = std::abs(value) / 8;
+    if (one_in(4)) options.alibi = by_head;
+    if (one_in(4)) options.sinks = by_head;
+    if (one_in(3) && !sample.mask.empty()) options.mask_factors = by_head;
+  }
+
+  bool one_in(unsigned count) { return random() % count == 0; }
+
+  AttentionCase make() {
+    constexpr std::array kFormats = {"f16", "q8_0", "q5_1", "bf16", "iq4_nl"};
+    const std::uint64_t heads = 1 + random() % 3;
+    const AttentionOptions options = {.sequences = 1 + random() % 2,
+                                      .tokens = one_in(2) ? 1 : 1 + random() % 23,
+                                      .heads = heads * (1 + random() % 5),
+                                      .scale = one_in(2) ? 0 : 0.1F,
+                                      .softcap = one_in(4) ? 2.5F : 0,
+                                      .causal = one_in(2),
+                                      .window = one_in(4) ? 1 + random() % 600 : 0};
+    const std::uint64_t sequences = one_in(3) ? 1 : options.sequences;
+    const std::uint64_t positions = 1 + random() % (one_in(2) ? 100 : 1100);
+    const auto cache = [&] {
+      const Format format = Format::find(kFormats[random() % kFormats.size()]);
+      const std::uint64_t step = std::max<std::uint64_t>(format.info().in_multiple, 20);
+      return TestCache(format, {sequences, positions, heads, step * (1 + random() % 2)}, one_in(2),
+                       random());
+    };
+    return {cache(), cache(), options};
+  }
+
+  void add_mask(std::uint64_t positions) {
+    AttentionOptions& options = sample.options;
+    options.mask_token_stride = positions + random() % 3;
+    const std::uint64_t one_head = options.tokens * options.mask_token_stride;
+    options.mask_head_stride = one_in(3) ? one_head : 0;
+    options.mask_sequence_stride = one_in(2) ? options.heads * one_head : 0;
+    sample.mask = patchy_mask(options.sequences * options.heads * one_head, random);
+    for (const float value : sample.mask)
+      halves.push_back(quantjit::Float16{qj::float_to_half(value)});
+    options.mask = one_in(2) ? quantjit::InputSpan(halves) : quantjit::InputSpan(sample.mask);
+  }
+
+  std::mt19937 random;
+  AttentionCase sample;
+  std::vector<std::int32_t> rows;
+  std::vector<std::int32_t> lengths;
+  std::vector<quantjit::Float16> halves;
+  Floats by_head;
+};
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(attention)
+
+BOOST_AUTO_TEST_CASE(every_format_serves_as_keys_and_values) {
+  for (const std::string& name : Format::names()) {
+    BOOST_TEST_INFO_SCOPE(name);
+    const Format format = Format::find(name);
+    const std::uint64_t step = format.info().in_multiple;
+    check_format(format, step == 1 ? 72 : step < 128 ? 3 * step : step);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(so_does_any_descriptor) {
+  for (unsigned seed = 1; seed <= (quick() ? 6 : 40); ++seed) {
+    BOOST_TEST_INFO_SCOPE("seed " << seed);
+    const Format format = Format::parse(random_descriptor(seed));
+    check_format(format, (1 + seed % 2) * format.info().in_multiple);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(heads_may_be_as_narrow_as_one_value) {
+  for (const std::uint64_t width : {1, 3, 7}) check_format(Format::find("f8_e4m3"), width);
+}
+
+BOOST_AUTO_TEST_CASE(options_combine_and_no_number_of_shares_changes_a_bit) {
+  const Context pool({.threads = 3});
+  for (unsigned seed = 1; seed <= (quick() ? 15 : 80); ++seed) {
+    BOOST_TEST_INFO_SCOPE("seed " << seed);
+    RandomAttention drawn(seed);
+    const Context& context = contexts()[seed % contexts().size()];
+    BOOST_TEST(drawn.sample.error(drawn.sample.attend(context)) < kAttentionRounding);
+    drawn.sample.options.activations = kModes[seed % 2];
+    const Floats alone = drawn.sample.attend(contexts().back());
+    BOOST_TEST(same_bits(drawn.sample.attend(pool), alone));
+    BOOST_TEST(same_bits(drawn.sample.attend_in_shares(pool, 2 + seed % 37), alone));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(long_prompts_are_cut_into_blocks) {
+  const AttentionCase sample =
+      simple_case("q4_0", {1, 300, 2, 32}, {.tokens = 290, .heads = 8, .causal = true});
+  const Floats y = sample.attend(contexts().back());
+  BOOST_TEST(sample.error(y) < kAttentionRounding);
+  BOOST_TEST(same_bits(sample.attend_in_shares(contexts().back(), 7), y));
+}
+
+BOOST_AUTO_TEST_CASE(values_may_be_the_start_of_the_keys) {
+  for (const std::uint64_t tokens : {1, 3}) {
+    const AttentionCase whole =
+        simple_case("q8_0", {1, 70, 1, 576}, {.tokens = tokens, .heads = 16});
+    const Floats all = AttentionCase(whole.keys, whole.keys, whole.options).expected();
+    quantjit::Cache latent = whole.keys.view();
+    latent.width = 512;
+    Floats y(tokens * 16 * 512);
+    quantjit::Attention(whole.q, whole.keys.view(), latent, y, whole.options)
+        .run(contexts().back());
+    float worst = 0;
+    for (std::size_t i = 0; i < y.size(); ++i)
+      worst = std::max(worst, std::abs(y[i] - all[i / 512 * 576 + i % 512]));
+    BOOST_TEST(worst < 1e-5 * std::ranges::max(all));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(what_a_hidden_position_holds_changes_no_bit) {
+  constexpr std::uint64_t kPositions = 600;
+  constexpr std::uint64_t kTokenFloats = 6 * 64;
+  for (const auto& [format, tokens] :
+       {std::pair("f16", 3U), {"q8_0", 3U}, {"f16", 9U}, {"q8_0", 9U}}) {
+    const AttentionOptions options = {.activations = Activations::i8, .tokens = tokens, .heads = 6};
+    AttentionCase clean = simple_case(format, {1, kPositions, 2, 64}, options);
+    // The first token sees nothing, and only the last sees every seventh position.
+    for (std::uint64_t i = 0; i < tokens * kPositions; ++i) {
+      const std::uint64_t token = i / kPositions;
+      const bool hidden = token == 0 || (token + 1 < tokens && i % kPositions % 7 == 3);
+      clean.mask.push_back(hidden ? -INFINITY : 0);
+    }
+    clean.options.mask = clean.mask;
+    AttentionCase spoiled = clean;
+    for (std::uint64_t position = 3; position < kPositions; position += 7) {
+      spoiled.keys.spoil(0, position);
+      spoiled.values.spoil(0, position);
+    }
+    for (const Context& context : contexts()) {
+      const Floats y = spoiled.attend(context);
+      const std::size_t sound = y.size() - kTokenFloats;
+      BOOST_TEST(same_bits(std::span(y).first(sound),
+                           std::span<const float>(clean.attend(context)).first(sound)));
+      BOOST_TEST(same_bits(std::span(y).first(kTokenFloats), Floats(kTokenFloats)));
+      BOOST_TEST(std::isnan(y.back()));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(hidden_stretches_are_never_read_and_the_workspace_is_bounded) {
+  constexpr std::uint64_t kSeen = 512;
+  const Format format = Format::find("f32");
+  const Floats stored(kSeen * 32, 0.5F);
+  const Guarded<float> guarded(stored, Against::end, false);
+  const Floats q(4 * 32, 1);
+  std::vector<std::uint64_t> sizes;
+  for (const std::uint64_t positions : {1 << 14, 1 << 20}) {
+    const quantjit::Cache cache = {
+        .format = format,
+        .bytes = {std::as_bytes(guarded.values()).data(), positions * 128},
+        .positions = positions,
+        .heads = 1,
+        .width = 32};
+    Floats mask(kSeen);
+    mask.resize(positions, -INFINITY);
+    // On the stack, and so outside the addresses that the cache claims.
+    std::array<float, 4 * 32> y{};
+    const quantjit::Attention call(q, cache, cache, y, {.heads = 4, .mask = mask});
+    sizes.push_back(call.workspace_size(contexts().back()));
+    if (sizes.size() > 1) continue;
+    call.run(contexts().back());
+    BOOST_TEST(y.back() == 0.5F);
+  }
+  BOOST_TEST(sizes[0] == sizes[1]);
+}
+
+// docs/numerics.md derives this bound.
+BOOST_AUTO_TEST_CASE(i8_stays_within_its_bound) {
+  for (const std::uint64_t tokens : {1, 9}) {
+    const AttentionOptions options = {.activations = Activations::i8, .tokens = tokens, .heads = 4};
+    const AttentionCase sample = simple_case("q4_0", {1, 200, 1, 64}, options);
+    const auto [least, most] = std::ranges::minmax(sample.q);
+    double longest_key = 0;
+    for (std::uint64_t position = 0; position < 200; ++position) {
+      double length = 0;
+      for (const float value : sample.keys.values(0, position, 0)) length += std::abs(value);
+      longest_key = std::max(longest_key, length);
+    }
+    const double score_error = std::max(-least, most) / 254 * longest_key / std::sqrt(64);
+    const Floats rounded = sample.attend(contexts().front());
+    for (const Context& context : contexts()) {
+      const double error = sample.error(sample.attend(context));
+      BOOST_TEST(error <= std::expm1(2 * score_error));
+      BOOST_TEST(std::abs(error - sample.error(rounded)) < kAttentionRounding);
+      BOOST_TEST(error > kAttentionRounding);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(empty_calls_are_no_errors) {
+  const quantjit::Cache empty = {.format = Format::find("q8_0"), .heads = 1, .width = 32};
+  for (const Context& context : contexts()) {
+    Floats y(64, NAN);
+    quantjit::Attention(Floats(64), empty, empty, y, {.heads = 2, .causal = true}).run(context);
+    BOOST_TEST(same_bits(y, Floats(64)));
+    quantjit::Attention({}, empty, empty, {}, {.tokens = 0, .heads = 2}).run(context);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(mistakes_are_named_before_anything_is_written) {
+  const AttentionCase sound = simple_case("q8_0", {1, 5, 2, 32}, {.heads = 4});
+  const std::array<std::int32_t, 1> six = {6};
+  const auto error_with =
+      [&](const std::function<void(quantjit::Cache&, AttentionOptions&)>& change) {
+        quantjit::Cache keys = sound.keys.view();
+        AttentionOptions options = sound.options;
+        change(keys, options);
+        Floats y(4 * 32, 7);
+        const std::string message = error_of([&] {
+          quantjit::Attention(sound.q, keys, sound.values.view(), y, options)
+              .run(contexts().back());
+        });
+        BOOST_TEST(y == Floats(y.size(), 7));
+        return message;
+      };
+  const Floats four(4);
+  BOOST_TEST(mentions(error_with([](auto& k, auto&) { k.width = 48; }), "multiple of 32"));
+  BOOST_TEST(mentions(error_with([](auto& k, auto&) { k.positions = 4; }), "they must agree"));
+  BOOST_TEST(mentions(error_with([](auto& k, auto&) { k.sequences = 2; }), "one for all"));
+  BOOST_TEST(
+      mentions(error_with([](auto& k, auto&) { k.head_stride = 32; }), "strides count bytes"));
+  BOOST_TEST(
+      mentions(error_with([](auto& k, auto&) { k.bytes = k.bytes.subspan(1); }), "need 340"));
+  BOOST_TEST(
+      mentions(error_with([](auto& k, auto&) { k.position_stride = 1ULL << 62; }), "overflows"));
+  BOOST_TEST(mentions(error_with([](auto&, auto& o) { o.heads = 3; }), "positive multiple"));
+  BOOST_TEST(mentions(error_with([](auto&, auto& o) { o.tokens = 2; }), "`y` has 128"));
+  BOOST_TEST(mentions(error_with([](auto&, auto& o) { o.scale = NAN; }), "finite"));
+  BOOST_TEST(mentions(error_with([&](auto&, auto& o) { o.lengths = six; }), "from 0 to 5"));
+  BOOST_TEST(mentions(error_with([&](auto&, auto& o) { o.rows = six; }), "lists position 6"));
+  BOOST_TEST(mentions(error_with([&](auto&, auto& o) { o.mask = four; }), "`mask` has 4"));
+  BOOST_TEST(mentions(error_with([&](auto&, auto& o) { o.mask_factors = four; }), "use `alibi`"));
+  Floats both = sound.q;
+  const quantjit::Attention in_place(both, sound.keys.view(), sound.values.view(), both,
+                                     sound.options);
+  BOOST_TEST(mentions(error_of([&] { in_place.run(contexts().back()); }), "q and y overlap"));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
