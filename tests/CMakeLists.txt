@@ -30,6 +30,11 @@ target_link_libraries(custom_format PRIVATE quantjit::quantjit)
 add_test(NAME example COMMAND custom_format)
 set_tests_properties(example PROPERTIES LABELS suite PASS_REGULAR_EXPRESSION "^-16 -64\n$")
 
+add_executable(turbo_cache ${PROJECT_SOURCE_DIR}/docs/examples/turbo_cache.cpp)
+target_link_libraries(turbo_cache PRIVATE quantjit::quantjit)
+add_test(NAME cache_example COMMAND turbo_cache)
+set_tests_properties(cache_example PROPERTIES LABELS suite PASS_REGULAR_EXPRESSION "^sought 42 and found 4[012]\\.")
+
 add_test(NAME transpose COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only
          -I${PROJECT_SOURCE_DIR}/runtime/include -DTRANSPOSE ${CMAKE_CURRENT_SOURCE_DIR}/transpose.cpp)
 set_tests_properties(transpose PROPERTIES PASS_REGULAR_EXPRESSION "error: static.assert.*no transpose.*matmulWT")

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <latch>
 
+#include "runtime/hosts/llama/numa.hpp"
 #include "runtime/system/crew.hpp"
 #include "runtime/system/thread_pool.hpp"
 #include "support/helpers.hpp"
@@ -98,6 +99,24 @@ BOOST_AUTO_TEST_CASE(nodes_are_read_and_get_seats_by_their_cpus) {
   const std::vector<qj::CpuList> nodes = qj::cpus_by_node(cpus, root / "");
   BOOST_TEST((nodes == std::vector<qj::CpuList>{{0, 1, 2, 3, 8, 9}, {5, 10}}));
   BOOST_TEST((qj::nodes_of_seats(4, nodes) == std::vector<std::size_t>{0, 0, 0, 1}));
+}
+
+BOOST_AUTO_TEST_CASE(the_plug_in_follows_the_strategy_that_ggml_was_given) {
+  const test::TemporaryFolder root;
+  const std::filesystem::path folder = root / "sys/devices/system/node";
+  for (const auto& [node, cpus] : {std::pair("node0", "0-1"), {"node1", "2-3"}}) {
+    std::filesystem::create_directories(folder / node);
+    test::write_text(folder / node / "cpulist", cpus);
+  }
+  test::write_text(folder / "online", "0-1");
+  using Nodes = std::vector<qj::CpuList>;
+  BOOST_TEST((quantjit::llama::nodes_for({0, 3}, root / "").empty()));
+  BOOST_TEST((quantjit::llama::nodes_for({1, 3}, root / "") == Nodes{{0, 1}, {2, 3}}));
+  BOOST_TEST((quantjit::llama::nodes_for({2, 3}, root / "") == Nodes{{2, 3}}));
+  std::vector<int> shares(7);
+  for (int thread = 0; thread < 7; ++thread)
+    shares[thread] = quantjit::llama::share_of_thread(thread, 7, 3);
+  BOOST_TEST(shares == (std::vector{0, 3, 5, 1, 4, 6, 2}));
 }
 
 // Two CPUs stand in for two nodes.

@@ -11,7 +11,7 @@ else()
 endif()
 find_package(Threads REQUIRED)
 
-foreach(source gguf_layer.cpp host_threads.c custom_format.cpp)
+foreach(source gguf_layer.cpp host_threads.c custom_format.cpp turbo_cache.cpp)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE quantjit::quantjit Threads::Threads)

@@ -51,7 +51,7 @@ class Ggml:
         return array
 
     def input(self, array):
-        kind = Type.I32 if array.dtype == np.int32 else Type.F32
+        kind = {"int32": Type.I32, "float16": Type.F16, "float32": Type.F32}[array.dtype.name]
         tensor = self.tensor(kind, array.shape, self("backend_cpu_buffer_type"))
         self.write(tensor, array)
         return tensor
@@ -63,16 +63,20 @@ class Ggml:
         self.write(tensor, blocks)
         return tensor, blocks, gguf.dequantize(blocks, kind).astype(np.float64)
 
+    def run(self, build, shape, threads):
+        context = self("init", Parameters(1 << 27, None, False))
+        result, graph = build(context), self("new_graph", context)
+        self("build_forward_expand", graph, result)
+        self("graph_compute_with_ctx", context, graph, threads)
+        floats = c.cast(self("get_data", result), c.POINTER(c.c_float))
+        values = np.ctypeslib.as_array(floats, shape).copy()
+        self("free", context)
+        return values
+
     def check(self, build, expected, tolerance=1e-5):
         for threads in (1, 3):
-            context = self("init", Parameters(1 << 27, None, False))
-            result, graph = build(context), self("new_graph", context)
-            self("build_forward_expand", graph, result)
-            self("graph_compute_with_ctx", context, graph, threads)
-            floats = c.cast(self("get_data", result), c.POINTER(c.c_float))
-            error = np.abs(np.ctypeslib.as_array(floats, expected.shape) - expected).max()
+            error = np.abs(self.run(build, expected.shape, threads) - expected).max()
             assert error <= tolerance * np.abs(expected).max(), error
-            self("free", context)
 
 
 def random_blocks(kind, shape):
@@ -146,6 +150,15 @@ def skipped_experts(ggml):
         lambda context: ggml("mul_mat_id", context, w, ggml.input(x), ggml.input(ids)),
         (values[ids] @ x[..., None])[..., 0] * (ids[..., None] >= 0),
     )
+
+
+def missing_expert(ggml):
+    w, _, _ = ggml.weights(Type.Q8_0, (2, 21, 64))
+    x, ids = floats(3, 1, 64), np.array([[1, 0], [0, 2], [0, 1]], np.int32)
+    y = ggml.run(
+        lambda context: ggml("mul_mat_id", context, w, ggml.input(x), ggml.input(ids)), (3, 2, 21), 3
+    )
+    assert np.isnan(y).all()
 
 
 def cleared(ggml):

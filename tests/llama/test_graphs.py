@@ -43,6 +43,10 @@ def test_products_match_numpy(graph, case):
     assert "stays with ggml" not in said
 
 
+def test_an_expert_that_does_not_exist_gives_nan_and_a_message(graph):
+    assert "chooses expert 2" in graph("missing_expert")
+
+
 def test_other_uses_of_a_packed_weight_get_its_plain_bytes(graph):
     assert "VIEW needs its plain bytes" in graph("other_uses")
 

@@ -174,3 +174,18 @@ def test_strict_overcommit_keeps_room_for_the_context(on_machine, limit_mib, tak
     result, said = on_machine("one_model", files)
     assert result == taken
     assert "under strict overcommit" in said
+
+
+def test_on_two_nodes_the_text_is_the_same(run, launcher, completion, fake_files, tmp_path):
+    """The nodes are a STAND-IN: both have every CPU."""
+    folder = tmp_path / "sys/devices/system/node"
+    for node in ("node0", "node1"):
+        (folder / node).mkdir(parents=True)
+        (folder / node / "cpulist").write_text("0-1023\n")
+    (folder / "online").write_text("0-1\n")
+    command = completion("Q8_0", "-t", 3, "-n", 8)
+    spread = run(
+        launcher, *command, "--numa", "distribute", LD_PRELOAD=fake_files, FAKE_ROOT=tmp_path
+    )
+    assert "on 2 nodes" in spread.stderr
+    assert spread.stdout == run(launcher, *command).stdout

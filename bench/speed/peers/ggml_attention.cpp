@@ -8,7 +8,6 @@ namespace jitbench {
 GgmlAttention::GgmlAttention(const GgmlLibrary& ggml, const AttentionWorkload& workload) {
   constexpr std::size_t kGraphSize = 16;
   constexpr std::size_t kOverheadBytes = 1 << 14;
-  constexpr int kF32Precision = 10;
   const AttentionShape& shape = workload.shape;
   const std::size_t size =
       4 * workload.q.size() + 2 * workload.mask.size() + kOverheadBytes +
@@ -45,9 +44,6 @@ GgmlAttention::GgmlAttention(const GgmlLibrary& ggml, const AttentionWorkload& w
         by_head(cache, shape.value_width(), shape.positions, shape.cache_heads, row_bytes,
                 workload.values_at()),
         mask, static_cast<float>(1 / std::sqrt(shape.width)), 0.0F, 0.0F);
-    // As llama.cpp does.
-    if (ggml.has("ggml_flash_attn_ext_set_prec"))
-      ggml.call("ggml_flash_attn_ext_set_prec", y, kF32Precision);
     graphs_.push_back(ggml.call<void*>("ggml_new_graph_custom", context, kGraphSize, false));
     ggml.call("ggml_build_forward_expand", graphs_.back(), y);
     if (y_.empty()) y_ = {ggml.call<const float*>("ggml_get_data", y), workload.outputs()};

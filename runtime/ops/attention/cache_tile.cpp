@@ -58,8 +58,9 @@ StoredRows CacheTile::gather(const CacheView& cache, std::int64_t head, Range po
 }
 
 std::uintptr_t CacheTile::next_tile(const CacheView& cache, std::int64_t head) const {
+  static const int pf = getenv("PF") ? atoi(getenv("PF")) : 1;  // DEV
   return reinterpret_cast<std::uintptr_t>(cache.rows_of(sequence_, head).first) +
-         (first_row_ + tile_.size()) * cache.position_stride;
+         (first_row_ + pf * tile_.size()) * cache.position_stride;
 }
 
 RowsAhead CacheTile::ahead(const CacheView& cache, Range heads, std::int64_t head) const {

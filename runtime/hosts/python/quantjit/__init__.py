@@ -1,7 +1,9 @@
 """Fast products with quantized weights: `x @ quantjit.load("model.gguf")[name].T`."""
 
 from . import _c
+from ._attention import attention
 from ._c import Error
+from ._cache import Cache
 from ._context import Context, Isa
 from ._format import Format, formats
 from ._model import Model, load
@@ -10,6 +12,7 @@ from ._weights import Order, Weights, dequantize, matmul_wt, prepack, quantize
 
 __all__ = [
     "Activations",
+    "Cache",
     "Context",
     "Error",
     "Format",
@@ -18,6 +21,7 @@ __all__ = [
     "Model",
     "Order",
     "Weights",
+    "attention",
     "dequantize",
     "formats",
     "load",

@@ -65,6 +65,16 @@ def as_dense(value: Any, name: str, shape: tuple[int, ...]) -> Floats:
     return array
 
 
+def as_indices(value: Any, name: str) -> NDArray[np.int32]:
+    given = as_numpy(value, name)
+    if given.dtype.kind not in "iu":
+        raise ArgumentError(f"{name} holds {given.dtype}; give integers")
+    indices = np.require(given, np.int32, ["C", "A"])
+    if indices.dtype != given.dtype and not np.array_equal(indices, given):
+        raise ArgumentError(f"{name} holds a number beyond 32 bits; give smaller ones")
+    return indices
+
+
 def as_rows(array: NDArray[Any]) -> NDArray[Any]:
     """Two dimensions, with adjacent values in rows that do not overlap. A view if one will do."""
     rows = array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
@@ -88,6 +98,6 @@ def as_result(out: Any, shape: tuple[int, ...], kind: str) -> NDArray[Any]:
     array = as_numpy(out, "out", bits=True)
     if array.shape != shape or not array.flags.carray or type_name(getattr(out, "dtype", "")) != kind:
         raise ArgumentError(
-            f"out must be writable, contiguous {kind} of shape {shape}; dtype= chooses the type"
+            f"out must be writable, contiguous {kind} of shape {shape}"
         )
     return array

@@ -4,7 +4,7 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from ctypes import c_char_p, c_int, c_int64, c_uint64, c_void_p
+from ctypes import c_char_p, c_float, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -115,6 +115,27 @@ class Matmul(Struct):
         *_sizes("x16 y16 bias bias_length accumulate gate"),
         ("gating", c_int),
         *_sizes("gate_bias gate_bias_length chosen experts experts_length"),
+    ]
+
+
+class Cache(Struct):
+    _fields_ = _sizes(
+        "format data size sequences positions heads width sequence_stride position_stride head_stride"
+    )
+
+
+class Attention(Struct):
+    _fields_ = [
+        *_sizes("keys values"),
+        ("activations", c_int),
+        *_sizes("sequences tokens heads q q_length q_sequence_stride q_token_stride q_head_stride"),
+        *_sizes("y y_length"),
+        ("scale", c_float),
+        ("softcap", c_float),
+        *_sizes("causal window lengths lengths_length rows rows_length mask mask_length"),
+        ("mask_type", c_int),
+        *_sizes("mask_sequence_stride mask_head_stride mask_token_stride"),
+        *_sizes("mask_factors mask_factors_length alibi alibi_length sinks sinks_length"),
     ]
 
 

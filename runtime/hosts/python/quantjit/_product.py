@@ -48,17 +48,13 @@ class Product:
                     "or give each row's as experts="
                 )
             return
-        given = _arrays.as_numpy(experts, "experts")
-        fits = given.ndim > 0 and given.shape[:-1] == self._rows_shape and given.shape[-1] > 0
-        if given.dtype.kind not in "iu" or not fits:
+        given = _arrays.as_indices(experts, "experts")
+        if given.ndim == 0 or given.shape[:-1] != self._rows_shape or given.shape[-1] == 0:
             raise _c.ArgumentError(
-                f"experts holds {given.dtype} in the shape {given.shape}; give integers, one or "
-                f"more for each of x's {self._rows_shape} rows"
+                f"experts has shape {given.shape}; give one or more for each of x's "
+                f"{self._rows_shape} rows"
             )
-        choices = np.require(given, np.int32, ["C", "A"])
-        if choices.dtype != given.dtype and not np.array_equal(choices, given):
-            raise _c.ArgumentError("experts holds a number beyond 32 bits; choose among w's")
-        self._lend("experts", choices)
+        self._lend("experts", given)
         self.call.chosen, self.call.experts_length = given.shape[-1], given.size
         self._rows_shape = given.shape
 

@@ -1,0 +1,83 @@
+// The steps of attention are checked before they serve, and a refused one falls to the next ISA.
+#include "dispatch/check/attention_check.hpp"
+#include "dispatch/attention/attention_kernels.hpp"
+#include "formats/descriptor/catalog.hpp"
+#include "runtime/ops/context.hpp"
+#include "support/helpers.hpp"
+
+namespace {
+
+// Each program that has one arithmetic operation or one load changed.
+std::vector<qj::Program> altered_programs(const qj::Program& sound) {
+  using qj::Op;
+  const std::map<Op, Op> others = {
+      {Op::add_float, Op::subtract_float},         {Op::subtract_float, Op::add_float},
+      {Op::multiply_float, Op::add_float},         {Op::load8_signed, Op::load8},
+      {Op::shift_right_each, Op::shift_left_each}, {Op::and_not, Op::bit_and},
+      {Op::shift_right32, Op::shift_left32}};
+  const std::vector<bool> live = sound.live();
+  std::vector<qj::Program> altered;
+  for (std::size_t i = 0; i < live.size(); ++i) {
+    const Op op = sound.instructions[i].op;
+    if (live[i] && others.contains(op))
+      altered.emplace_back(sound).instructions[i].op = others.at(op);
+    if (op == Op::store) altered.emplace_back(sound).instructions[i].address.offset += 4;
+    if (op == Op::advance) altered.emplace_back(sound).instructions[i].address.offset -= 4;
+  }
+  return altered;
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(attention_check, *boost::unit_test::precondition(test::has_avx2))
+
+BOOST_AUTO_TEST_CASE(altered_steps_are_refused) {
+  using Step = qj::AttentionStep;
+  const std::pair<const char*, qj::AttentionVariant> steps[] = {
+      {"q8_0", {.step = Step::mix, .tile = 32, .rows = 2, .width = 64, .sum_floats = 64}},
+      {"turbo3", {.step = Step::mix, .tile = 32, .rows = 1, .width = 128}},
+      {"q5_1", {.step = Step::expand, .tile = 32, .width = 64, .columns = 16}},
+      {"f32", {.step = Step::mix_expanded, .tile = 32, .rows = 3, .columns = 16, .sum_floats = 48}},
+      {"f32", {.step = Step::softmax, .tile = 32, .biased = true, .capped = true}}};
+  for (const test::Context& context : std::span(test::contexts()).subspan(1)) {
+    const auto isa = static_cast<qj::Isa>(context.info().isa);
+    for (const auto& [name, variant] : steps) {
+      const qj::FormatPtr format = qj::find_format(name);
+      const auto verdict = [&, &variant = variant](const qj::Program& program) {
+        return test::error_of([&] {
+          qj::check_attention_kernel(format.get(), isa, {variant, qj::assemble(program)});
+        });
+      };
+      const qj::Program sound = qj::plan_attention(format.get(), isa, variant);
+      BOOST_TEST(verdict(sound) == "no error");
+      const std::vector<qj::Program> altered = altered_programs(sound);
+      BOOST_TEST(altered.size() >= 6);
+      for (const qj::Program& program : altered) {
+        BOOST_TEST_INFO(name << " on " << qj::isa_name(isa) << ", change "
+                             << &program - altered.data());
+        BOOST_TEST(test::mentions(verdict(program), "failed the cross-check"));
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_refused_step_falls_to_the_next_isa_and_says_so) {
+  qj::Context context({.threads = 1});
+  const qj::Isa best = context.table.isa().isa;
+  qj::AttentionTable table(context.table, [&](const qj::Format* format, qj::Isa isa,
+                                              const qj::AttentionVariant& variant) {
+    qj::Program program = qj::plan_attention(format, isa, variant);
+    if (isa == best && variant.step == qj::AttentionStep::mix)
+      program = altered_programs(program)[0];
+    return qj::assemble(program);
+  });
+  const qj::FormatPtr format = qj::find_format("q8_0");
+  const qj::AttentionKernels kernels(table,
+                                     {format, format, 64, 136, 4, qj::Activations::f32, false});
+  const auto& all = test::contexts();
+  BOOST_TEST(static_cast<int>(kernels.isa) == all[all.size() - 2].info().isa);
+  BOOST_TEST_REQUIRE(context.table.fallback() != nullptr);
+  BOOST_TEST(test::mentions(context.table.fallback()->reason, "mix4x64 was refused"));
+}
+
+BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,52 @@
+"""FLASH_ATTN_EXT against stock ggml: single nodes, and whole models."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from test_models import CHUNKS, ROUNDED, bench  # noqa: F401
+
+LAYERS = 2
+
+
+def attended(said):
+    return int(re.search(r"and (\d+) attention nodes", said)[1])
+
+
+@pytest.fixture
+def nodes(run, launcher, host):
+    def nodes(case):
+        libraries = host if any(host.glob("libggml-cpu*")) else host.parent / "lib"
+        script = Path(__file__).with_name("attention_graphs.py")
+        result = run(launcher, sys.executable, script, libraries, case, QUANTJIT_ACT="f32")
+        return int(result.stdout), result.stderr
+
+    return nodes
+
+
+@pytest.mark.parametrize("case", ["cache_types", "options"])
+def test_nodes_match_stock(nodes, case):
+    count, said = nodes(case)
+    assert attended(said) == 2 * count  # on one thread and on three
+
+
+def test_what_it_cannot_serve_is_declined_and_reported(nodes):
+    _, said = nodes("repeating_mask")
+    assert attended(said) == 0
+    assert said.count("so ggml computes it: its mask repeats") == 1
+
+
+@pytest.mark.parametrize(("cache", "batch"), [("f16", 64), ("q8_0", 1)])
+def test_a_model_stays_close_to_stock(bench, cache, batch):  # noqa: F811
+    model = bench.model("dense", "Q8_0")
+    options = ("-fa", "on", "-ctk", cache, "-ctv", cache, "-ub", batch)
+    divergence, said = bench.compare(model, bench.logits(model, *options), *options)
+    assert attended(said) >= CHUNKS * LAYERS
+    assert divergence < ROUNDED["dense"]
+
+
+def test_a_variable_turns_it_off(bench):  # noqa: F811
+    model = bench.model("dense", "Q8_0")
+    _, said = bench.compare(model, bench.logits(model), "-fa", "on", QUANTJIT_ATTENTION=0)
+    assert attended(said) == 0
