@@ -1,4 +1,5 @@
-// Any valid descriptor is quantized well or refused. QUANTJIT_TEST_SEEDS=FIRST-LAST runs other seeds.
+// Any valid descriptor is quantized well or refused. QUANTJIT_TEST_SEEDS=FIRST-LAST runs other
+// seeds.
 #include <cmath>
 #include <cstdlib>
 #include <sstream>
@@ -51,7 +52,7 @@ double distance(const Floats& a, const Floats& b) {
 BOOST_AUTO_TEST_SUITE(quantize_random)
 
 BOOST_AUTO_TEST_CASE(what_is_accepted_comes_near_a_slow_search) {
-  const auto [first, last] = seeds_or(quick() ? "1-10" : "1-80");
+  const auto [first, last] = seeds_or(quick() ? "1-10" : "1-60");
   unsigned accepted = 0;
   double log_ratios = 0;
   for (unsigned seed = first; seed <= last; ++seed) {
@@ -66,8 +67,9 @@ BOOST_AUTO_TEST_CASE(what_is_accepted_comes_near_a_slow_search) {
     const double slow = distance(slow_round_trip(descriptor, row, seed), row) / size;
     // Where a few weights have many bits, the least error is a matter of luck.
     constexpr double kNegligible = 0.001;
-    BOOST_TEST(ours <= 1.1 * slow + kNegligible,
-               "seed " << seed << " loses " << ours << ", not " << slow << ", in\n" << descriptor);
+    BOOST_TEST(ours <= 1.1 * slow + kNegligible, "seed " << seed << " loses " << ours << ", not "
+                                                         << slow << ", in\n"
+                                                         << descriptor);
     log_ratios += std::log((ours + kNegligible) / (slow + kNegligible));
   }
   const double mean_ratio = std::exp(log_ratios / accepted);

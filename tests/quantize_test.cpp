@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <numeric>
 
 #include "support/custom_format.hpp"
 #include "support/helpers.hpp"
@@ -170,6 +171,40 @@ BOOST_AUTO_TEST_CASE(plain_floats_round_to_even) {
   Floats extremes = {FLT_MAX, -FLT_MAX, FLT_TRUE_MIN, -0.0F};
   extremes.resize(kIn);
   BOOST_TEST(same_bits(round_trip(Format::find("f32"), extremes), extremes));
+}
+
+BOOST_AUTO_TEST_CASE(plain_floats_take_the_nearest_value) {
+  for (const std::string name : {"f16", "bf16", "f8_e4m3"}) {
+    const Format format = Format::find(name);
+    const std::size_t width = format.info().block_bytes;
+    Bytes codes;
+    for (std::size_t code = 0; code < 1U << (8 * width - 1); ++code) {
+      for (std::size_t i = 0; i < width; ++i)
+        codes.push_back(static_cast<std::byte>(code >> 8 * i));
+    }
+    const Floats levels =
+        AnyWeights(format, Order::row_major, {1, codes.size() / width}, codes).dequantize();
+    Floats values;
+    Floats nearest;
+    for (std::size_t code = 0; std::isfinite(levels[code + 1]); ++code) {
+      const float low = levels[code];
+      const float high = levels[code + 1];
+      const float middle = std::midpoint(low, high);
+      for (const float sign : {1.0F, -1.0F}) {
+        for (const float value :
+             {low, std::nextafter(middle, low), middle, std::nextafter(middle, high)}) {
+          const bool rises = value > middle || (value == middle && code % 2 == 1);
+          values.push_back(sign * value);
+          nearest.push_back(sign * (rises ? high : low));
+        }
+      }
+    }
+    values.pop_back();  // so that the row ends inside a vector
+    nearest.pop_back();
+    const AnyWeights weights =
+        AnyWeights::quantize(format, Order::row_major, {1, values.size()}, values);
+    BOOST_TEST((weights.dequantize() == nearest), name);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(the_usual_shapes_of_descriptor_work) {

@@ -91,7 +91,6 @@ void add_options(CLI::App& app, TuneOptions& options) {
   app.add_option("--profile", options.profile,
                  "The file to improve (default quantjit-profile.toml)")
       ->envname("QUANTJIT_PROFILE")
-      ->each([&options](const std::string&) { options.names_profile = true; })
       ->type_name("FILE");
   comma_list(add_format(app, options.formats));
   add_orders(app, options.orders);

@@ -17,10 +17,11 @@ Geometry::Geometry(const Format& format, Order order, std::uint64_t rows, std::u
     : format(&format), order(order), rows(rows), in(in) {
   if (in % format.in_multiple != 0) {
     const bool fits_swapped = rows != 0 && rows % format.in_multiple == 0;
-    fail(Fault::argument,
-         "in = {} ends inside a block: {} needs a multiple of {}. Shapes are [out, in] = [{}, {}]{}",
-         in, format.name, format.in_multiple, rows, in,
-         fits_swapped ? "; check that they are not swapped" : "");
+    fail(
+        Fault::argument,
+        "in = {} ends inside a block: {} needs a multiple of {}. Shapes are [out, in] = [{}, {}]{}",
+        in, format.name, format.in_multiple, rows, in,
+        fits_swapped ? "; check that they are not swapped" : "");
   }
   checked_size(std::max<std::uint64_t>(rows, 1), in);
   units = ceil_div<std::uint64_t>(in, format.unit_weights);

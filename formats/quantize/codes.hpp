@@ -17,8 +17,4 @@ int code_bits(const Format& format, std::span<const int> fields);
 // NaN for a code that must never be written.
 float code_value(const Field& field, std::uint32_t code);
 
-// Writes one joined code for each entry of `fields` along a row-major row, where they are zero.
-void write_codes(const Format& format, std::span<const int> fields,
-                 std::span<const std::uint32_t> codes, std::uint8_t* row);
-
 }  // namespace qj

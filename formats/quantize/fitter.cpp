@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "formats/arithmetic.hpp"
 #include "formats/quantize/lanes.hpp"
 
 namespace qj {
@@ -25,19 +24,38 @@ struct Sums {
   double miss_miss;
 };
 
-inline Sums sum_up(const std::vector<float>& positions, const std::vector<float>& rounded) {
+// The inverse of a subnormal scale would overflow.
+template <class Values>
+Values position_on(Line line, Values values) {
+  return (values - line.offset) / line.scale;
+}
+
+template <class AnyLadder>
+Sums sum_up(const AnyLadder& ladder, std::span<const float> values, Line line) {
   lanes::Floats levels{}, misses{}, level_level{}, level_miss{}, miss_miss{};
-  for (std::size_t i = 0; i < positions.size(); i += lanes::kCount) {
-    const lanes::Floats level = lanes::load(&rounded[i]);
-    const lanes::Floats miss = lanes::load(&positions[i]) - level;
+  const auto add = [&](lanes::Floats position, lanes::Floats level) {
+    const lanes::Floats miss = position - level;
     levels += level;
     misses += miss;
     level_level += level * level;
     level_miss += level * miss;
     miss_miss += miss * miss;
+  };
+  std::size_t i = 0;
+  for (; i + lanes::kCount <= values.size(); i += lanes::kCount) {
+    const lanes::Floats position = position_on(line, lanes::load(&values[i]));
+    add(position, ladder.round(position));
+  }
+  for (; i < values.size(); ++i) {
+    const float position = position_on(line, values[i]);
+    add(lanes::Floats{position}, lanes::Floats{ladder.value(ladder.rank(position))});
   }
   using lanes::total;
   return {total(levels), total(misses), total(level_level), total(level_miss), total(miss_miss)};
+}
+
+Sums sum_up(const Levels& levels, std::span<const float> values, Line line) {
+  return levels.with_ladder([&](const auto& ladder) { return sum_up(ladder, values, line); });
 }
 
 double square(double value) { return value * value; }
@@ -54,10 +72,9 @@ Fitter::Fitter(const Levels& levels, std::size_t length)
       length_(length),
       inverse_length_(1.0 / static_cast<double>(length)),
       relative_gap_(relative_gap(levels)),
-      positions_(round_up(length, lanes::kCount)),
-      rounded_(positions_.size()) {}
+      positions_(length) {}
 
-Fit Fitter::fit(const float* values, Interval scales, Interval offsets) {
+Fit Fitter::fit(const float* values, Interval scales, Interval offsets) const {
   const Fit covering = cover(values, scales, offsets);
   Trial best{covering, INFINITY};
   float overshoot = kFirstOvershoot;
@@ -81,29 +98,29 @@ Fit Fitter::fit(const float* values, Interval scales, Interval offsets) {
   return again.squared_error < best.squared_error ? again.fit : best.fit;
 }
 
-double Fitter::squared_error(const float* values, Line line) {
+double Fitter::squared_error(const float* values, Line line) const {
   if (line.scale == 0) {
     double sum = 0;
     for (const float value : std::span(values, length_)) sum += square(value - line.offset);
     return sum;
   }
-  levels_.round(locate(values, line), rounded_.data());
-  return square(line.scale) * sum_up(positions_, rounded_).miss_miss;
+  return square(line.scale) * sum_up(levels_, {values, length_}, line).miss_miss;
 }
 
 void Fitter::encode(const float* values, Line line, std::uint32_t* codes) {
   // Under a scale of zero any code would do; take the one nearest to zero.
   if (line.scale == 0) line.scale = INFINITY;
-  levels_.encode(locate(values, line), codes);
+  std::size_t i = 0;
+  for (; i + lanes::kCount <= length_; i += lanes::kCount) {
+    const lanes::Floats positions = position_on(line, lanes::load(values + i));
+    std::memcpy(&positions_[i], &positions, sizeof positions);
+  }
+  for (; i < length_; ++i) positions_[i] = position_on(line, values[i]);
+  levels_.encode(positions_, codes);
 }
 
 Fit Fitter::cover(const float* values, Interval scales, Interval offsets) const {
-  float least = values[0];
-  float most = values[0];
-  for (const float value : std::span(values, length_)) {
-    least = std::min(least, value);
-    most = std::max(most, value);
-  }
+  const auto [least, most] = lanes::extremes(values, length_);
   const double lowest = levels_.lowest();
   const double highest = levels_.highest();
   const double middle_level = (lowest + highest) / 2;
@@ -124,10 +141,10 @@ Fit Fitter::cover(const float* values, Interval scales, Interval offsets) const 
 }
 
 // Rounds by `line`, then moves it to the least squares for those levels.
-Fitter::Trial Fitter::refine(const float* values, Line line, Interval scales, Interval offsets) {
+Fitter::Trial Fitter::refine(const float* values, Line line, Interval scales,
+                             Interval offsets) const {
   if (line.scale == 0) return {{line}, INFINITY};
-  levels_.round(locate(values, line), rounded_.data());
-  const Sums sums = sum_up(positions_, rounded_);
+  const Sums sums = sum_up(levels_, {values, length_}, line);
   const auto count = static_cast<double>(length_);
   const double inverse_scale = 1.0 / line.scale;
 
@@ -149,13 +166,6 @@ Fitter::Trial Fitter::refine(const float* values, Line line, Interval scales, In
   const Line moved{static_cast<float>(scale), static_cast<float>(offset)};
   return {{moved, static_cast<float>(sums.level * inverse_length_)},
           square(line.scale) * remaining};
-}
-
-std::span<const float> Fitter::locate(const float* values, Line line) {
-  // The inverse of a subnormal scale would overflow.
-  float* __restrict positions = positions_.data();
-  for (std::size_t i = 0; i < length_; ++i) positions[i] = (values[i] - line.offset) / line.scale;
-  return {positions, length_};
 }
 
 }  // namespace qj

@@ -29,8 +29,8 @@ class Fitter {
 
   // The line of least scale that clips no value.
   Fit cover(const float* values, Interval scales, Interval offsets) const;
-  Fit fit(const float* values, Interval scales, Interval offsets);
-  double squared_error(const float* values, Line line);
+  Fit fit(const float* values, Interval scales, Interval offsets) const;
+  double squared_error(const float* values, Line line) const;
   void encode(const float* values, Line line, std::uint32_t* codes);
 
  private:
@@ -39,16 +39,13 @@ class Fitter {
     double squared_error;
   };
 
-  Trial refine(const float* values, Line line, Interval scales, Interval offsets);
-  std::span<const float> locate(const float* values, Line line);
+  Trial refine(const float* values, Line line, Interval scales, Interval offsets) const;
 
   const Levels& levels_;
   std::size_t length_;
   double inverse_length_;
-  float relative_gap_;  // between the two outermost levels
-  // In units of levels, and padded with zeros to whole vectors.
-  std::vector<float> positions_;
-  std::vector<float> rounded_;
+  float relative_gap_;            // between the two outermost levels
+  std::vector<float> positions_;  // in units of levels
 };
 
 }  // namespace qj

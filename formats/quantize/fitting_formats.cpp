@@ -1,6 +1,7 @@
 #include "formats/quantize/fitting_formats.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,6 +14,7 @@
 namespace qj {
 namespace {
 
+constexpr std::size_t kFewestNamed = 3;
 constexpr std::size_t kMostNamed = 6;
 // How much further in size, as a ratio, a format may be than the nearest that fits.
 constexpr double kSimilarSize = 1.3;
@@ -35,7 +37,8 @@ std::vector<std::string> fitting_formats(const Format& wanted, std::uint64_t in)
   std::ranges::stable_sort(formats, {}, distance);
   std::vector<std::string> names;
   for (const FormatPtr& format : formats) {
-    if (names.size() == kMostNamed || distance(format) > kSimilarSize * distance(formats[0])) break;
+    const bool is_similar = distance(format) <= kSimilarSize * distance(formats[0]);
+    if (names.size() >= (is_similar ? kMostNamed : kFewestNamed)) break;
     names.push_back(fmt::format("{} ({:g})", format->name, bits_per_weight(*format)));
   }
   return names;

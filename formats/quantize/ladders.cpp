@@ -14,6 +14,34 @@ std::vector<Level> sorted_and_distinct(std::vector<Level> levels) {
   return levels;
 }
 
+lanes::Bits bits_of(lanes::Floats x) { return std::bit_cast<lanes::Bits>(x); }
+
+// Rounds to the nearest, with ties to even.
+lanes::Bits without_low_bits(lanes::Bits bits, int count) {
+  return (bits + ((1U << (count - 1)) - 1) + ((bits >> count) & 1)) >> count;
+}
+
+// float_to_half, for values within its range.
+lanes::Bits to_halves(lanes::Floats x) {
+  const lanes::Floats magnitude = lanes::max(x, -x);
+  const lanes::Bits normal = without_low_bits(bits_of(magnitude) - (112U << 23), 13);
+  // The last bit of 0.5 is worth as much as that of a subnormal half.
+  const lanes::Bits subnormal = bits_of(magnitude + 0.5F) - bits_of(lanes::all(0.5F));
+  return (magnitude < 0x1p-14F ? subnormal : normal) | ((bits_of(x) >> 16) & 0x8000);
+}
+
+// Calls visit(i, rank) for each value.
+template <class Visit>
+void for_ranks(const EvenLadder ladder, std::span<const float> values, Visit visit) {
+  std::size_t i = 0;
+  for (; i + lanes::kCount <= values.size(); i += lanes::kCount) {
+    const lanes::Ints ranks = ladder.rank(lanes::load(&values[i]));
+#pragma GCC unroll 4
+    for (std::size_t lane = 0; lane < lanes::kCount; ++lane) visit(i + lane, ranks[lane]);
+  }
+  for (; i < values.size(); ++i) visit(i, ladder.rank(values[i]));
+}
+
 }  // namespace
 
 EvenLadder::EvenLadder(Level from, float to, int steps)
@@ -23,20 +51,50 @@ EvenLadder::EvenLadder(Level from, float to, int steps)
       step_(static_cast<float>(std::abs(double{to} - from.value) / steps)),
       inverse_step_(1 / std::clamp(step_, FLT_MIN, FLT_MAX)) {}
 
+void EvenLadder::encode(std::span<const float> values, std::uint32_t* codes) const {
+  for_ranks(*this, values, [codes, *this](std::size_t i, int rank) { codes[i] = code(rank); });
+}
+
 ListLadder::ListLadder(std::vector<Level> levels)
     : levels_(sorted_and_distinct(std::move(levels))),
-      buckets_(levels_.front(), levels_.back().value, kBuckets - 1),
-      rank_by_bucket_(kBuckets + 1) {
+      buckets_(levels_.front(), levels_.back().value, kBuckets - 1) {
   for (std::size_t upper = 1; upper < levels_.size(); ++upper) {
     const float lower = levels_[upper - 1].value;
     const float middle = std::midpoint(lower, levels_[upper].value);
     borders_.push_back(levels_[upper].code % 2 == 0 ? std::nextafter(middle, lower) : middle);
-    is_crowded_ |= ++rank_by_bucket_[buckets_.rank(borders_.back()) + 1] > 2;
   }
-  std::partial_sum(rank_by_bucket_.begin(), rank_by_bucket_.end(), rank_by_bucket_.begin());
+  borders_.push_back(INFINITY);
+  if (index_borders() > 2) {
+    by_exponent_ = true;
+    index_borders();
+    return;
+  }
   for (int bucket = 0; bucket < kBuckets; ++bucket) {
     value_by_bucket_.push_back(value(rank(buckets_.value(bucket))));
   }
+}
+
+int ListLadder::index_borders() {
+  rank_by_bucket_.assign(kBuckets + 1, 0);
+  for (const float border : std::span(borders_).first(last())) {
+    ++rank_by_bucket_[(by_exponent_ ? exponent_bucket(border) : buckets_.rank(border)) + 1];
+  }
+  const int most = std::ranges::max(rank_by_bucket_);
+  std::partial_sum(rank_by_bucket_.begin(), rank_by_bucket_.end(), rank_by_bucket_.begin());
+  return most;
+}
+
+lanes::Floats ListLadder::round_exactly(lanes::Floats x) const {
+  return lanes::each(x, [this](float one) { return value(rank(one)); });
+}
+
+void ListLadder::encode(std::span<const float> values, std::uint32_t* codes) const {
+  if (by_exponent_) {
+    for (const float x : values) *codes++ = code(rank_in(exponent_bucket(x), x));
+    return;
+  }
+  for_ranks(buckets_, values,
+            [&](std::size_t i, int bucket) { codes[i] = code(rank_in(bucket, values[i])); });
 }
 
 FloatLadder::FloatLadder(const Field& field, float multiply, float add)
@@ -55,6 +113,27 @@ int FloatLadder::rank(float x) const {
 
 float FloatLadder::value(int rank) const {
   return magnitude_ * field_->decode(code(rank) ^ flip_, 0) + add_;
+}
+
+lanes::Floats FloatLadder::round(lanes::Floats x) const {
+  return lanes::each(x, [this](float one) { return value(rank(one)); });
+}
+
+void FloatLadder::encode(std::span<const float> values, std::uint32_t* codes) const {
+  const lanes::Floats largest = lanes::all(field_->decode(last_, 0));
+  const auto narrow_all = [&, *this](auto narrow) {
+    std::size_t i = 0;
+    for (; i + lanes::kCount <= values.size(); i += lanes::kCount) {
+      const lanes::Floats x = (lanes::load(&values[i]) - add_) / magnitude_;
+      const lanes::Bits some = narrow(lanes::min(lanes::max(x, -largest), largest)) ^ flip_;
+      std::memcpy(codes + i, &some, sizeof some);
+    }
+    for (; i < values.size(); ++i) codes[i] = code(rank(values[i]));
+  };
+  if (field_->type == FieldType::f16) return narrow_all([](auto x) { return to_halves(x); });
+  if (field_->type == FieldType::bf16)
+    return narrow_all([](auto x) { return without_low_bits(bits_of(x), 16); });
+  narrow_all([](auto x) { return bits_of(x); });
 }
 
 std::uint32_t FloatLadder::code(int rank) const {

@@ -1,13 +1,17 @@
 // Three ways to number a set of values in ascending order. Each has the ranks `first()` to
 // `last()`; `rank` finds the nearest value, which `value` and `code` then give. `round` is
-// value(rank(x)) for searching: quick, and possibly the other neighbour of an x near halfway.
+// value(rank(x)) for searching: four at once, and possibly the other neighbour of an x near
+// halfway.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "formats/descriptor/field.hpp"
+#include "formats/quantize/lanes.hpp"
 
 namespace qj {
 
@@ -27,9 +31,17 @@ class EvenLadder {
     const float position = (x - lowest_.value) * inverse_step_ + 0.5F;
     return static_cast<int>(std::min(std::max(floor_, position), steps_));
   }
+  lanes::Ints rank(lanes::Floats x) const {
+    const lanes::Floats position = (x - lowest_.value) * inverse_step_ + 0.5F;
+    return __builtin_convertvector(
+        lanes::min(lanes::max(position, lanes::all(floor_)), lanes::all(steps_)), lanes::Ints);
+  }
   float value(int rank) const { return lowest_.value + step_ * static_cast<float>(rank); }
   std::uint32_t code(int rank) const { return lowest_.code + direction_ * rank; }
-  float round(float x) const { return value(rank(x)); }
+  lanes::Floats round(lanes::Floats x) const {
+    return lowest_.value + step_ * __builtin_convertvector(rank(x), lanes::Floats);
+  }
+  void encode(std::span<const float> values, std::uint32_t* codes) const;
 
  private:
   Level lowest_;
@@ -47,28 +59,48 @@ class ListLadder {
   explicit ListLadder(std::vector<Level> levels);
 
   static int first() { return 0; }
-  int last() const { return static_cast<int>(borders_.size()); }
+  int last() const { return static_cast<int>(levels_.size()) - 1; }
   int rank(float x) const {
-    const std::uint16_t* ranks = &rank_by_bucket_[buckets_.rank(x)];
-    const float* borders = borders_.data();
-    return std::lower_bound(borders + ranks[0], borders + ranks[1], x) - borders;
+    return rank_in(by_exponent_ ? exponent_bucket(x) : buckets_.rank(x), x);
   }
   float value(int rank) const { return levels_[rank].value; }
   std::uint32_t code(int rank) const { return levels_[rank].code; }
-  float round(float x) const { return value_by_bucket_[buckets_.rank(x)]; }
-  // Whether levels lie too close for `round` to tell them apart.
-  bool is_crowded() const { return is_crowded_; }
+  lanes::Floats round(lanes::Floats x) const {
+    if (value_by_bucket_.empty()) return round_exactly(x);
+    const lanes::Ints bucket = buckets_.rank(x);
+    const float* values = value_by_bucket_.data();
+    return lanes::Floats{values[bucket[0]], values[bucket[1]], values[bucket[2]],
+                         values[bucket[3]]};
+  }
+  void encode(std::span<const float> values, std::uint32_t* codes) const;
 
  private:
   // So many that few hold a border, and most values need no search.
-  static constexpr int kBuckets = 4096;
+  static constexpr int kBucketBits = 12;
+  static constexpr int kBuckets = 1 << kBucketBits;
+
+  // The leading bits of a float, in ascending order. They suit levels that crowd around zero.
+  static int exponent_bucket(float x) {
+    const int bits = std::bit_cast<int>(x + 0.0F);  // which makes a zero positive
+    return ((bits ^ ((bits >> 31) & INT32_MAX)) >> (32 - kBucketBits)) + kBuckets / 2;
+  }
+  int rank_in(int bucket, float x) const {
+    const std::uint16_t* ranks = &rank_by_bucket_[bucket];
+    const float* borders = borders_.data();
+    const int rank = ranks[0] + (x > borders[ranks[0]] ? 1 : 0);
+    if (!(x > borders[rank])) return rank;
+    return std::lower_bound(borders + rank, borders + ranks[1], x) - borders;
+  }
+  lanes::Floats round_exactly(lanes::Floats x) const;
+  // Returns the most borders in one bucket.
+  int index_borders();
 
   std::vector<Level> levels_;
   EvenLadder buckets_;
-  std::vector<float> borders_;  // the largest value that rounds to each level but the last
+  bool by_exponent_ = false;
+  std::vector<float> borders_;  // the largest value that rounds to each level
   std::vector<std::uint16_t> rank_by_bucket_;
-  std::vector<float> value_by_bucket_;
-  bool is_crowded_ = false;
+  std::vector<float> value_by_bucket_;  // empty if levels lie too close for even buckets
 };
 
 // multiply * field + add, for a float of 16 or 32 bits. Rank -1 is the field's negative zero.
@@ -81,7 +113,8 @@ class FloatLadder {
   int rank(float x) const;
   float value(int rank) const;
   std::uint32_t code(int rank) const;
-  float round(float x) const { return value(rank(x)); }
+  lanes::Floats round(lanes::Floats x) const;
+  void encode(std::span<const float> values, std::uint32_t* codes) const;
 
  private:
   const Field* field_;

@@ -10,11 +10,26 @@
 namespace qj {
 namespace {
 
+constexpr float kMaxGapStep = 2.25F;  // from one gap to the next, in regular levels
+
 int field_mentions(const Expression& nodes, int node) {
   const Node& n = nodes[node];
   if (n.is_leaf()) return n.kind == Node::Kind::field ? 1 : 0;
   return field_mentions(nodes, n.left) + field_mentions(nodes, n.right);
 }
+
+float value_of(const Format& format, const Expression& nodes, int node, std::span<const int> fields,
+               std::uint64_t joined) {
+  std::vector<float> field_values(format.fields.size());
+  for (const int index : fields) {
+    const Field& field = format.fields[index];
+    field_values[index] = code_value(field, joined & low_mask(code_bits(field)));
+    joined >>= code_bits(field);
+  }
+  return nodes.evaluate(node, field_values);
+}
+
+bool is_whole(float value) { return value == std::rint(value); }
 
 class LadderBuilder {
  public:
@@ -36,14 +51,7 @@ class LadderBuilder {
 
  private:
   float evaluate(std::uint32_t joined) const {
-    std::vector<float> field_values(format_.fields.size());
-    std::uint64_t rest = joined;
-    for (const int index : fields_) {
-      const Field& field = format_.fields[index];
-      field_values[index] = code_value(field, rest & low_mask(code_bits(field)));
-      rest >>= code_bits(field);
-    }
-    return nodes_.evaluate(node_, field_values);
+    return value_of(format_, nodes_, node_, fields_, joined);
   }
 
   void require(bool holds, std::string_view problem) const {
@@ -75,8 +83,9 @@ class LadderBuilder {
   ListLadder list() const {
     const int bits = code_bits(format_, fields_);
     require(bits <= kMaxListedBits,
-            fmt::format("depends on {} bits, but at most {} can be searched together; narrow its fields", bits,
-                        kMaxListedBits));
+            fmt::format(
+                "depends on {} bits, but at most {} can be searched together; narrow its fields",
+                bits, kMaxListedBits));
     std::vector<Level> levels;
     for (std::uint32_t code = 0; code < 1U << bits; ++code) {
       const float value = evaluate(code);
@@ -92,22 +101,13 @@ class LadderBuilder {
   std::vector<int> fields_;
 };
 
-// Picks the kind of ladder once, so that the loop can be vectorized.
-template <class Result, class Function>
-void map(const Ladder& any, std::span<const float> values, Result* results, Function function) {
-  const auto loop = [=](const auto& ladder, Result* __restrict result) {
-    for (const float value : values) *result++ = function(ladder, value);
-  };
-  std::visit([&](const auto& ladder) { loop(ladder, results); }, any);
-}
-
 bool has_regular_gaps(const Levels& levels) {
   if (levels.count() < 2) return false;
   const auto gap = [&](std::int64_t i) { return levels.at(i + 1).value - levels.at(i).value; };
   float narrowest = gap(0);
   float widest = gap(0);
   for (std::int64_t i = 1; i + 1 < levels.count(); ++i) {
-    if (gap(i) > 2 * gap(i - 1) || gap(i - 1) > 2 * gap(i)) return false;
+    if (std::max(gap(i) / gap(i - 1), gap(i - 1) / gap(i)) > kMaxGapStep) return false;
     narrowest = std::min(narrowest, gap(i));
     widest = std::max(widest, gap(i));
   }
@@ -125,7 +125,20 @@ Levels::Levels(const Format& format, const Expression& nodes, int node)
       count_(std::visit(
           [](const auto& ladder) { return std::int64_t{ladder.last()} - ladder.first() + 1; },
           ladder_)) {
-  if (count_ > 1) outer_gap_ = std::abs(extreme() - at(extreme() == lowest_ ? 1 : count_ - 2).value);
+  int shift = 0;
+  for (const int index : fields_) {
+    writers_.emplace_back(format, format.fields[index], shift);
+    shift += code_bits(format.fields[index]);
+  }
+  if (count_ > 1)
+    outer_gap_ = std::abs(extreme() - at(extreme() == lowest_ ? 1 : count_ - 2).value);
+  const bool is_exact = nodes[node].is_leaf() || std::holds_alternative<ListLadder>(ladder_) ||
+                        (is_even() && is_whole(lowest_) && is_whole(outer_gap_));
+  if (!is_exact) {
+    decode_ = [&format, nodes, node, fields = fields_](std::uint32_t code) {
+      return value_of(format, nodes, node, fields, code);
+    };
+  }
   for (const float beside_zero : {-FLT_MIN, FLT_MIN}) {
     for (const Level level : around(beside_zero)) {
       if (level.value != 0) spread_ = std::max(spread_, std::abs(double{extreme()} / level.value));
@@ -134,38 +147,32 @@ Levels::Levels(const Format& format, const Expression& nodes, int node)
   is_regular_ = is_even() || (!is_wide_float() && has_regular_gaps(*this));
 }
 
+Level Levels::as_decoded(Level level) const {
+  const float value = decode_ ? decode_(level.code) : level.value;
+  return {std::isfinite(value) ? value : level.value, level.code};
+}
+
 Level Levels::at(std::int64_t index) const {
   return std::visit(
-      [index](const auto& ladder) {
+      [&](const auto& ladder) {
         const auto rank = static_cast<int>(ladder.first() + index);
-        return Level{ladder.value(rank), ladder.code(rank)};
+        return as_decoded({ladder.value(rank), ladder.code(rank)});
       },
       ladder_);
 }
 
 std::array<Level, 2> Levels::around(float value) const {
   return std::visit(
-      [value](const auto& ladder) {
-        const auto at = [&](int rank) { return Level{ladder.value(rank), ladder.code(rank)}; };
+      [&](const auto& ladder) {
+        const auto at = [&](int rank) {
+          return as_decoded({ladder.value(rank), ladder.code(rank)});
+        };
         const int rank = ladder.rank(value);
         const Level nearest = at(rank);
         const int other = rank + (value > nearest.value) - (value < nearest.value);
         return std::array{nearest, at(std::clamp(other, ladder.first(), ladder.last()))};
       },
       ladder_);
-}
-
-void Levels::round(std::span<const float> values, float* rounded) const {
-  if (const auto* list = std::get_if<ListLadder>(&ladder_); list != nullptr && list->is_crowded()) {
-    for (const float value : values) *rounded++ = list->value(list->rank(value));
-    return;
-  }
-  map(ladder_, values, rounded, [](const auto& ladder, float x) { return ladder.round(x); });
-}
-
-void Levels::encode(std::span<const float> values, std::uint32_t* codes) const {
-  map(ladder_, values, codes,
-      [](const auto& ladder, float x) { return ladder.code(ladder.rank(x)); });
 }
 
 }  // namespace qj

@@ -3,11 +3,13 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <variant>
 #include <vector>
 
 #include "formats/descriptor/format.hpp"
+#include "formats/quantize/field_writer.hpp"
 #include "formats/quantize/ladders.hpp"
 
 namespace qj {
@@ -45,13 +47,27 @@ class Levels {
 
   // The nearest level, then the one on the other side of `value`; or the nearest twice.
   std::array<Level, 2> around(float value) const;
-  // For searching: see ladders.hpp.
-  void round(std::span<const float> values, float* rounded) const;
-  void encode(std::span<const float> values, std::uint32_t* codes) const;
+  // Picks the kind of ladder once, for a whole loop.
+  template <class Function>
+  auto with_ladder(Function function) const {
+    return std::visit(function, ladder_);
+  }
+  void encode(std::span<const float> values, std::uint32_t* codes) const {
+    with_ladder([&](const auto& ladder) { ladder.encode(values, codes); });
+  }
+  // One joined code for each entry along a row-major row, where those bits are still zero.
+  void write(std::span<const std::uint32_t> codes, std::uint8_t* row) const {
+    for (const FieldWriter& writer : writers_) writer.write(codes, row);
+  }
 
  private:
+  Level as_decoded(Level level) const;
+
   std::vector<int> fields_;
+  // Empty where the ladder's values are those of decoding. Near zero, a sum's can differ by far.
+  std::function<float(std::uint32_t code)> decode_;
   Ladder ladder_;
+  std::vector<FieldWriter> writers_;
   float lowest_;
   float highest_;
   std::int64_t count_;

@@ -7,6 +7,7 @@
 
 #include "formats/error.hpp"
 #include "formats/layout/repack.hpp"
+#include "formats/quantize/lanes.hpp"
 #include "formats/quantize/row_quantizer.hpp"
 
 namespace qj {
@@ -15,16 +16,16 @@ namespace {
 // Leaves room to round a scale up without decoding to infinity.
 constexpr double kMaxScaledValue = 0x1p120;
 
-// A search may use any level of any knob, where the quick method keeps to a term's bounds.
+// A search may use any level of any dial, where the quick method keeps to a term's bounds.
 std::pair<Interval, Interval> scales_and_offsets(const Recipe& recipe) {
   if (!recipe.search) return {recipe.scale.bounds, recipe.offset.bounds};
   Interval scales{recipe.scale.constant, recipe.scale.constant};
   Interval offsets{recipe.offset.constant, recipe.offset.constant};
-  for (const Dial& knob : recipe.search->knobs) {
-    const Interval levels{std::clamp<double>(knob.levels.lowest(), -kMaxScaledValue, 0),
-                          std::clamp<double>(knob.levels.highest(), 0, kMaxScaledValue)};
-    if (knob.role == Dial::Role::scale) scales = scales * levels;
-    if (knob.role == Dial::Role::offset || knob.shared) offsets = offsets * levels;
+  for (const Dial& dial : recipe.search->dials) {
+    const Interval levels{std::clamp<double>(dial.levels.lowest(), -kMaxScaledValue, 0),
+                          std::clamp<double>(dial.levels.highest(), 0, kMaxScaledValue)};
+    if (dial.role == Dial::Role::scale) scales = scales * levels;
+    if (dial.role == Dial::Role::offset || dial.shared) offsets = offsets * levels;
   }
   return {scales, offsets};
 }
@@ -37,23 +38,48 @@ Interval range_of(const Recipe& recipe) {
   return {finite.clamp(low + offsets.low), finite.clamp(high + offsets.high)};
 }
 
+// No value grows by more than this in the inverse of the transform, with room for its rounding.
+double most_growth(const Transform& transform) {
+  double growth = 1;
+  for (const TransformStage& stage : transform.stages) {
+    if (stage.hadamard != 0) {
+      growth *= 1.001 * std::sqrt(stage.hadamard);
+      continue;
+    }
+    const float least = std::ranges::min(stage.diagonal, {}, [](float x) { return std::abs(x); });
+    growth *= std::max(1.001 / std::abs(least), 1.0);
+  }
+  return growth;
+}
+
+bool are_all_within(std::span<const float> values, Interval range) {
+  const auto low = static_cast<float>(range.low);
+  const auto high = static_cast<float>(range.high);
+  lanes::Ints inside = ~lanes::Ints{};
+  const auto include = [&](lanes::Floats some) { inside &= (some >= low) & (some <= high); };
+  std::size_t i = 0;
+  for (; i + lanes::kCount <= values.size(); i += lanes::kCount) include(lanes::load(&values[i]));
+  for (; i < values.size(); ++i) include(lanes::all(values[i]));
+  return (inside[0] & inside[1] & inside[2] & inside[3]) != 0;
+}
+
 }  // namespace
 
 Quantizer::Quantizer(const Geometry& geometry)
     : geometry_(geometry), recipe_(recipe_of(*geometry.format)), range_(range_of(recipe_)) {}
 
 void Quantizer::check(std::span<const float> values) const {
-  const auto fits = [low = static_cast<float>(range_.low),
-                     high = static_cast<float>(range_.high)](float value) {
-    return std::isgreaterequal(value, low) && std::islessequal(value, high);
-  };
+  const Transform& transform = geometry_.format->transform;
+  const double safe = std::min(-range_.low, range_.high) / most_growth(transform);
+  if (are_all_within(values, transform.stages.empty() ? range_ : Interval{-safe, safe})) return;
+
   std::vector<float> stored;
   for (std::size_t first = 0; first < values.size(); first += geometry_.in) {
     const std::span row = values.subspan(first, geometry_.in);
     stored.assign(row.begin(), row.end());
-    geometry_.format->transform.encode(stored);
-    // Counting vectorizes, which searching does not.
-    if (std::ranges::count_if(stored, fits) == std::ssize(stored)) continue;
+    transform.encode(stored);
+    if (are_all_within(stored, range_)) continue;
+    const auto fits = [&](const float& value) { return are_all_within({&value, 1}, range_); };
     reject(values, first + (std::ranges::find_if_not(stored, fits) - stored.begin()));
   }
 }

@@ -5,10 +5,12 @@
 #include <span>
 
 #include "formats/layout/matrix.hpp"
-#include "formats/quantize/recipe.hpp"
+#include "formats/quantize/interval.hpp"
 #include "formats/range.hpp"
 
 namespace qj {
+
+struct Recipe;
 
 class Quantizer {
  public:

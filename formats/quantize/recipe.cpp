@@ -87,13 +87,29 @@ void set_bounds(Recipe& recipe) {
 }
 
 // Completes a recipe whose factors are all still in `outer`.
-void arrange(Recipe& recipe) {
+void arrange(const Format& format, Recipe& recipe) {
   for (Term* term : {&recipe.scale, &recipe.offset}) sort_outermost_first(term->outer);
   set_bounds(recipe);
   for (Term* term : {&recipe.scale, &recipe.offset}) {
     set_reaches(*term);
     set_inner_apart(*term, recipe.segment());
   }
+  recipe.search = plan_search(format, recipe);
+}
+
+// For a recipe that is not arranged yet.
+void add_rival(const Format& format, Recipe& recipe) {
+  const auto regular = std::ranges::find_if(recipe.variants, &Levels::is_regular);
+  if (regular == recipe.variants.end() || std::ranges::all_of(recipe.variants, &Levels::is_regular))
+    return;
+  auto rival =
+      std::make_unique<Recipe>(Recipe{.variants = {*regular},
+                                      .level_range = {regular->lowest(), regular->highest()},
+                                      .scale = recipe.scale,
+                                      .offset = recipe.offset});
+  arrange(format, *rival);
+  recipe.rival = std::move(rival);
+  recipe.rival_variant = regular - recipe.variants.begin();
 }
 
 class RecipeFinder {
@@ -115,8 +131,8 @@ class RecipeFinder {
     multiply(recipe.scale, scale_factors.subspan(shared_count_), false);
     multiply(recipe.offset, nodes_.factors(offset_.value_or(nodes_.constant(0))), false);
     check(recipe);
-    arrange(recipe);
-    recipe.search = plan_search(format_, recipe);
+    add_rival(format_, recipe);
+    arrange(format_, recipe);
     return recipe;
   }
 
@@ -126,7 +142,9 @@ class RecipeFinder {
   }
 
   void require_form(bool holds) const {
-    require(holds, fmt::format("its value is not of the form scale * level + offset, where the level has at most {} bits that weights share", kMaxSelectorBits));
+    require(holds, fmt::format("its value is not of the form scale * level + offset, where the "
+                               "level has at most {} bits that weights share",
+                               kMaxSelectorBits));
   }
 
   bool is_per_weight(int field) const { return span_of(format_.fields[field]) == 1; }
@@ -155,9 +173,9 @@ class RecipeFinder {
   void split(int node) {
     std::vector<int> sums;
     for (const int factor : nodes_.factors(node)) {
-      (is_coarse(factor)  ? scale_factors_
+      (is_coarse(factor)         ? scale_factors_
        : accept_as_level(factor) ? level_factors_
-                          : sums)
+                                 : sums)
           .push_back(factor);
     }
     if (sums.empty()) return;
@@ -254,7 +272,8 @@ class RecipeFinder {
       term.span = std::min(term.span, span);
       term.outer.push_back({{format_, nodes_, node}, span, shared});
       require(term.outer.back().levels.extreme() != 0,
-              fmt::format("`{}` is always zero; remove that part of its value", nodes_.text(node, format_.field_names())));
+              fmt::format("`{}` is always zero; remove that part of its value",
+                          nodes_.text(node, format_.field_names())));
     }
   }
 
@@ -271,7 +290,8 @@ class RecipeFinder {
                   (recipe.offset.has_factors() && recipe.offset.span <= recipe.scale.span &&
                    std::ranges::all_of(recipe.offset.outer, is_inside)),
               fmt::format("an offset under a scale must change at least as often as every scale, "
-                          "or have at most {} bits", kMaxSelectorBits));
+                          "or have at most {} bits",
+                          kMaxSelectorBits));
     }
   }
 

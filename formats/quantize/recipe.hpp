@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -25,7 +26,7 @@ inline constexpr std::uint64_t kWholeRow = UINT64_MAX;
 struct Factor {
   Levels levels;
   std::uint64_t span = kWholeRow;
-  bool shared = false;  // a factor of the scale that multiplies the offset too
+  bool shared = false;     // a factor of the scale that multiplies the offset too
   double inner_reach = 1;  // the extreme product of its term's later factors
 };
 
@@ -43,13 +44,16 @@ struct Term {
 };
 
 struct Recipe {
-  std::vector<Levels> variants;  // by the joined code of the selectors
+  std::vector<Levels> variants;               // by the joined code of the selectors
   Interval level_range{INFINITY, -INFINITY};  // over all variants
   std::vector<Factor> selectors;
   std::uint64_t selector_span = kWholeRow;
   Term scale;
   Term offset;
   std::optional<SearchPlan> search;
+  // A search among unlike variants can be misled, so it has a rival that keeps to one of them.
+  std::unique_ptr<const Recipe> rival;
+  std::uint32_t rival_variant = 0;
 
   const Levels& levels() const { return variants[0]; }
   bool has_factors() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/layout/matrix.hpp"
 #include "formats/quantize/codes.hpp"
 
 namespace qj {
@@ -40,14 +41,42 @@ RowQuantizer::RowQuantizer(const Format& format, const Recipe& recipe, std::size
       segment_length_(weights_in(recipe.segment())),
       fitter_(recipe.levels(), segment_length_),
       segments_(in / segment_length_),
-      codes_(in) {
-  if (recipe.search) search_.emplace(format, recipe, in);
+      codes_(std::max(in, 2 * segments_.size())) {
+  if (recipe.search) search_.emplace(recipe, in);
+  if (recipe.rival) rival_ = std::make_unique<RowQuantizer>(format, *recipe.rival, in);
 }
 
 void RowQuantizer::quantize(std::span<const float> values, std::uint8_t* bytes) {
   std::ranges::copy(values, stored_.begin());
   format_.transform.encode(stored_);
-  if (search_) return search_->quantize(stored_, bytes);
+  search_ ? search_->quantize(stored_, bytes) : quantize_quickly(bytes);
+  if (rival_) take_rival_if_better(values, bytes);
+}
+
+double RowQuantizer::squared_error() const {
+  if (search_) return search_->squared_error();
+  double sum = 0;
+  for (std::size_t i = 0; i < segments_.size(); ++i) {
+    sum += fitter_.squared_error(&stored_[i * segment_length_], segments_[i].chosen);
+  }
+  return sum;
+}
+
+void RowQuantizer::take_rival_if_better(std::span<const float> values, std::uint8_t* bytes) {
+  std::vector<std::uint8_t> other(Geometry(format_, Order::row_major, 1, values.size()).size);
+  rival_->quantize(values, other.data());
+  if (!(rival_->squared_error() < squared_error())) return;
+  std::uint32_t variant = recipe_.rival_variant;
+  for (const Factor& selector : recipe_.selectors) {
+    const std::span codes(codes_.data(), values.size() / weights_in(selector.span));
+    std::ranges::fill(codes, variant);
+    selector.levels.write(codes, other.data());
+    variant >>= code_bits(format_, selector.levels.fields());
+  }
+  std::ranges::copy(other, bytes);
+}
+
+void RowQuantizer::quantize_quickly(std::uint8_t* bytes) {
   for (Segment& segment : segments_) {
     segment.chosen = {recipe_.scale.constant, recipe_.offset.constant};
   }
@@ -56,7 +85,7 @@ void RowQuantizer::quantize(std::span<const float> values, std::uint8_t* bytes) 
     fitter_.encode(&stored_[i * segment_length_], segments_[i].chosen,
                    &codes_[i * segment_length_]);
   }
-  write_codes(format_, recipe_.levels().fields(), codes_, bytes);
+  recipe_.levels().write(std::span(codes_).first(stored_.size()), bytes);
 }
 
 void RowQuantizer::choose_factors(std::uint8_t* bytes) {
@@ -79,7 +108,7 @@ void RowQuantizer::choose_outer(const Term& term, Part part, std::uint8_t* bytes
       codes[i] = level.code;
       for (Segment& segment : run) segment.chosen.*part *= level.value;
     }
-    write_codes(format_, factor.levels.fields(), codes, bytes);
+    factor.levels.write(codes, bytes);
   }
 }
 
@@ -97,8 +126,8 @@ Level RowQuantizer::cover(const Factor& factor, Part part,
 }
 
 void RowQuantizer::choose_inner(std::uint8_t* bytes) {
-  std::vector<std::uint32_t> scale_codes(segments_.size());
-  std::vector<std::uint32_t> offset_codes(segments_.size());
+  const std::span scale_codes(codes_.data(), segments_.size());
+  const std::span offset_codes(codes_.data() + segments_.size(), segments_.size());
   for (std::size_t i = 0; i < segments_.size(); ++i) {
     const auto [scale, offset] = best_inner(segments_[i], &stored_[i * segment_length_]);
     segments_[i].chosen.scale *= scale.value;
@@ -107,10 +136,10 @@ void RowQuantizer::choose_inner(std::uint8_t* bytes) {
     offset_codes[i] = offset.code;
   }
   if (const auto& factor = recipe_.scale.inner) {
-    write_codes(format_, factor->levels.fields(), scale_codes, bytes);
+    factor->levels.write(scale_codes, bytes);
   }
   if (const auto& factor = recipe_.offset.inner) {
-    write_codes(format_, factor->levels.fields(), offset_codes, bytes);
+    factor->levels.write(offset_codes, bytes);
   }
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,7 +13,8 @@
 namespace qj {
 
 // Fits a line to each segment of a row, chooses the factors from the outside in to come near those
-// lines, and rounds the weights under what was chosen. That serves the usual formats; a recipe with a search plan goes to a RowSearch.
+// lines, and rounds the weights under what was chosen. That serves the usual formats; a recipe with
+// a search plan goes to a RowSearch.
 class RowQuantizer {
  public:
   RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in);
@@ -25,6 +28,10 @@ class RowQuantizer {
     Line chosen;  // the products of the factors so far
   };
   using Part = float Line::*;
+
+  void quantize_quickly(std::uint8_t* bytes);
+  double squared_error() const;  // of the last row
+  void take_rival_if_better(std::span<const float> values, std::uint8_t* bytes);
 
   void choose_factors(std::uint8_t* bytes);
   void choose_outer(const Term& term, Part part, std::uint8_t* bytes);
@@ -42,6 +49,7 @@ class RowQuantizer {
   std::vector<Segment> segments_;
   std::vector<std::uint32_t> codes_;
   std::optional<RowSearch> search_;
+  std::unique_ptr<RowQuantizer> rival_;
 };
 
 }  // namespace qj

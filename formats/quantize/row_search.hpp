@@ -10,19 +10,20 @@
 
 namespace qj {
 
-// Sets the knobs of a search plan from the outside in. Each tries many levels, and judges a level
-// by the error that remains when the later knobs take the best of a few guesses.
+// Sets the dials of a search plan from the outside in. Each tries many levels, and judges a level
+// by the error that remains when the later dials take the best of a few guesses.
 class RowSearch {
  public:
-  RowSearch(const Format& format, const Recipe& recipe, std::size_t in);
+  RowSearch(const Recipe& recipe, std::size_t in);
 
   // `stored` is the row after the inverse of the transform. `bytes` is as for a RowProducer.
   void quantize(std::span<const float> stored, std::uint8_t* bytes);
+  double squared_error() const;  // of the last row
 
  private:
-  // One entry of a knob: the segments that it holds for, and what the knobs before it have made.
+  // One entry of a dial: the segments that it holds for, and what the dials before it have made.
   struct Run {
-    std::size_t knob;
+    std::size_t dial;
     std::size_t first;
     std::size_t end;
     Setting chosen;
@@ -33,7 +34,7 @@ class RowSearch {
 
     float value() const { return level.value; }
   };
-  // The levels that one knob has tried for its present run, in ascending order.
+  // The levels that one dial has tried for its present run, in ascending order.
   struct Trials {
     std::vector<Trial> all;
     Trial best;
@@ -60,18 +61,18 @@ class RowSearch {
   double wanted_product(const Run& run, const Setting& fit) const;
   double wanted_by_all(const Run& run, double sign, double scale_sign) const;
   double wanted_by_offsets(const Run& run) const;
-  std::size_t segments_in(const Dial& knob) const;
+  std::size_t segments_in(const Dial& dial) const;
 
-  const Format& format_;
   const Recipe& recipe_;
-  const std::vector<Dial>& knobs_;
+  const std::vector<Dial>& dials_;
   std::size_t segment_length_;
   std::size_t segment_count_;
   Surveyor surveyor_;
   // By segment: for a free line, and for one of which the scale or the offset is settled.
   std::array<std::vector<std::vector<RatedSetting>>, 2> fits_;
-  std::vector<Trials> trials_;             // by knob
-  std::vector<std::vector<Level>> taken_;  // by knob, then run
+  std::vector<Trials> trials_;             // by dial
+  std::vector<std::vector<Level>> taken_;  // by dial, then run
+  std::vector<Setting> settled_;           // by segment
   std::vector<std::uint32_t> codes_;
   int round_ = 0;
 };

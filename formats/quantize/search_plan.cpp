@@ -1,7 +1,9 @@
 #include "formats/quantize/search_plan.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -22,6 +24,12 @@ constexpr double kPassOverhead = 16;   // in steps
 constexpr int kMaxKeptFits = 32;       // for one segment
 // In a shorter segment a lucky scale far from the covering one often wins.
 constexpr std::uint64_t kLongSegment = 16;
+constexpr std::uint64_t kShortestTameSegment = 8;
+
+// Levels are *tame* if they are regular, and their segments not very short.
+constexpr SurveyEffort kTameSurvey{8, 4, 2};
+constexpr SurveyEffort kShortSurvey{24, 16, 4};
+constexpr SurveyEffort kWildSurvey{48, 48, 8};
 
 constexpr ScanEffort kNearScan{4, 0, 3, 1};
 constexpr ScanEffort kTameScan{8, 16, 3, 1};
@@ -74,10 +82,14 @@ bool is_balanced(const Levels& levels) {
 }
 
 // A float for each segment, or one over evenly spaced multipliers.
-bool is_plain(const Term& term, bool has_offset) {
+bool is_plain(const Term& term, const Recipe& recipe) {
   if (!term.inner) return false;
   const Levels& inner = term.inner->levels;
-  if (term.outer.empty() && inner.is_wide_float()) return term.span >= 2 * kLongSegment;
+  const bool has_offset = recipe.offset.has_factors();
+  if (term.outer.empty() && inner.is_wide_float()) {
+    // Luck counts for more with many levels, or with an offset.
+    return term.span >= 2 * kLongSegment || (!has_offset && recipe.levels().count() <= term.span);
+  }
   if (term.outer.empty()) return inner.spread() > 1e5 && !has_offset;
   const Factor& outer = term.outer[0];
   return term.outer.size() == 1 && !outer.shared && outer.levels.is_wide_float() &&
@@ -89,19 +101,19 @@ bool is_plain(const Recipe& recipe) {
   if (!recipe.selectors.empty() || !levels.is_regular()) return false;
   if (recipe.segment() < kLongSegment) return false;
   if (!recipe.offset.has_factors()) {
-    return recipe.offset.constant == 0 && is_balanced(levels) && is_plain(recipe.scale, false);
+    return recipe.offset.constant == 0 && is_balanced(levels) && is_plain(recipe.scale, recipe);
   }
-  return levels.is_even() && levels.lowest() == 0 && is_plain(recipe.scale, true) &&
-         is_plain(recipe.offset, true) && recipe.scale.outer.size() == recipe.offset.outer.size();
+  return levels.is_even() && levels.lowest() == 0 && is_plain(recipe.scale, recipe) &&
+         is_plain(recipe.offset, recipe) && recipe.scale.outer.size() == recipe.offset.outer.size();
 }
 
-// Within a span the finest knob comes last, since it can make up for the others.
-std::vector<Dial> knobs_in_order(const Format& format, const Recipe& recipe) {
-  std::vector<Dial> knobs;
+// Within a span the finest dial comes last, since it can make up for the others.
+std::vector<Dial> dials_in_order(const Format& format, const Recipe& recipe) {
+  std::vector<Dial> dials;
   int shift = 0;
   for (const Factor& selector : recipe.selectors) {
     const int bits = code_bits(format, selector.levels.fields());
-    knobs.push_back(
+    dials.push_back(
         {Role::selector, selector.levels, selector.span, false, shift, low_mask(bits) << shift});
     shift += bits;
   }
@@ -110,13 +122,13 @@ std::vector<Dial> knobs_in_order(const Format& format, const Recipe& recipe) {
     std::vector<Factor> factors = term->outer;
     if (term->inner) factors.push_back(*term->inner);
     for (Factor& factor : factors) {
-      knobs.push_back({role, std::move(factor.levels), factor.span, factor.shared});
+      dials.push_back({role, std::move(factor.levels), factor.span, factor.shared});
     }
   }
-  std::ranges::stable_sort(knobs, {}, [](const Dial& knob) {
-    return std::tuple(kWholeRow - knob.span, knob.role != Role::selector, knob.levels.fineness());
+  std::ranges::stable_sort(dials, {}, [](const Dial& dial) {
+    return std::tuple(kWholeRow - dial.span, dial.role != Role::selector, dial.levels.fineness());
   });
-  return knobs;
+  return dials;
 }
 
 Interval reach_of(const Levels& levels) {
@@ -128,85 +140,89 @@ Freedom freedom_of(std::span<const Dial> open) {
   bool offset = false;
   bool shared = false;
   bool unshared = false;
-  for (const Dial& knob : open) {
-    offset |= knob.role == Role::offset;
-    if (knob.role == Role::scale) (knob.shared ? shared : unshared) = true;
+  for (const Dial& dial : open) {
+    offset |= dial.role == Role::offset;
+    if (dial.role == Role::scale) (dial.shared ? shared : unshared) = true;
   }
   if (!shared && !unshared) return offset ? Freedom::offset : Freedom::none;
   if (offset || (shared && unshared)) return Freedom::scale_and_offset;
   return shared ? Freedom::common_scale : Freedom::scale;
 }
 
-// Completes the first of the knobs, but for its efforts.
+// Completes the first of the dials, but for its efforts.
 void describe(std::span<Dial> open, std::uint64_t segment) {
-  Dial& knob = open[0];
-  knob.freedom = freedom_of(open);
+  Dial& dial = open[0];
+  dial.freedom = freedom_of(open);
   for (const Dial& later : open.subspan(1)) {
     if (later.role == Role::selector) continue;
     const Interval reach = reach_of(later.levels);
-    if (later.role == Role::offset) knob.later_offsets = knob.later_offsets * reach;
+    if (later.role == Role::offset) dial.later_offsets = dial.later_offsets * reach;
     if (later.role == Role::scale) {
-      knob.later_scales = knob.later_scales * reach;
-      if (!later.shared) knob.later_unshared_scales = knob.later_unshared_scales * reach;
-      knob.precedes_shared |= later.shared;
+      dial.later_scales = dial.later_scales * reach;
+      if (!later.shared) dial.later_unshared_scales = dial.later_unshared_scales * reach;
+      dial.precedes_shared |= later.shared;
     }
-    if (later.role != knob.role) continue;
-    knob.is_last = false;
-    knob.later_spread *= later.levels.spread();
+    if (later.role != dial.role) continue;
+    dial.is_last = false;
+    dial.later_spread *= later.levels.spread();
   }
-  knob.follows_one_fit = knob.is_last && knob.span == segment;
-  knob.open_scales = knob.later_scales;
-  if (knob.role == Role::scale) knob.open_scales = knob.open_scales * reach_of(knob.levels);
+  dial.follows_one_fit = dial.is_last && dial.span == segment;
+  for (const Dial& other : open) {
+    if (other.role != Role::offset && !other.shared) continue;
+    dial.open_offsets = dial.open_offsets * Interval{other.levels.lowest(), other.levels.highest()};
+  }
+  dial.open_scales = dial.later_scales;
+  if (dial.role == Role::scale) dial.open_scales = dial.open_scales * reach_of(dial.levels);
 }
 
-double most_trials(const Dial& knob, ScanEffort scan, int fits) {
-  const auto count = static_cast<double>(knob.levels.count());
-  if (knob.role == Role::selector) return count;
-  const int own_signs = knob.levels.has_both_signs() ? 2 : 1;
-  const int scale_signs = knob.role == Role::offset && knob.open_scales.has_both_signs() ? 2 : 1;
+double most_trials(const Dial& dial, ScanEffort scan, int fits) {
+  const auto count = static_cast<double>(dial.levels.count());
+  if (dial.role == Role::selector) return count;
+  const int own_signs = dial.levels.has_both_signs() ? 2 : 1;
+  const int scale_signs = dial.role == Role::offset && dial.open_scales.has_both_signs() ? 2 : 1;
   const int anchors =
-      (knob.follows_one_fit ? fits : own_signs * scale_signs) + (knob.shared ? 1 : 0);
-  return std::min<double>(count, anchors * (knob.guesses_both_sides() ? 2 : 1) + scan.trials() + 1);
+      (dial.follows_one_fit ? fits : own_signs * scale_signs) + (dial.shared ? 1 : 0);
+  return std::min<double>(count, anchors * (dial.guesses_both_sides() ? 2 : 1) + scan.trials() + 1);
 }
 
 // An upper bound on the work for one weight, where rounding it once counts as 1.
 double most_steps(const SearchPlan& plan, const Recipe& recipe) {
-  double to_try = 1;  // the rest of the knobs
+  double to_try = 1;  // the rest of the dials
   double to_settle = 1;
-  std::for_each(plan.knobs.rbegin(), plan.knobs.rend(), [&](const Dial& knob) {
-    to_settle += most_trials(knob, knob.scan, kMaxKeptFits) * to_try;
-    to_try *= most_trials(knob, knob.trial_scan, kGuessedFits);
-    if (!knob.needs_survey) return;
-    const std::size_t variants = recipe.variants.size() >> std::popcount(knob.settled_variant_bits);
+  std::for_each(plan.dials.rbegin(), plan.dials.rend(), [&](const Dial& dial) {
+    to_settle += most_trials(dial, dial.scan, kMaxKeptFits) * to_try;
+    to_try *= most_trials(dial, dial.trial_scan, kGuessedFits);
+    if (!dial.needs_survey) return;
+    const std::size_t variants = recipe.variants.size() >> std::popcount(dial.settled_variant_bits);
     const double surveys =
-        static_cast<double>(variants) * (knob.open_scales.has_both_signs() ? 2 : 1);
+        static_cast<double>(variants) * (dial.open_scales.has_both_signs() ? 2 : 1);
     to_settle += surveys * plan.survey.passes();
     to_try += surveys * plan.trial_survey.passes();
   });
   return plan.rounds * to_settle * (1 + kPassOverhead / static_cast<double>(recipe.segment()));
 }
 
-// Where the levels are tame, and a knob and all after it are dense, the fits say nearly all.
+// Where the levels are tame, and a dial and all after it are dense, the fits say nearly all.
 void set_scans(SearchPlan& plan, bool tame, const Efforts& efforts) {
   bool follows_fits = tame;
-  std::for_each(plan.knobs.rbegin(), plan.knobs.rend(), [&](Dial& knob) {
-    if (knob.role == Role::selector) return;
+  std::for_each(plan.dials.rbegin(), plan.dials.rend(), [&](Dial& dial) {
+    if (dial.role == Role::selector) return;
     follows_fits &=
-        is_dense(knob.levels) && !knob.shared && (knob.follows_one_fit || !knob.is_last);
+        is_dense(dial.levels) && !dial.shared && (dial.follows_one_fit || !dial.is_last);
     if (!follows_fits) {
-      knob.scan = tame ? kTameScan : efforts.scan;
-      knob.trial_scan = tame && efforts.trial_scan.near > 0 ? kTameTrialScan : efforts.trial_scan;
-      if (&knob != &plan.knobs.front() && &knob != &plan.knobs.back()) plan.rounds = 2;
-    } else if (&knob != &plan.knobs.back()) {
-      knob.scan = kNearScan;
+      dial.scan = tame ? kTameScan : efforts.scan;
+      dial.trial_scan = tame && efforts.trial_scan.near > 0 ? kTameTrialScan : efforts.trial_scan;
+      if (&dial != &plan.dials.front() && &dial != &plan.dials.back()) plan.rounds = 2;
+    } else if (&dial != &plan.dials.back()) {
+      dial.scan = kNearScan;
     }
   });
 }
 
 [[noreturn]] void refuse_as_slow(const Format& format, const SearchPlan& plan, double steps) {
   std::vector<std::string> names;
-  for (const Dial& knob : plan.knobs) {
-    for (const int field : knob.levels.fields()) names.push_back(format.fields[field].name);
+  for (const Dial& dial : plan.dials) {
+    for (const int field : dial.levels.fields()) names.push_back(format.fields[field].name);
   }
   refuse_to_quantize(
       format,
@@ -223,25 +239,25 @@ std::optional<SearchPlan> plan_search(const Format& format, const Recipe& recipe
   if (plan.importance.empty() && is_plain(recipe)) return std::nullopt;
 
   const bool tame =
-      recipe.segment() >= kLongSegment &&
+      recipe.segment() >= kShortestTameSegment &&
       std::ranges::all_of(recipe.variants, [&](const Levels& levels) {
-        return levels.is_regular() && (recipe.offset.has_factors() || levels.has_both_signs());
+        return levels.is_regular() && (recipe.offset.has_factors() || is_balanced(levels));
       });
-  const int most_kept = kMaxKeptFits / 2 / static_cast<int>(recipe.variants.size());
-  plan.survey = tame ? SurveyEffort{8, 4, std::min(most_kept, 2)}
-                     : SurveyEffort{48, 48, std::min(most_kept, 8)};
+  plan.survey = !tame ? kWildSurvey : recipe.segment() < kLongSegment ? kShortSurvey : kTameSurvey;
+  plan.survey.kept =
+      std::min(plan.survey.kept, kMaxKeptFits / 2 / static_cast<int>(recipe.variants.size()));
   plan.trial_survey = tame ? SurveyEffort{4, 0, 1} : SurveyEffort{6, 10, 1};
 
-  plan.knobs = knobs_in_order(format, recipe);
+  plan.dials = dials_in_order(format, recipe);
   Freedom before = Freedom::none;
   std::uint32_t settled = 0;
-  for (std::size_t i = 0; i < plan.knobs.size(); ++i) {
-    describe(std::span(plan.knobs).subspan(i), recipe.segment());
-    Dial& knob = plan.knobs[i];
-    knob.needs_survey = knob.freedom != before && knob.freedom != Freedom::none;
-    knob.settled_variant_bits = settled;
-    before = knob.freedom;
-    settled |= knob.variant_bits;
+  for (std::size_t i = 0; i < plan.dials.size(); ++i) {
+    describe(std::span(plan.dials).subspan(i), recipe.segment());
+    Dial& dial = plan.dials[i];
+    dial.needs_survey = dial.freedom != before && dial.freedom != Freedom::none;
+    dial.settled_variant_bits = settled;
+    before = dial.freedom;
+    settled |= dial.variant_bits;
   }
   for (const Efforts& efforts : kEfforts) {
     set_scans(plan, tame, efforts);

@@ -12,7 +12,7 @@ namespace qj {
 
 struct Recipe;
 
-// The lines that the knobs still open can give.
+// The lines that the dials still open can give.
 enum class Freedom {
   scale_and_offset,
   scale,         // under a fixed offset
@@ -30,7 +30,7 @@ struct SurveyEffort {
   int passes() const { return near + far + 2 * kept + 2; }
 };
 
-// How many levels a knob tries beyond its guesses.
+// How many levels a dial tries beyond its guesses.
 struct ScanEffort {
   int near = 0;  // to the best guess
   int far = 0;
@@ -52,13 +52,14 @@ struct Dial {
   int variant_shift = 0;
   std::uint32_t variant_bits = 0;
 
-  // What the knobs before it leave open.
+  // What the dials before it leave open.
   Freedom freedom = Freedom::none;
   bool needs_survey = false;  // since that has just changed
   Interval open_scales{1, 1};
+  Interval open_offsets{1, 1};
   std::uint32_t settled_variant_bits = 0;
 
-  // What the knobs after it can multiply by.
+  // What the dials after it can multiply by.
   Interval later_scales{1, 1};
   Interval later_unshared_scales{1, 1};
   Interval later_offsets{1, 1};  // by the offset's own factors
@@ -68,7 +69,7 @@ struct Dial {
   bool follows_one_fit = false;  // it is the last, and holds for one segment
 
   ScanEffort scan;
-  ScanEffort trial_scan;  // under a knob that is only being tried
+  ScanEffort trial_scan;  // under a dial that is only being tried
 
   // If not, the level that reaches far enough will do.
   bool guesses_both_sides() const {
@@ -76,14 +77,14 @@ struct Dial {
   }
 };
 
-// Of a segment's fits, those that are guessed from under a knob that is only being tried.
+// Of a segment's fits, those that are guessed from under a dial that is only being tried.
 inline constexpr int kGuessedFits = 3;
 
 struct SearchPlan {
-  std::vector<Dial> knobs;  // longest span first
-  int rounds = 1;           // in a second, each knob also tries what it took in the first
+  std::vector<Dial> dials;  // longest span first
+  int rounds = 1;           // in a second, each dial also tries what it took in the first
   SurveyEffort survey;
-  SurveyEffort trial_survey;  // under a knob that is only being tried
+  SurveyEffort trial_survey;  // under a dial that is only being tried
   // What an error costs at each place of a transform's group; empty if it costs the same
   // everywhere.
   std::vector<float> importance;

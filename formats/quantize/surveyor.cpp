@@ -42,8 +42,7 @@ Surveyor::Surveyor(const Recipe& recipe, std::size_t in)
       segments_(in / length_),
       values_(segments_.size() * padded_length_),
       importance_(values_.size()),
-      positions_(padded_length_),
-      rounded_(padded_length_) {
+      positions_(length_) {
   const std::vector<float>& by_place = recipe.search->importance;
   for (std::size_t i = 0; i < in; ++i) {
     const float importance = by_place.empty() ? 1 : by_place[i % by_place.size()];
@@ -73,44 +72,50 @@ Interval Surveyor::range(std::size_t first, std::size_t end) const {
   return all;
 }
 
-std::span<const float> Surveyor::locate(std::size_t segment, const Setting& setting) {
-  const double unit = segments_[segment].unit;
-  const auto offset = static_cast<float>(setting.offset / unit);
-  // Under a scale of zero any code would do; take the one nearest to zero.
-  const auto inverse = static_cast<float>(
-      setting.scale == 0 ? 0 : Interval{-FLT_MAX, FLT_MAX}.clamp(unit / setting.scale));
-  const float* values = &values_[segment * padded_length_];
-  for (std::size_t i = 0; i < padded_length_; i += lanes::kCount) {
-    const lanes::Floats positions = (lanes::load(values + i) - offset) * inverse;
-    std::memcpy(&positions_[i], &positions, sizeof positions);
+// A setting in the units of a segment.
+struct Surveyor::Line {
+  Line(const Setting& setting, double unit)
+      : scale(static_cast<float>(setting.scale / unit)),
+        offset(static_cast<float>(setting.offset / unit)),
+        // Under a scale of zero any code would do; take the one nearest to zero.
+        inverse(static_cast<float>(
+            setting.scale == 0 ? 0 : Interval{-FLT_MAX, FLT_MAX}.clamp(unit / setting.scale))) {}
+
+  template <class Values>
+  Values position(Values values) const {
+    return (values - offset) * inverse;
   }
-  return positions_;
-}
+
+  float scale;
+  float offset;
+  float inverse;
+};
 
 template <bool kMissesOnly>
-Surveyor::Sums Surveyor::sum_up(std::size_t segment, const Setting& setting) {
-  variants_[setting.variant].round(locate(segment, setting), rounded_.data());
-  const auto scale = static_cast<float>(setting.scale / segments_[segment].unit);
-  const auto offset = static_cast<float>(setting.offset / segments_[segment].unit);
+Surveyor::Sums Surveyor::sum_up(std::size_t segment, const Setting& setting) const {
+  const Line line(setting, segments_[segment].unit);
   const std::size_t first = segment * padded_length_;
-  lanes::Floats parts{}, misses{}, part_part{}, part_miss{}, miss_miss{};
-  for (std::size_t i = 0; i < padded_length_; i += lanes::kCount) {
-    const lanes::Floats importance = lanes::load(&importance_[first + i]);
-    const lanes::Floats part = lanes::load(&rounded_[i]) * scale;
-    // In the order of decoding, so that a huge offset costs the digits that it costs there.
-    const lanes::Floats miss = lanes::load(&values_[first + i]) - (part + offset);
-    miss_miss += importance * miss * miss;
-    if constexpr (kMissesOnly) continue;
-    parts += importance * part;
-    misses += importance * miss;
-    part_part += importance * part * part;
-    part_miss += importance * part * miss;
-  }
-  using lanes::total;
-  return {total(parts), total(misses), total(part_part), total(part_miss), total(miss_miss)};
+  return variants_[setting.variant].with_ladder([&](const auto& ladder) {
+    lanes::Floats parts{}, misses{}, part_part{}, part_miss{}, miss_miss{};
+    for (std::size_t i = first; i < first + padded_length_; i += lanes::kCount) {
+      const lanes::Floats importance = lanes::load(&importance_[i]);
+      const lanes::Floats values = lanes::load(&values_[i]);
+      const lanes::Floats part = ladder.round(line.position(values)) * line.scale;
+      // In the order of decoding, so that a huge offset costs the digits that it costs there.
+      const lanes::Floats miss = values - (part + line.offset);
+      miss_miss += importance * miss * miss;
+      if constexpr (kMissesOnly) continue;
+      parts += importance * part;
+      misses += importance * miss;
+      part_part += importance * part * part;
+      part_miss += importance * part * miss;
+    }
+    using lanes::total;
+    return Sums{total(parts), total(misses), total(part_part), total(part_miss), total(miss_miss)};
+  });
 }
 
-double Surveyor::error(std::size_t segment, const Setting& setting) {
+double Surveyor::error(std::size_t segment, const Setting& setting) const {
   const Segment& facts = segments_[segment];
   const double error = sum_up<true>(segment, setting).miss_miss;
   if (!std::isfinite(error)) return INFINITY;
@@ -118,7 +123,10 @@ double Surveyor::error(std::size_t segment, const Setting& setting) {
 }
 
 void Surveyor::encode(std::size_t segment, const Setting& setting, std::uint32_t* codes) {
-  variants_[setting.variant].encode(locate(segment, setting).first(length_), codes);
+  const Line line(setting, segments_[segment].unit);
+  std::ranges::transform(std::span(&values_[segment * padded_length_], length_), positions_.begin(),
+                         [&](float value) { return line.position(value); });
+  variants_[setting.variant].encode(positions_, codes);
 }
 
 // Rounds by `setting`, then moves it to the least squares for those levels.
@@ -141,31 +149,40 @@ RatedSetting Surveyor::refine(std::size_t segment, Freedom freedom, const Settin
       stretch = (count * sums.part_miss - sums.part * sums.miss) / variance;
     }
     shift = (sums.miss - stretch * sums.part) / count;
+    const double wanted = setting.offset + shift * unit;
+    if (offsets_.clamp(wanted) != wanted) {
+      shift = (offsets_.clamp(wanted) - setting.offset) / unit;
+      if (stretch != 0) stretch = (sums.part_miss - shift * sums.part) / sums.part_part;
+    }
   }
-  const double remaining = sums.miss_miss - stretch * sums.part_miss - shift * sums.miss;
+  const double remaining = sums.miss_miss +
+                           stretch * (stretch * sums.part_part - 2 * sums.part_miss) +
+                           shift * (shift * count + 2 * (stretch * sums.part - sums.miss));
   if (!std::isfinite(remaining)) return {setting, INFINITY};
   return {{setting.scale * (1 + stretch), setting.offset + shift * unit, setting.variant},
           std::max(remaining, 0.0) * unit * unit};
 }
 
-void Surveyor::survey(std::size_t segment, const Dial& knob, const Setting& chosen,
+void Surveyor::survey(std::size_t segment, const Dial& dial, const Setting& chosen,
                       SurveyEffort effort, std::vector<RatedSetting>& fits) {
   fits.clear();
+  offsets_ = dial.open_offsets * Interval{chosen.offset, chosen.offset};
   for (std::uint32_t variant = 0; variant < variants_.size(); ++variant) {
-    if ((variant & knob.settled_variant_bits) != chosen.variant) continue;
+    if ((variant & dial.settled_variant_bits) != chosen.variant) continue;
     const Setting from{chosen.scale, chosen.offset, variant};
     for (const double turn : {1, -1}) {
-      if (!knob.open_scales.has_sign_of(turn)) continue;
+      if (!dial.open_scales.has_sign_of(turn)) continue;
       const double sign = chosen.scale < 0 ? -turn : turn;
       trials_.clear();
-      if (knob.freedom == Freedom::offset) {
+      if (dial.freedom == Freedom::offset) {
         seed_offsets(segment, from, effort);
-      } else if (knob.freedom == Freedom::scale_and_offset) {
+      } else if (dial.freedom == Freedom::scale_and_offset) {
         seed_lines(segment, variant, sign, effort);
+        replace_unreachable(segment, variant, sign);
       } else {
-        seed_scales(segment, knob.freedom, from, sign, effort);
+        seed_scales(segment, dial.freedom, from, sign, effort);
       }
-      keep_best(segment, knob.freedom, effort.kept, fits);
+      keep_best(segment, dial.freedom, effort.kept, fits);
     }
   }
   std::ranges::sort(fits, {}, &RatedSetting::error);
@@ -225,11 +242,25 @@ void Surveyor::seed_scales(std::size_t segment, Freedom freedom, Setting from, d
   }
 }
 
+// Lines whose offset no code gives make way for lines under the nearest offset that one does.
+void Surveyor::replace_unreachable(std::size_t segment, std::uint32_t variant, double sign) {
+  double sum = 0;
+  const auto count = static_cast<int>(std::erase_if(trials_, [&](const RatedSetting& trial) {
+    const double reached = offsets_.clamp(trial.setting.offset);
+    if (reached == trial.setting.offset) return false;
+    sum += reached;
+    return true;
+  }));
+  if (count == 0) return;
+  seed_scales(segment, Freedom::scale, {0, sum / count, variant}, sign,
+              {count - count / 3, count / 3});
+}
+
 void Surveyor::seed_offsets(std::size_t segment, Setting from, SurveyEffort effort) {
   const Levels& levels = variants_[from.variant];
   const Segment& values = segments_[segment];
   const auto align = [&](double value, double level) {
-    trials_.push_back({{from.scale, value - from.scale * level, from.variant}});
+    trials_.push_back({{from.scale, offsets_.clamp(value - from.scale * level), from.variant}});
   };
   const double middle_level = (double{levels.lowest()} + levels.highest()) / 2;
   const double width = levels.outer_gap() * std::max(2.0, effort.near / 8.0);

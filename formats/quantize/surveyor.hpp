@@ -29,11 +29,11 @@ class Surveyor {
   void load(std::span<const float> row);
   Interval range(std::size_t first, std::size_t end) const;  // of the values in these segments
 
-  double error(std::size_t segment, const Setting& setting);
+  double error(std::size_t segment, const Setting& setting) const;
   void encode(std::size_t segment, const Setting& setting, std::uint32_t* codes);
-  // The best settings of each sign and variant that `knob` and those after it might make of
+  // The best settings of each sign and variant that `dial` and those after it might make of
   // `chosen`, if their levels had no gaps. The least error comes first.
-  void survey(std::size_t segment, const Dial& knob, const Setting& chosen, SurveyEffort effort,
+  void survey(std::size_t segment, const Dial& dial, const Setting& chosen, SurveyEffort effort,
               std::vector<RatedSetting>& fits);
 
  private:
@@ -44,18 +44,19 @@ class Surveyor {
     double most;
     double importance;  // in all
   };
+  struct Line;
   struct Sums;
 
   void seed_scales(std::size_t segment, Freedom freedom, Setting from, double sign,
                    SurveyEffort effort);
   void seed_offsets(std::size_t segment, Setting from, SurveyEffort effort);
   void seed_lines(std::size_t segment, std::uint32_t variant, double sign, SurveyEffort effort);
+  void replace_unreachable(std::size_t segment, std::uint32_t variant, double sign);
   void keep_best(std::size_t segment, Freedom freedom, int count, std::vector<RatedSetting>& fits);
 
   RatedSetting refine(std::size_t segment, Freedom freedom, const Setting& setting);
-  std::span<const float> locate(std::size_t segment, const Setting& setting);
   template <bool kMissesOnly>
-  Sums sum_up(std::size_t segment, const Setting& setting);
+  Sums sum_up(std::size_t segment, const Setting& setting) const;
 
   const std::vector<Levels>& variants_;
   std::size_t length_;
@@ -64,8 +65,8 @@ class Surveyor {
   std::vector<float> values_;
   std::vector<float> importance_;
   std::vector<float> positions_;
-  std::vector<float> rounded_;
   std::vector<RatedSetting> trials_;
+  Interval offsets_;  // that the present survey can reach
 };
 
 }  // namespace qj

@@ -47,7 +47,8 @@ std::size_t TomlValue::choice(std::initializer_list<std::string_view> options) c
   std::string word = text();
   std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
   const auto* found = std::ranges::find(options, word);
-  if (found == options.end()) reject("'{}' is unknown; use {}", text(), fmt::join(options, ", "));
+  if (found == options.end())
+    reject("'{}' is unknown; use {}", text(), fmt::join(options.begin(), options.end(), ", "));
   return found - options.begin();
 }
 
@@ -78,7 +79,8 @@ std::vector<std::string> TomlValue::keys() const {
 void TomlValue::allow_keys(std::initializer_list<std::string_view> keys) const {
   for (const std::string& key : this->keys()) {
     if (std::ranges::find(keys, key) == keys.end()) {
-      at(key).reject("unknown key; the keys here are {}", fmt::join(keys, ", "));
+      at(key).reject("unknown key; the keys here are {}",
+                     fmt::join(keys.begin(), keys.end(), ", "));
     }
   }
 }

@@ -11,12 +11,21 @@ QUICK = ("tune", "--format", "q4_0", "--act", "i8", "--threads", 1)
 BENCH = ("bench", "--n", 32, "--k", 64, "--m", "1,9", "--act", "i8", "--rounds", 1, "--in-cache")
 
 
+@pytest.fixture(scope="module")
+def edited():
+    """Keeps the text of the first profile, since each search takes a second."""
+    return []
+
+
 @pytest.fixture
-def profile(jitbench, tmp_path):
+def profile(jitbench, tmp_path, edited):
     """A profile that sets one knob for q4_0."""
-    jitbench(*QUICK, "--budget", 0, QUANTJIT_PROFILE="")
     path = tmp_path / "quantjit-profile.toml"
-    path.write_text(path.read_text().replace("knobs = {}", "knobs = { streams = 7 }"))
+    if not edited:
+        jitbench(*QUICK, "--budget", 1, QUANTJIT_PROFILE="")
+        text = re.sub(r"knobs = .*", "knobs = {}", path.read_text())
+        edited.append(re.sub(r'knobs = {}(?=\norder = "panel")', "knobs = { streams = 7 }", text))
+    path.write_text(edited[0])
     return path
 
 
@@ -30,8 +39,9 @@ def test_a_search_leaves_a_usable_profile(jitbench, tmp_path):
 
 def test_earlier_results_stay(jitbench, profile):
     profile.rename(profile.with_name("mine.toml"))
+    jitbench("tune", "--format", "q8_0", "--budget", 1, QUANTJIT_PROFILE="mine.toml")
     result = jitbench(*QUICK, "--format", "q8_0", "--budget", 0, QUANTJIT_PROFILE="mine.toml")
-    assert re.search(r"q4_0 .* streams=7\nq8_0 .* the defaults", result.stdout)
+    assert re.search(r"q4_0 .* streams=7\nq8_0 ", result.stdout)
 
 
 def test_two_tuners_write_one_file(jitbench, tmp_path):
@@ -73,11 +83,17 @@ def test_showing_writes_nothing(jitbench, profile, tmp_path):
     assert files() == before
 
 
+def test_showing_starts_no_profile(jitbench, tmp_path):
+    assert "there is no profile" in jitbench(*QUICK, "--budget", 0, QUANTJIT_PROFILE="").stderr
+    assert not list(tmp_path.iterdir())
+
+
 def test_another_cpus_entries_are_reported_and_kept(jitbench, profile):
     profile.write_text(profile.read_text().replace('[[cpu."', '[[cpu."Newer '))
     result = jitbench(*QUICK, "--budget", 0, "--profile", profile)
     assert "it was tuned on 'Newer " in result.stderr
     assert "the defaults" in result.stdout
+    jitbench(*QUICK, "--budget", 1, "--profile", profile)
     assert "streams = 7" in profile.read_text()
 
 

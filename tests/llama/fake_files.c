@@ -1,5 +1,5 @@
-/* A STAND-IN for a machine that tests may not set up. Preloaded, it opens the files of /proc and /sys
- * from under $FAKE_ROOT, wherever that has them, and hides the real cgroups. */
+/* A STAND-IN for a machine that tests may not set up. Preloaded, it opens the files of /proc and
+ * /sys from under $FAKE_ROOT, wherever that has them, and hides the real cgroups. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>

@@ -124,9 +124,12 @@ def test_a_tuned_profile_chooses_the_kernels(bench):
     jitbench = bench.launcher.with_name("jitbench")
     if not jitbench.exists():
         pytest.skip("jitbench, which writes the profile, is not built")
-    bench.run(jitbench, "tune", model, "--act", "i8", "--budget", 0, "--profile", profile)
-    text = profile.read_text().replace('"panel"', '"all"')
-    profile.write_text(text.replace("knobs = {}", "knobs = { tile_rows = 7 }"))
+    bench.run(jitbench, "tune", model, "--act", "i8", "--budget", 1, "--profile", profile)
+    head, *entries = profile.read_text().split("[[cpu.")
+    text = "[[cpu.".join(
+        [head, *(e.replace('"panel"', '"all"') for e in entries if '"panel"' in e)]
+    )
+    profile.write_text(re.sub("knobs = .*", "knobs = { tile_rows = 7 }", text))
     divergence, said = bench.compare(model, bench.logits(model), QUANTJIT_PROFILE=profile)
     assert ", tuned" in said and ".batched7x" in said
     assert divergence < ROUNDED["dense"]

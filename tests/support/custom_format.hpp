@@ -1,7 +1,7 @@
 // Formats for a test, from an expression and a list of fields.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <string>
@@ -19,7 +19,8 @@ struct FieldSpec {
 };
 
 // A format whose fields lie one after another, each from the start of a byte.
-inline Format custom(const std::string& value, const std::vector<FieldSpec>& specs, int weights = 64) {
+inline Format custom(const std::string& value, const std::vector<FieldSpec>& specs,
+                     int weights = 64) {
   int block_bytes = 0;
   int header_bytes = 0;
   std::string fields;
@@ -42,6 +43,8 @@ inline FieldSpec typed(const std::string& name, const std::string& type, int wid
   return {name, width, entries, "type = '" + type + "'"};
 }
 
-inline FieldSpec half(const std::string& name, int entries = 1) { return typed(name, "f16", 16, entries); }
+inline FieldSpec half(const std::string& name, int entries = 1) {
+  return typed(name, "f16", 16, entries);
+}
 
 }  // namespace test

@@ -93,7 +93,9 @@ class SlowSearch {
   }
 
   int below(std::size_t count) { return static_cast<int>(random_.next() % count); }
-  int& pick(const Entry& entry) { return picks_[entry.field][entry.weights.first / entry.weights.count]; }
+  int& pick(const Entry& entry) {
+    return picks_[entry.field][entry.weights.first / entry.weights.count];
+  }
 
   std::vector<Entry> entries_in(Weights weights) const {
     std::vector<Entry> entries;
@@ -195,7 +197,8 @@ class SlowSearch {
     const int reach = count / 40 + 2;
     const int near = pick(entry) + below(2 * reach + 1) - reach;
     // The mirrored place is that of the other sign, if there is one.
-    pick(entry) = anywhere ? below(count) : std::clamp(below(3) == 0 ? count - 1 - near : near, 0, count - 1);
+    pick(entry) =
+        anywhere ? below(count) : std::clamp(below(3) == 0 ? count - 1 - near : near, 0, count - 1);
     descend(entry.weights, &entry);
     if (!(error(entry.weights) < before)) picks_ = kept;
   }

@@ -98,7 +98,6 @@ struct TuneOptions {
   quantjit::ContextOptions context;
   int budget_seconds = 120;
   std::filesystem::path profile = "quantjit-profile.toml";
-  bool names_profile = false;
   std::vector<std::filesystem::path> peers;
   std::filesystem::path report;  // empty for none
 };

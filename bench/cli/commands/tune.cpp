@@ -49,13 +49,6 @@ quantjit::ContextOptions resolve_context(const TuneOptions& options) {
   return {.isa = static_cast<Isa>(info.isa), .threads = info.threads};
 }
 
-// Without a budget a profile is only shown. If there is none to show, named or by default, an empty
-// one is started for editing.
-bool writes_profile(const TuneOptions& options) {
-  return options.budget_seconds > 0 ||
-         (!options.names_profile && !std::filesystem::exists(options.profile));
-}
-
 std::string changes_from_defaults(const Profile& profile, const TuningTarget& target) {
   KnobValues changed;
   for (const qj_knob_info& knob : quantjit::knobs()) {
@@ -120,7 +113,7 @@ void run(const TuneOptions& options) {
                         .against_defaults = true};
   std::vector<std::filesystem::path> inputs = input_files(options.model);
   inputs.insert(inputs.end(), options.formats.begin(), options.formats.end());
-  if (writes_profile(options)) {
+  if (options.budget_seconds > 0) {
     refuse_to_overwrite(options.profile, inputs);
     // Empty entries show at once that the file can be written, and are there to be edited.
     for (const auto& [subject, mode] : tasks) {

@@ -1,5 +1,5 @@
 // quantjit-run: becomes the given program, with the plug-in's hook preloaded.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cerrno>

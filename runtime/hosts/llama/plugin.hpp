@@ -1,7 +1,7 @@
 // What the parts of the plug-in share. There is one, and it outlives the host's buffers.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "loads.hpp"
 #include "numa.hpp"

@@ -20,7 +20,11 @@ def is_tensor(value: object) -> bool:
 
 def type_name(dtype: Any) -> str:
     """Of a type of NumPy, of torch or of Python, or of a name."""
-    return str(np.dtype(dtype) if isinstance(dtype, type) else dtype).removeprefix("torch.")
+    if isinstance(dtype, type | np.dtype):
+        # Printing a NumPy type imports a module, which fails in a __del__ at exit.
+        kind = np.dtype(dtype)
+        return ("" if kind.isnative else "swapped ") + str(kind.type.__name__).rstrip("_")
+    return str(dtype).removeprefix("torch.")
 
 
 def as_numpy(value: Any, name: str, *, bits: bool = False) -> NDArray[Any]:

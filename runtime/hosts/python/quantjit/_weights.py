@@ -20,8 +20,26 @@ _NO_TRANSPOSE = (
 )
 # What NumPy and torch call their products.
 _PRODUCTS = frozenset(
-    "addmm addmv baddbmm bmm dot einsum inner linalg_matmul linear matmul mm multi_dot mv "
-    "tensordot vdot vecdot vecmat __imatmul__".split()
+    [
+        "addmm",
+        "addmv",
+        "baddbmm",
+        "bmm",
+        "dot",
+        "einsum",
+        "inner",
+        "linalg_matmul",
+        "linear",
+        "matmul",
+        "mm",
+        "multi_dot",
+        "mv",
+        "tensordot",
+        "vdot",
+        "vecdot",
+        "vecmat",
+        "__imatmul__",
+    ]
 )
 
 
