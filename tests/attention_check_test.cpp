@@ -21,7 +21,7 @@ std::vector<qj::Program> altered_programs(const qj::Program& sound) {
     const Op op = sound.instructions[i].op;
     if (live[i] && others.contains(op))
       altered.emplace_back(sound).instructions[i].op = others.at(op);
-    if (op == Op::store) altered.emplace_back(sound).instructions[i].address.offset += 4;
+    if (op == Op::store) altered.emplace_back(sound).instructions[i].address.offset += 64;
     if (op == Op::advance) altered.emplace_back(sound).instructions[i].address.offset -= 4;
   }
   return altered;
@@ -35,6 +35,7 @@ BOOST_AUTO_TEST_CASE(altered_steps_are_refused) {
   using Step = qj::AttentionStep;
   const std::pair<const char*, qj::AttentionVariant> steps[] = {
       {"q8_0", {.step = Step::mix, .tile = 32, .rows = 2, .width = 64, .sum_floats = 64}},
+      {"q4_0", {.step = Step::score, .tile = 32, .rows = 2, .width = 32}},
       {"turbo3", {.step = Step::mix, .tile = 32, .rows = 1, .width = 128}},
       {"q5_1", {.step = Step::expand, .tile = 32, .width = 64, .columns = 16}},
       {"f32", {.step = Step::mix_expanded, .tile = 32, .rows = 3, .columns = 16, .sum_floats = 48}},
@@ -73,7 +74,7 @@ BOOST_AUTO_TEST_CASE(a_refused_step_falls_to_the_next_isa_and_says_so) {
   });
   const qj::FormatPtr format = qj::find_format("q8_0");
   const qj::AttentionKernels kernels(table,
-                                     {format, format, 64, 136, 4, qj::Activations::f32, false});
+                                     {format, format, 64, 64, 136, 4, qj::Activations::f32, false});
   const auto& all = test::contexts();
   BOOST_TEST(static_cast<int>(kernels.isa) == all[all.size() - 2].info().isa);
   BOOST_TEST_REQUIRE(context.table.fallback() != nullptr);

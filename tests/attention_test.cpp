@@ -265,6 +265,38 @@ BOOST_AUTO_TEST_CASE(i8_stays_within_its_bound) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(storing_loses_little_more_than_quantizing_and_touches_only_its_rows) {
+  const Floats values = gaussian(3 * 8 * 256, 5);
+  const auto error_in = [&](const Floats& decoded) {
+    return std::sqrt(std::transform_reduce(decoded.begin(), decoded.end(), values.begin(), 0.0, std::plus(),
+                                           [](double a, double b) { return (a - b) * (a - b); }));
+  };
+  for (const std::string& name : Format::names()) {
+    BOOST_TEST_INFO_SCOPE(name);
+    const Format format = Format::find(name);
+    Floats best;
+    if (error_of([&] { best = AnyWeights::quantize(format, Order::row_major, {24, 256}, values).dequantize(); }) != "no error")
+      continue;
+    // Each of 8 heads has 5 positions, of which the middle three are stored.
+    const std::uint64_t row = format.packed_size(Order::row_major, {1, 256});
+    Bytes bytes(8 * 5 * row, std::byte{0x11});
+    const quantjit::Cache cache = {format, bytes, 1, 5, 8, 256, 0, row, 5 * row};
+    cache.store(1, values);
+    Floats decoded;
+    for (std::uint64_t i = 0; i < 5 * 8; ++i) {
+      const std::span stored = std::span(bytes).subspan((i % 8 * 5 + i / 8) * row, row);
+      if (i / 8 % 4 == 0) {
+        BOOST_TEST(std::ranges::count(stored, std::byte{0x11}) == row);
+      } else {
+        std::ranges::copy(AnyWeights(format, Order::row_major, {1, 256}, stored).dequantize(), std::back_inserter(decoded));
+      }
+    }
+    BOOST_TEST_MESSAGE(name << ": " << error_in(decoded) / error_in(best));
+    BOOST_TEST(error_in(decoded) <= 1.2 * error_in(best));
+    BOOST_TEST(mentions(error_of([&] { cache.store(3, values); }), "make it larger"));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(empty_calls_are_no_errors) {
   const quantjit::Cache empty = {.format = Format::find("q8_0"), .heads = 1, .width = 32};
   for (const Context& context : contexts()) {

@@ -4,9 +4,10 @@
 
 #include <set>
 
-#include "dispatch/check/cross_check.hpp"
+#include "dispatch/check/first_use.hpp"
 #include "formats/descriptor/catalog.hpp"
 #include "formats/descriptor/descriptor.hpp"
+#include "runtime/ops/trial_driver.hpp"
 #include "support/helpers.hpp"
 #include "support/vnni_emulator.hpp"
 
@@ -94,7 +95,8 @@ void run_all_kernels(qj::Isa isa, std::span<const qj::Order> orders) {
         if (code.expand) code.expand = with_sentinels(*code.expand);
         BOOST_TEST_INFO(format->name << " " << qj::order_name(order) << " " << qj::isa_name(isa));
         BOOST_TEST(error_of([&] {
-                     qj::cross_check(*format, order, qj::Kernel(*format, isa, variant, code));
+                     qj::check_first_use(*format, order, qj::Kernel(*format, isa, variant, code),
+                                         qj::drive_on_trial);
                    }) == "no error");
       }
     }

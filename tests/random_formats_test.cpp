@@ -29,8 +29,11 @@ BOOST_AUTO_TEST_CASE(every_kernel_matches_the_interpreter) {
         weights.bytes()));
     check_kernels(weights, gaussian(24 * shape.in, seed), {1 + seed % 9, 24});
   }
-  BOOST_TEST_MESSAGE(with_integers << " of " << last - first + 1
-                                   << " formats have integer kernels");
+  // Otherwise a change to the generator or the regrouping could leave one kind of kernel untested.
+  if (const unsigned count = last - first + 1; count >= 96) {
+    BOOST_TEST(with_integers >= count / 4);
+    BOOST_TEST(with_integers <= count * 3 / 4);
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -13,7 +13,11 @@
 #include <latch>
 #include <thread>
 
+#include "dispatch/check/cross_check.hpp"
 #include "formats/descriptor/catalog.hpp"
+#include "formats/reference/demanding_sample.hpp"
+#include "runtime/ops/product.hpp"
+#include "runtime/ops/trial_driver.hpp"
 #include "support/blocks.hpp"
 
 using namespace test;
@@ -23,7 +27,7 @@ namespace {
 // The reason that the table gives for a kernel after `corrupt` has had its code.
 std::string verdict_on(const qj::Variant& variant,
                        const std::function<void(qj::KernelCode&)>& corrupt) {
-  qj::KernelTable table({qj::Isa::avx2, "a test"}, nullptr, [&](auto&&... key) {
+  qj::KernelTable table({qj::Isa::avx2, "a test"}, nullptr, qj::drive_on_trial, [&](auto&&... key) {
     qj::KernelCode code = qj::emit_kernel(key...);
     corrupt(code);
     return code;
@@ -36,6 +40,34 @@ std::string verdict_on(const qj::Variant& variant,
 
 // The constants precede the code. This drops one bit from one byte of the nibble mask.
 void damage_mask(qj::MachineCode& code) { *std::ranges::find(code.bytes, 0x0F) = 0x0E; }
+
+// Has the table serve a product of `m` rows, which must be right, and returns what served it.
+const qj::Selection& serve(qj::KernelTable& table, std::int64_t m) {
+  constexpr qj::Activations kMode = qj::Activations::i8;
+  constexpr int kOut = 21;
+  constexpr int kIn = 96;
+  const qj::FormatPtr format = qj::find_format("q4_0");
+  const qj::Selection* served = nullptr;
+  const auto multiply = [&](const qj::Matrix& matrix, std::span<const float> x,
+                            std::span<float> y) {
+    const qj::Weights weights(format, matrix.stored, 1, {matrix.data, matrix.stored.size}, nullptr);
+    const qj::ProductCall call = {&weights,
+                                  kMode,
+                                  m,
+                                  {std::as_bytes(x).data(), qj::FloatType::f32, kIn},
+                                  {std::as_writable_bytes(y).data(), qj::FloatType::f32, kOut}};
+    const qj::Product product(table, call, 1);
+    std::vector<std::uint8_t> prepared(product.prepared_bytes());
+    qj::ScratchPool scratch(qj::ScratchPool::Choice::first_free);
+    product.prepare(prepared.data(), {});
+    product.compute(prepared.data(), scratch, {});
+    served = &product.kernels().selection();
+  };
+  const qj::DemandingWeights weights(*format, kMode, kOut, kIn);
+  const Floats x = qj::demanding_activations(*format, kMode, m, kIn);
+  qj::CrossCheck(weights.matrix(), kMode, x).run({qj::Order::panel, 0, m}, multiply);
+  return *served;
+}
 
 bool forbid_executable_pages() {
   std::array<sock_filter, 6> filter = {{
@@ -72,13 +104,41 @@ BOOST_AUTO_TEST_CASE(a_corrupted_kernel_is_refused, *boost::unit_test::precondit
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_refused_kernel_falls_to_the_next_isa,
+                     *boost::unit_test::precondition(has_avx2)) {
+  const auto isa_of = [](const Context& of) { return static_cast<qj::Isa>(of.info().isa); };
+  const qj::Isa best = isa_of(contexts().back());
+  // Each round refuses one more ISA. Only tiles of one row are wrong, such as a batch ends in.
+  for (std::size_t next = contexts().size() - 1; next-- > 0;) {
+    const qj::Isa expected = isa_of(contexts()[next]);
+    qj::KernelTable table(
+        {best, "a test"}, nullptr, qj::drive_on_trial,
+        [&](const qj::Format& format, qj::Order order, qj::Isa isa, const qj::Variant& variant) {
+          qj::KernelCode code = qj::emit_kernel(format, order, isa, variant);
+          if (isa > expected && variant.rows == 1)
+            damage_mask(code.expand ? *code.expand : code.multiply);
+          return code;
+        });
+    BOOST_TEST((serve(table, 2).isa == best));
+    BOOST_TEST(table.fallback() == nullptr);
+    for (const int m : {1, 25}) {
+      const qj::Selection& served = serve(table, m);
+      BOOST_TEST((served.isa == expected));
+      BOOST_TEST(mentions(served.reason, std::string(qj::isa_name(best)) + ".i8."));
+      BOOST_TEST(mentions(served.reason, "was refused, because it failed the cross-check"));
+      BOOST_TEST_REQUIRE(table.fallback() != nullptr);
+      BOOST_TEST((table.fallback()->isa == expected));
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_slow_emission_holds_up_no_other_call,
                      *boost::unit_test::precondition(has_avx2)) {
   BOOST_TEST(holds_in_child([] {
     std::latch emitting(1);
     std::latch others_done(1);
     qj::KernelTable table(
-        {qj::Isa::avx2, "a test"}, nullptr,
+        {qj::Isa::avx2, "a test"}, nullptr, qj::drive_on_trial,
         [&](const qj::Format& format, qj::Order order, qj::Isa isa, const qj::Variant& variant) {
           if (variant.rows == 2) {
             emitting.count_down();

@@ -1,8 +1,8 @@
-// Compares kernels with the scalar interpreter, and prepacked weights with their source.
+// Chooses the products for the library's cross-check, and compares prepacked weights with their
+// source.
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -12,26 +12,21 @@
 
 namespace jitbench {
 
-// Checks both activation modes. Each failure is described on stderr.
+// Checks every order and both activation modes. Each failure is described on stderr.
 class CrossCheck {
  public:
-  explicit CrossCheck(std::vector<Context> contexts);
+  explicit CrossCheck(std::vector<Context> contexts) : contexts_(std::move(contexts)) {}
 
-  // Random weights of odd shapes, in every order.
+  // Samples of odd shapes.
   Verdict check(const Format& format) const;
-  // In place and as panels; of a big tensor, a sample of its rows.
+  // Of a big tensor, a sample of its rows.
   Verdict check(const Tensor& tensor) const;
 
  private:
-  Verdict check_matrix(const std::string& label, const AnyWeights& matrix,
-                       std::span<const Order> orders, std::span<const std::uint64_t> batches) const;
-
   std::vector<Context> contexts_;
-  Context interpreter_;
 };
 
-// Why the interpreter would take the place of an emitted kernel in this product; empty if it would
-// not, or if `context` has nothing but the interpreter.
+// Why a lower ISA or the interpreter would serve this product; empty if neither would.
 std::string fallback_problem(const Context& context, const AnyWeights& weights, std::uint64_t m,
                              Activations mode);
 

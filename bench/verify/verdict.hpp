@@ -8,7 +8,7 @@ namespace jitbench {
 struct Verdict {
   std::uint64_t checks = 0;
   std::uint64_t failures = 0;
-  double worst_error = 0;  // of one output, relative to |x| * |w| of its two rows
+  double worst_error = 0;  // of one output, relative to the magnitudes of its terms
 
   Verdict& operator+=(const Verdict& other);
   std::string summary() const;

@@ -34,6 +34,18 @@ class AttentionKernel {
       : variant(variant), code(code) {}
 
   // The scores lie by strip, and then by row.
+  void score(std::int64_t strips, StoredRows keys, const float* queries, float* scores,
+             RowsAhead ahead) const {
+    KernelArgs args;
+    args.units = strips;
+    args.stride = keys.step;
+    set(args, {keys.first, kQuad * keys.step});
+    set(args, attention_pointer::kQueries, queries);
+    set(args, attention_pointer::kScores, scores);
+    args[attention_pointer::kAhead] = {ahead.first, ahead.step};
+    code(args);
+  }
+
   void softmax(std::int64_t rows, float* scores, const float* biases, const ScoreSettings& settings,
                SoftmaxState* states, float* weights) const {
     KernelArgs args;
@@ -76,8 +88,8 @@ class AttentionKernel {
     args[pointer].start = reinterpret_cast<std::uintptr_t>(start);
   }
   static void set(KernelArgs& args, StoredRows values) {
-    set(args, attention_pointer::kValues, values.first);
-    args[attention_pointer::kValues].strip_step = values.step;
+    set(args, attention_pointer::kStored, values.first);
+    args[attention_pointer::kStored].strip_step = values.step;
   }
   void run_mix(KernelArgs& args, std::int64_t positions, const MixRows& rows,
                RowsAhead ahead) const {

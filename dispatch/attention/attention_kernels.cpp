@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <numeric>
 
 #include "formats/arithmetic.hpp"
@@ -29,6 +28,14 @@ MixTile mix_tile_for(Target target, int width) {
   if (!target.has(kAvx512)) return kNarrowMixTile;
   return std::ranges::min(kWideMixTiles, {},
                           [&](const MixTile& tile) { return round_up(width, tile.columns); });
+}
+
+// It has no integer form, and its loop must fit the cache of decoded instructions.
+bool scores_along_rows(const AttentionShape& shape, Target target) {
+  constexpr std::int64_t kMostRows = 8;
+  constexpr std::int64_t kMostProducts = 160;
+  return shape.keys->effective(shape.mode) == Activations::f32 && shape.rows <= kMostRows &&
+         shape.rows * ceil_div(shape.key_width, target.lanes()) <= kMostProducts;
 }
 
 }  // namespace
@@ -59,8 +66,6 @@ bool AttentionKernels::select_all(AttentionTable& table, const AttentionShape& s
       expands ? kMostExpandedFloats / width : kMostTileBytes / shape.position_bytes;
   tile = static_cast<int>(std::bit_floor<std::uint64_t>(
       std::clamp<std::int64_t>(fitting, kShortestTile, kLongestTile)));
-  static const int forced = getenv("QT") ? atoi(getenv("QT")) : 0;  // DEV
-  if (forced) tile = forced;                                        // DEV
   tile = round_up(tile, kPanelRows * std::max(scoring.tile_strips, 1));
   sum_floats = round_up(width, mixing.columns);
   grain_ = expands ? std::lcm(scoring.rows, mixing.rows) : shape.rows;
@@ -88,6 +93,11 @@ bool AttentionKernels::select_all(AttentionTable& table, const AttentionShape& s
                             .columns = mixing.columns,
                             .sum_floats = sum_floats});
   };
+  score = !scores_along_rows(shape, isa)
+              ? nullptr
+              : select(shape.keys, {.step = AttentionStep::score,
+                                    .rows = static_cast<int>(shape.rows),
+                                    .width = shape.key_width});
   softmax = select(nullptr, {.step = AttentionStep::softmax, .capped = shape.capped});
   biased_softmax =
       select(nullptr, {.step = AttentionStep::softmax, .biased = true, .capped = shape.capped});

@@ -9,6 +9,7 @@ namespace qj {
 struct AttentionShape {
   const FormatPtr& keys;
   const FormatPtr& values;
+  int key_width;
   int value_width;
   std::int64_t position_bytes;  // of K and V, in all heads
   std::int64_t rows;            // of queries, for each head of the cache
@@ -16,7 +17,7 @@ struct AttentionShape {
   bool capped;
 };
 
-// All the steps after the scores are of one ISA: the best in which none of them is refused.
+// The steps beside the product are of one ISA: the best in which none of them is refused.
 class AttentionKernels {
  public:
   AttentionKernels(AttentionTable& table, const AttentionShape& shape);
@@ -34,6 +35,7 @@ class AttentionKernels {
   Isa isa = Isa::scalar;
   int tile = 0;        // positions
   int sum_floats = 0;  // between rows of sums
+  const AttentionKernel* score = nullptr;  // null if `scores` serves
   const AttentionKernel* softmax = nullptr;
   const AttentionKernel* biased_softmax = nullptr;
   const AttentionKernel* expand = nullptr;  // null if `mix` decodes V itself

@@ -10,7 +10,7 @@ namespace qj {
 namespace {
 
 std::string step_name(const Format* format, Isa isa, const AttentionVariant& variant) {
-  constexpr std::array kSteps = {"softmax", "mix", "expand", "mix-expanded"};
+  constexpr std::array kSteps = {"score", "softmax", "mix", "expand", "mix-expanded"};
   const std::string shape =
       variant.step == AttentionStep::softmax
           ? fmt::format("{}{}{}", variant.tile, variant.biased ? ".biased" : "",

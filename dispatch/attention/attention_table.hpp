@@ -22,7 +22,7 @@ class AttentionTable {
   explicit AttentionTable(KernelTable& products, Emitter emitter = emit)
       : products(products), emitter_(std::move(emitter)) {}
 
-  // `format` is null for the steps that do not read V.
+  // `format` is null for the steps that do not read the cache.
   const AttentionSelection& select(const FormatPtr& format, Isa isa,
                                    const AttentionVariant& variant);
 

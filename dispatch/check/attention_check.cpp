@@ -16,7 +16,7 @@ namespace {
 
 // Rows differ in magnitude, so a longer sum would hide the small ones.
 constexpr std::int64_t kPositionsAtOnce = 3;
-constexpr std::int64_t kLeastPositions = 8 * kPositionsAtOnce;
+constexpr std::int64_t kLeastPositions = kPanelRows * kPositionsAtOnce;
 constexpr std::int64_t kSoftmaxRows = 5;
 
 void require_close(const char* what, double actual, double expected, double magnitude) {
@@ -44,17 +44,17 @@ std::span<T> writable_copy(GuardedBuffers& buffers, const char* name,
   return copy;
 }
 
-// Rows of V, as stored and as the interpreter reads them.
+// Rows of a cache, as stored and as the interpreter reads them.
 class SampledValues {
  public:
   SampledValues(GuardedBuffers& buffers, const Format& format, int width)
       : positions(
             round_up(std::max<std::int64_t>(kLeastPositions, DemandingWeights::rows_for_tables(
                                                                  format, Activations::f32, width)),
-                     kPositionsAtOnce)) {
+                     kLeastPositions)) {
     const DemandingWeights sample(format, Activations::f32, positions, width);
     const Matrix matrix = sample.matrix();
-    stored = {buffers.input("V", std::span(matrix.data, matrix.stored.size)).data(),
+    stored = {buffers.input("the cache", std::span(matrix.data, matrix.stored.size)).data(),
               static_cast<std::int64_t>(matrix.stored.stride)};
     Interpreter interpreter(matrix);
     for (std::int64_t position = 0; position < positions; ++position) {
@@ -100,6 +100,31 @@ void check_mix(GuardedBuffers& buffers, const AttentionVariant& variant,
         expected = std::fma(weights[row * variant.tile + p], used[p * width + column], expected);
       require_equal("a sum", sums[i], expected);
     }
+  }
+}
+
+void check_score(GuardedBuffers& buffers, const Format& format, const AttentionKernel& kernel) {
+  const int width = kernel.variant.width;
+  const int rows = kernel.variant.rows;
+  const int padded = padded_query_floats(width);
+  const SampledValues sample(buffers, format, width);
+  Random random(rows);
+  std::vector q = uniform_floats(random, rows * padded, 0.5F, 1);
+  for (int i = 0; i < std::ssize(q); ++i) q[i] *= i % padded >= width ? 0.0F : random.next() % 2 == 0 ? 1.0F : -1.0F;
+  const std::span scores = buffers.output<float>("the scores", rows * sample.positions);
+  kernel.score(sample.positions / kPanelRows, sample.stored, buffers.input("q", std::span(q)).data(),
+               scores.data(), {});
+  for (int i = 0; i < std::ssize(scores); ++i) {
+    const auto [strip, row] = std::div(i / kPanelRows, rows);
+    const float* key = &sample.decoded[(strip * kPanelRows + i % kPanelRows) * width];
+    double expected = 0;
+    double magnitude = 0;
+    for (int column = 0; column < width; ++column) {
+      const double term = double{q[row * padded + column]} * key[column];
+      expected += term;
+      magnitude += std::abs(term);
+    }
+    require_close("a score", scores[i], expected, magnitude);
   }
 }
 
@@ -187,6 +212,8 @@ void check_attention_kernel(const Format* format, Target target, const Attention
   GuardedBuffers buffers;
   if (variant.step == AttentionStep::softmax) {
     check_softmax(buffers, target, kernel);
+  } else if (variant.step == AttentionStep::score) {
+    check_score(buffers, *format, kernel);
   } else if (variant.step == AttentionStep::expand) {
     check_expand(buffers, *format, kernel);
   } else if (variant.step == AttentionStep::mix) {

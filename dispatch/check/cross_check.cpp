@@ -1,112 +1,135 @@
 #include "dispatch/check/cross_check.hpp"
 
 #include <algorithm>
-#include <cfloat>
-#include <cmath>
-#include <vector>
+#include <cstring>
 
-#include "formats/error.hpp"
+#include "dispatch/check/guarded_buffers.hpp"
+#include "dispatch/check/rotation_check.hpp"
+#include "dispatch/check/tolerance.hpp"
+#include "formats/arithmetic.hpp"
+#include "formats/layout/repack.hpp"
 #include "formats/reference/interpreter.hpp"
-#include "formats/reference/sample.hpp"
-#include "jit/lower/activation_packer.hpp"
 
 namespace qj {
 namespace {
 
-// Relative to the sum of magnitudes. One wrong weight in the sample is a hundred times more.
-constexpr double kTolerance = 4e-6;
-constexpr int kUnits = 2;
-constexpr int kGuardFloats = 64;
-
-// Two strips and two units take every loop round, with an odd stride where the order has one.
-Geometry sample_geometry(const Format& format, Order order, int strips) {
-  const Geometry dense(format, order, strips * kPanelRows, kUnits * format.unit_weights);
-  return {format, order, dense.rows, dense.in, order == Order::panel ? 0 : dense.stride + 3};
+// For a whole number of quads. One sum would make each addition wait for the one before.
+template <class T>
+T dot(const T* a, const T* b, std::size_t count) {
+  using Vector [[gnu::vector_size(16)]] = T;
+  constexpr std::size_t kLanes = sizeof(Vector) / sizeof(T);
+  const auto product = [&](std::size_t at) {
+    Vector left;
+    Vector right;
+    std::memcpy(&left, a + at, sizeof left);
+    std::memcpy(&right, b + at, sizeof right);
+    return left * right;
+  };
+  Vector sums = {};
+  std::size_t at = 0;
+  for (; at + 4 * kLanes <= count; at += 4 * kLanes) {
+    sums += (product(at) + product(at + kLanes)) +
+            (product(at + 2 * kLanes) + product(at + 3 * kLanes));
+  }
+  for (; at < count; at += kLanes) sums += product(at);
+  T total = 0;
+  for (std::size_t lane = 0; lane < kLanes; ++lane) total += sums[lane];
+  return total;
 }
 
-void run(const Kernel& kernel, const Patch& patch, const std::uint8_t* activations, float* sums) {
-  if (!kernel.variant.batched()) return kernel.multiply(patch, activations, sums, 0);
-  const int stride = kUnits * kernel.expanded_unit_bytes;
-  std::vector<std::uint8_t> expanded(patch.strips * stride);
-  const std::vector<std::int64_t> offsets(kUnits * kernel.unit_prefetches);
-  kernel.expand(patch, expanded.data(), stride);
-  for (int strip = 0; strip < patch.strips; strip += kernel.variant.tile_strips) {
-    kernel.multiply_expanded(&expanded[strip * stride], stride, kUnits, activations,
-                             sums + strip * kernel.variant.rows * kPanelRows, {0, offsets.data()});
+// Rows of whole units, as kernels should see them.
+std::vector<float> prepare(const Matrix& weights, Activations mode, std::span<const float> x) {
+  const Format& format = weights.format();
+  if (!format.transform.stages.empty()) {
+    std::vector<float> rotated(x.begin(), x.end());
+    format.transform.rotate_activations(rotated);
+    check_rotation(format.transform, x, rotated);
   }
-}
-
-struct Expected {
-  double value = 0;
-  double magnitude = 0;
-};
-
-// By activation row.
-std::vector<Expected> interpret(Interpreter& interpreter, int row, const std::vector<float>& x,
-                                int rows) {
-  std::vector<Expected> expected(rows);
-  for (int unit = 0; unit < kUnits; ++unit) {
-    const auto add = [&](std::span<const float> weights, double Expected::*sum, auto of) {
-      for (int m = 0; m < rows; ++m) {
-        const float* values = &x[(m * kUnits + unit) * weights.size()];
-        double total = 0;
-        for (std::size_t k = 0; k < weights.size(); ++k)
-          total += double{weights[k]} * of(values[k]);
-        expected[m].*sum += total;
-      }
-    };
-    add(interpreter.stored_values(row, unit), &Expected::value, [](float v) { return v; });
-    add(interpreter.magnitudes(), &Expected::magnitude, [](float v) { return std::abs(v); });
+  const std::size_t in = weights.stored.in;
+  const std::size_t width = weights.stored.units * format.unit_weights;
+  std::vector<float> prepared(x.size() / in * width);
+  for (std::size_t row = 0; row < x.size() / in; ++row) {
+    prepare_reference(format, mode, x.subspan(row * in, in),
+                      std::span(prepared).subspan(row * width, width));
   }
-  return expected;
+  return prepared;
 }
 
 }  // namespace
 
-void cross_check(const Format& format, Order order, const Kernel& kernel) {
-  const int rows = kernel.variant.rows;
-  const int strips = std::max(2, kernel.variant.tile_strips);
-  const Geometry geometry = sample_geometry(format, order, strips);
-  std::vector<std::uint8_t> weights(geometry.size);
-  fill_with_samples(geometry, format.content_hash, weights.data());
+CrossCheck::CrossCheck(const Matrix& weights, Activations mode, std::span<const float> x)
+    : weights_(weights),
+      x_(x),
+      x_rows_(static_cast<std::int64_t>(x.size() / weights.stored.in)),
+      expected_(checked_size(x_rows_, weights.rows)) {
+  interpret(mode);
+}
 
-  Random random(rows);
-  std::vector<float> x(geometry.in);
-  std::vector<float> reference_x(rows * x.size());
-  std::vector<std::uint8_t> packed_x(rows * kernel.plan.bytes(x.size()));
-  for (int m = 0; m < rows; ++m) {
-    for (float& value : x) value = random.uniform(-1, 1);
-    prepare_reference(format, kernel.plan.mode, x,
-                      std::span(reference_x).subspan(m * x.size(), x.size()));
-    pack_activations(format, kernel.plan, x, m, rows, packed_x.data());
-  }
+void CrossCheck::interpret(Activations mode) {
+  std::vector<float> x_magnitudes = prepare(weights_, mode, x_);
+  const std::vector<double> x(x_magnitudes.begin(), x_magnitudes.end());
+  for (float& value : x_magnitudes) value = std::abs(value);
 
-  // A second run must add to the sums of the first, and neither may write beside them.
-  std::vector<float> guarded(2 * kGuardFloats + rows * geometry.rows);
-  float* sums = &guarded[kGuardFloats];
-  const Patch patch = {
-      .geometry = &geometry, .data = weights.data(), .strips = strips, .units = kUnits};
-  run(kernel, patch, packed_x.data(), sums);
-  run(kernel, patch, packed_x.data(), sums);
-
-  Interpreter interpreter(Matrix(geometry, weights.data()), kernel.plan.mode);
-  for (int row = 0; row < strips * kPanelRows; ++row) {
-    const std::vector<Expected> expected = interpret(interpreter, row, reference_x, rows);
-    for (int m = 0; m < rows; ++m) {
-      float& sum = sums[(row / kPanelRows * rows + m) * kPanelRows + row % kPanelRows];
-      const auto [value, magnitude] = expected[m];
-      if (!(std::abs(sum / 2 - value) <= kTolerance * magnitude + FLT_MIN)) {
-        fail(Fault::internal,
-             "it failed the cross-check: output {} of activation row {} is {}, but the interpreter "
-             "gives {}",
-             row, m, sum / 2, static_cast<float>(value));
+  Interpreter interpreter(weights_, mode);
+  const std::uint64_t units = weights_.stored.units;
+  std::vector<double> values(weights_.format().unit_weights);
+  for (std::uint64_t output = 0; output < weights_.rows; ++output) {
+    for (std::uint64_t unit = 0; unit < units; ++unit) {
+      std::ranges::copy(interpreter.stored_values(output, unit), values.begin());
+      const std::span<const float> magnitudes = interpreter.magnitudes();
+      for (std::int64_t row = 0; row < x_rows_; ++row) {
+        const std::size_t start = (row * units + unit) * values.size();
+        Expected& expected = expected_[row * weights_.rows + output];
+        expected.value += dot(values.data(), &x[start], values.size());
+        expected.magnitude += dot(magnitudes.data(), &x_magnitudes[start], values.size());
       }
-      sum = 0;
     }
   }
-  if (std::ranges::any_of(guarded, [](float value) { return value != 0; })) {
-    fail(Fault::internal, "it failed the cross-check: it writes outside its outputs");
+}
+
+double CrossCheck::run(const Trial& trial, const Multiply& multiply) const {
+  const std::uint64_t in = weights_.stored.in;
+  const auto out = static_cast<std::int64_t>(weights_.rows);
+  const Geometry dense(weights_.format(), trial.order, out, in);
+  const Geometry geometry(weights_.format(), trial.order, out, in,
+                          trial.order == Order::panel ? 0 : dense.stride + trial.padding);
+  GuardedBuffers for_all;
+  const std::span packed = for_all.output<std::uint8_t>("the packed weights", geometry.size);
+  repack(weights_, geometry, {0, out}, packed.data());
+  const Matrix matrix(geometry, for_all.input("the weights", packed).data());
+
+  double worst = 0;
+  for_parts({0, trial.rows != 0 ? trial.rows : x_rows_}, trial.batch, [&](Range rows) {
+    rows.first = rows.last - trial.batch;  // a short last part overlaps the one before
+    GuardedBuffers for_batch;
+    const std::span y = for_batch.output<float>("y", rows.size() * out);
+    multiply(matrix, for_batch.input("x", x_.subspan(rows.first * in, rows.size() * in)), y);
+    for_all.require_intact();
+    for_batch.require_intact();
+    worst = std::max(worst, compare(rows, y));
+  });
+  return worst;
+}
+
+double CrossCheck::compare(Range rows, std::span<const float> y) const {
+  const std::uint64_t out = weights_.rows;
+  double worst = 0;
+  for (std::size_t i = 0; i < y.size(); ++i) {
+    const auto [value, magnitude] = expected_[rows.first * out + i];
+    const double error = rounding_error(y[i], value, magnitude);
+    if (error > kTolerance) {
+      fail(Fault::internal,
+           "it failed the cross-check: y[{}, {}] is {}, but the interpreter gives {}", i / out,
+           i % out, y[i], static_cast<float>(value));
+    }
+    worst = std::max(worst, error);
   }
+  return worst;
+}
+
+bool CrossCheck::is_conclusive() const {
+  const auto is_finite = [](const Expected& expected) { return expected.magnitude <= FLT_MAX; };
+  return 2 * std::ranges::count_if(expected_, is_finite) >= std::ssize(expected_);
 }
 
 }  // namespace qj

@@ -3,6 +3,21 @@
 #include <algorithm>
 
 namespace qj {
+namespace {
+
+// A call to experts needs a kernel for each height of tile, which multiplies what one may cost.
+constexpr std::uint64_t kMostStepsOfCall = 1 << 28;
+
+const Selection& too_costly() {
+  static const Selection refusal = {
+      .reason =
+          "the kernels for one call were refused, because together they take too long to emit "
+          "and check; use smaller blocks or tables, or a shorter `value`",
+      .past_a_limit = true};
+  return refusal;
+}
+
+}  // namespace
 
 KernelSet::KernelSet(KernelTable& table, const FormatPtr& format, Order order, Activations mode,
                      std::uint64_t m, Batches batches)
@@ -14,6 +29,11 @@ KernelSet::KernelSet(KernelTable& table, const FormatPtr& format, Order order, A
   }
 }
 
+KernelSet::KernelSet(const Kernel& kernel, const Tuning& tuning)
+    : mode_(kernel.variant.mode), tuning_(&tuning) {
+  (kernel.variant.batched() ? batched_ : direct_)[kernel.variant.rows - 1] = &kernel;
+}
+
 const Selection* KernelSet::select_all(KernelTable& table, KernelTable::Entry& entry,
                                        std::uint64_t m, Batches batches) {
   tuning_ = &entry.tuning(mode_);
@@ -23,11 +43,14 @@ const Selection* KernelSet::select_all(KernelTable& table, KernelTable::Entry& e
     return nullptr;
   }
   const Selection* refused = nullptr;
+  std::uint64_t steps = 0;
   const auto select = [&](Variant variant, int rows) -> const Selection* {
+    if (refused == nullptr && steps > kMostStepsOfCall) refused = &too_costly();
     if (refused != nullptr) return nullptr;
     variant.rows = rows;
     const Selection& selection = table.select(entry, variant);
     (variant.batched() ? batched_ : direct_)[rows - 1] = selection.kernel.get();
+    steps += selection.steps;
     if (!selection.kernel) refused = &selection;
     return &selection;
   };

@@ -15,6 +15,8 @@ class KernelSet {
 
   KernelSet(KernelTable& table, const FormatPtr& format, Order order, Activations mode,
             std::uint64_t m, Batches batches);
+  // One kernel that is still on trial, for batches of exactly its height.
+  KernelSet(const Kernel& kernel, const Tuning& tuning);
 
   Activations mode() const { return mode_; }
   const Tuning& tuning() const { return *tuning_; }

@@ -5,12 +5,19 @@
 
 #include <chrono>
 
-#include "dispatch/check/cross_check.hpp"
 #include "dispatch/kernels/perf_map.hpp"
 #include "formats/error.hpp"
 
 namespace qj {
 namespace {
+
+// Emitting an instruction takes about as long as this many steps of a cross-check.
+constexpr int kStepsToEmit = 256;
+
+std::uint64_t emission_steps(const KernelCode& code) {
+  return kStepsToEmit *
+         (code.multiply.loop_instructions + (code.expand ? code.expand->loop_instructions : 0));
+}
 
 std::string kernel_name(const Format& format, Order order, Isa isa, const Variant& variant) {
   std::string key = fmt::format("{}.{}.{}.{}", format.name, order_name(order), isa_name(isa),
@@ -29,9 +36,10 @@ KernelTable::Entry::Entry(const KernelTable& table, FormatPtr format, Order orde
       tunings_{table.profile_.tuning({*format_, order, isa_.isa, Activations::f32}, host_cpu()),
                table.profile_.tuning({*format_, order, isa_.isa, Activations::i8}, host_cpu())} {}
 
-KernelTable::KernelTable(IsaChoice isa, Log log, Emitter emitter, Profile profile)
+KernelTable::KernelTable(IsaChoice isa, Log log, Driver driver, Emitter emitter, Profile profile)
     : isa_(std::move(isa)),
       log_(std::move(log)),
+      driver_(std::move(driver)),
       emitter_(std::move(emitter)),
       profile_(std::move(profile)),
       profile_problems_(fmt::to_string(fmt::join(profile_.problems, "\n"))) {
@@ -69,7 +77,7 @@ KernelTable::Entry& KernelTable::entry_below(Entry& entry, const Selection& refu
   // The first refusal is the one to tell, since later ones mostly repeat it.
   IsaChoice below = {Isa::scalar, entry.isa() == isa_.isa ? refused.reason : entry.isa_.reason};
   for (const Isa isa : kIsas) {
-    if (isa < entry.isa() && host_cpu().runs(isa)) below.isa = isa;
+    if (!refused.past_a_limit && isa < entry.isa() && host_cpu().runs(isa)) below.isa = isa;
   }
   auto fresh = std::make_unique<Entry>(*this, entry.format_, entry.order_, below);
   return entry.lower_.compare_exchange_strong(lower, fresh.get()) ? *fresh.release() : *lower;
@@ -89,7 +97,10 @@ const Selection& KernelTable::select(Entry& entry, Variant variant) {
   const Selection& selection = *slot.owned;
   if (selection.kernel) ++kernel_count_;
   const bool serves = selection.kernel || entry.isa() == Isa::scalar;
-  if (serves && (entry.isa() != isa_.isa || !host_cpu().avx2)) fallback_ = &selection;
+  // A call may pass through an ISA on its way to a lower one that was noted before.
+  const Selection* noted = fallback_;
+  const bool lowest = noted == nullptr || entry.isa() <= noted->isa;
+  if (serves && lowest && (entry.isa() != isa_.isa || !host_cpu().avx2)) fallback_ = &selection;
   slot.published.store(&selection, std::memory_order_release);
   lock.unlock();
   if (log_) {
@@ -114,9 +125,10 @@ Selection KernelTable::make_selection(const Entry& entry, const Variant& variant
   const std::string name = kernel_name(format, entry.order_, isa, variant);
   if (isa == Isa::scalar) return {nullptr, isa, name, "served by the interpreter: " + why};
   try {
-    auto kernel = std::make_unique<const Kernel>(format, isa, variant,
-                                                 emitter_(format, entry.order_, isa, variant));
-    cross_check(format, entry.order_, *kernel);
+    const std::uint64_t check_steps = first_use_steps(format, variant);
+    const KernelCode code = emitter_(format, entry.order_, isa, variant);
+    auto kernel = std::make_unique<const Kernel>(format, isa, variant, code);
+    check_first_use(format, entry.order_, *kernel, driver_);
     if (const std::string problem = add_to_perf_map(name, *kernel); !problem.empty() && log_)
       log_(problem);
     std::string reason =
@@ -124,9 +136,10 @@ Selection KernelTable::make_selection(const Entry& entry, const Variant& variant
                         : fmt::format("served by {} kernels: {}", isa_name(isa), why);
     if (format.effective(variant.mode) != variant.mode)
       reason += "; the exact kernel serves i8, as the weights are no small integers";
-    return {std::move(kernel), isa, name, reason};
+    return {std::move(kernel), isa, name, reason, false, check_steps + emission_steps(code)};
   } catch (const Error& error) {
-    return {nullptr, isa, name, fmt::format("{} was refused, because {}", name, error.what())};
+    return {nullptr, isa, name, fmt::format("{} was refused, because {}", name, error.what()),
+            error.fault() == Fault::unsupported};
   }
 }
 

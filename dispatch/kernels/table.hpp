@@ -9,6 +9,7 @@
 #include <mutex>
 #include <string>
 
+#include "dispatch/check/first_use.hpp"
 #include "dispatch/kernels/kernel.hpp"
 #include "dispatch/tuning/profile.hpp"
 
@@ -20,6 +21,8 @@ struct Selection {
   Isa isa;
   std::string name;
   std::string reason;
+  bool past_a_limit = false;  // it was refused for a cause that a lower ISA would not mend
+  std::uint64_t steps = 0;    // that it took to emit and check
 };
 
 class KernelTable {
@@ -57,7 +60,8 @@ class KernelTable {
     Entry* next_ = nullptr;  // in its bucket
   };
 
-  KernelTable(IsaChoice isa, Log log, Emitter emitter = emit_kernel, Profile profile = {});
+  KernelTable(IsaChoice isa, Log log, Driver driver, Emitter emitter = emit_kernel,
+              Profile profile = {});
   KernelTable(const KernelTable&) = delete;
   KernelTable& operator=(const KernelTable&) = delete;
   ~KernelTable();
@@ -76,7 +80,7 @@ class KernelTable {
   // The profile's problems, one a line.
   const std::string& profile_problems() const { return profile_problems_; }
   std::uint64_t kernel_count() const { return kernel_count_; }
-  // The latest case of a lower ISA or the interpreter serving in a kernel's place, or null.
+  // The latest case of the lowest ISA, or the interpreter, serving in a kernel's place; or null.
   const Selection* fallback() const { return fallback_; }
 
  private:
@@ -84,6 +88,7 @@ class KernelTable {
 
   IsaChoice isa_;
   Log log_;
+  Driver driver_;
   Emitter emitter_;
   Profile profile_;
   std::string profile_problems_;

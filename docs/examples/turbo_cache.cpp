@@ -17,8 +17,8 @@ class GrowingCache {
  public:
   void append(std::span<const float> token) {
     bytes_.resize(bytes_.size() + token_bytes_);
-    AnyWeights::quantize(format_, Order::row_major, kToken, token,
-                         std::span(bytes_).last(token_bytes_));
+    const Cache grown = view();
+    grown.store(grown.positions - 1, token);
   }
   Cache view() const {
     return {.format = format_,

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cctype>
-#include <set>
+#include <map>
 
 #include "formats/descriptor/embedded.hpp"
 #include "formats/descriptor/slices.hpp"
@@ -101,7 +101,11 @@ class DescriptorReader {
   Table find_table(const TomlValue& reference) {
     if (reference.is_list()) return read_table(reference);
     const std::string name = reference.text();
-    used_tables_.insert(name);
+    if (!used_tables_.contains(name)) used_tables_.emplace(name, read_named_table(reference, name));
+    return used_tables_.at(name);
+  }
+
+  Table read_named_table(const TomlValue& reference, const std::string& name) const {
     if (const auto tables = root_.find("table"); tables && tables->find(name)) {
       return read_table(tables->at(name));
     }
@@ -266,7 +270,7 @@ class DescriptorReader {
 
   const TomlValue& root_;
   Format& format_;
-  std::set<std::string> used_tables_;
+  std::map<std::string, Table> used_tables_;
 };
 
 }  // namespace

@@ -62,9 +62,12 @@ EntryPlace Format::place(const Field& field, int weight) const {
 }
 
 int Format::span(const Expression& expression, int node) const {
-  int shared = unit_weights;
-  for (const int field : expression.fields(node)) shared = std::gcd(shared, fields[field].span);
-  return shared;
+  const Node& n = expression[node];
+  if (n.kind == Node::Kind::constant) return unit_weights;
+  if (n.kind == Node::Kind::field) return fields[n.left].span;
+  const int left = span(expression, n.left);
+  const int right = span(expression, n.right);
+  return left == right ? left : std::gcd(left, right);
 }
 
 std::vector<std::string> Format::field_names() const {

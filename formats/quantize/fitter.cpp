@@ -14,6 +14,8 @@ constexpr float kOvershootStep = 0.4F;
 constexpr int kTrialsPerRound = 4;
 constexpr int kMostRounds = 8;
 constexpr std::size_t kShortRun = 16;
+// Levels as close as this gain little from a single trial.
+constexpr float kFineGap = 1.0F / 24;
 
 // Sums over levels and their misses. Unlike sums over the values, these cannot underflow or cancel.
 struct Sums {
@@ -67,24 +69,32 @@ float relative_gap(const Levels& levels) {
 
 }  // namespace
 
-Fitter::Fitter(const Levels& levels, std::size_t length)
+Fitter::Fitter(const Levels& levels, std::size_t length, Effort effort)
     : levels_(levels),
       length_(length),
+      effort_(effort),
       inverse_length_(1.0 / static_cast<double>(length)),
       relative_gap_(relative_gap(levels)),
       positions_(length) {}
 
 Fit Fitter::fit(const float* values, Interval scales, Interval offsets) const {
   const Fit covering = cover(values, scales, offsets);
+  const auto try_overshoot = [&](float overshoot) {
+    const float scale = covering.line.scale / (1 + overshoot * relative_gap_);
+    const auto offset = static_cast<float>(offsets.clamp(covering.offset_for(scale)));
+    return refine(values, {scale, offset}, scales, offsets);
+  };
+  if (effort_ == Effort::single_trial) {
+    // The longer a run, the further its outermost value lies from the rest.
+    return relative_gap_ < kFineGap ? covering : try_overshoot(length_ > 2 * kShortRun ? 0.6F : 0.2F).fit;
+  }
   Trial best{covering, INFINITY};
   float overshoot = kFirstOvershoot;
   for (int round = 0; round < kMostRounds; ++round) {
     // Comparing only afterwards lets the processor overlap the trials.
     std::array<Trial, kTrialsPerRound> trials;
     for (Trial& trial : trials) {
-      const float scale = covering.line.scale / (1 + overshoot * relative_gap_);
-      const auto offset = static_cast<float>(offsets.clamp(covering.offset_for(scale)));
-      trial = refine(values, {scale, offset}, scales, offsets);
+      trial = try_overshoot(overshoot);
       overshoot += kOvershootStep;
     }
     const Trial& winner = *std::ranges::min_element(trials, {}, &Trial::squared_error);

@@ -22,10 +22,13 @@ struct Fit {
   double offset_for(double scale) const { return line.offset + (line.scale - scale) * mean_level; }
 };
 
+// A cache is written while a model runs, so it gets one trial of each scale in place of a search.
+enum class Effort { full, single_trial };
+
 // Rounds runs of `length` values to levels, and seeks the line that loses least.
 class Fitter {
  public:
-  Fitter(const Levels& levels, std::size_t length);
+  Fitter(const Levels& levels, std::size_t length, Effort effort = Effort::full);
 
   // The line of least scale that clips no value.
   Fit cover(const float* values, Interval scales, Interval offsets) const;
@@ -43,6 +46,7 @@ class Fitter {
 
   const Levels& levels_;
   std::size_t length_;
+  Effort effort_;
   double inverse_length_;
   float relative_gap_;            // between the two outermost levels
   std::vector<float> positions_;  // in units of levels

@@ -118,4 +118,18 @@ void Quantizer::quantize(const float* values, Range part, std::uint8_t* data) co
   pack_rows(produce, geometry_, part, data);
 }
 
+void Quantizer::store(std::span<const float> values,
+                      const std::function<std::uint8_t*(std::int64_t row)>& place_of) const {
+  const Format& format = *geometry_.format;
+  const std::size_t in = geometry_.in;
+  const std::size_t row_bytes = Geometry(format, Order::row_major, 1, in).size;
+  RowQuantizer rows(format, recipe_, in, Effort::single_trial);
+  std::vector<std::uint8_t> bytes(row_bytes + format.unit_bytes + kCellSlack);
+  for (std::int64_t row = 0; row * in < values.size(); ++row) {
+    std::ranges::fill(bytes, 0);
+    rows.quantize(values.subspan(row * in, in), bytes.data());
+    std::copy_n(bytes.begin(), row_bytes, place_of(row));
+  }
+}
+
 }  // namespace qj

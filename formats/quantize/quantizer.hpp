@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "formats/layout/matrix.hpp"
@@ -21,6 +22,9 @@ class Quantizer {
   void check(std::span<const float> values) const;
   // A part of the rows, as for pack_rows, of one matrix of checked values.
   void quantize(const float* values, Range part, std::uint8_t* data) const;
+  // Any number of checked rows, each to the place for its index, with Effort::single_trial.
+  void store(std::span<const float> values,
+             const std::function<std::uint8_t*(std::int64_t row)>& place_of) const;
 
  private:
   [[noreturn]] void reject(std::span<const float> values, std::size_t index) const;

@@ -34,16 +34,16 @@ class Candidates {
 
 }  // namespace
 
-RowQuantizer::RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in)
+RowQuantizer::RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in, Effort effort)
     : format_(format),
       recipe_(recipe),
       stored_(in),
       segment_length_(weights_in(recipe.segment())),
-      fitter_(recipe.levels(), segment_length_),
+      fitter_(recipe.levels(), segment_length_, effort),
       segments_(in / segment_length_),
       codes_(std::max(in, 2 * segments_.size())) {
   if (recipe.search) search_.emplace(recipe, in);
-  if (recipe.rival) rival_ = std::make_unique<RowQuantizer>(format, *recipe.rival, in);
+  if (recipe.rival) rival_ = std::make_unique<RowQuantizer>(format, *recipe.rival, in, effort);
 }
 
 void RowQuantizer::quantize(std::span<const float> values, std::uint8_t* bytes) {

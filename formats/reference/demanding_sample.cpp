@@ -18,7 +18,11 @@ constexpr std::array kExponentOffsets = {0,  -17, 2, -5, 14, -3, 33,  -9,
                                          -1, -34, 1, -2, 16, 4,  -65, 8};
 // No part of a value may come nearer than this to the limits of binary32.
 constexpr double kSafeMagnitude = 0x1p90;
-constexpr int kExtremePeriod = 4;
+// Of so many rows, one holds extreme codes and one a NaN, if the format has those.
+constexpr int kPeriod = 4;
+// Kernels compare e4m3 with this code, which is NaN; in ue4m3 it is zero.
+constexpr std::uint32_t kSpecialCode = 0x7F;
+constexpr std::size_t kMostNanPlaces = 32;
 
 // What a group of x rounds to. The last has the extremes of x = 16 * high + low.
 struct ExtremeGroup {
@@ -60,13 +64,11 @@ double largest_value(const Field& field) {
   return std::max(-least, greatest);
 }
 
-bool is_safe(const Format& format, int exponent_offset) {
-  std::vector<double> of_fields;
-  of_fields.reserve(format.fields.size());
-  for (const Field& field : format.fields) {
-    of_fields.push_back(field.is_float()
-                            ? std::abs(field.decode(float_code(field, exponent_offset, ~0U), 0))
-                            : largest_value(field));
+// `of_fields` holds the largest value of each field that is no float.
+bool is_safe(const Format& format, std::vector<double> of_fields, int exponent_offset) {
+  for (std::size_t id = 0; id < of_fields.size(); ++id) {
+    if (const Field& field = format.fields[id]; field.is_float())
+      of_fields[id] = std::abs(field.decode(float_code(field, exponent_offset, ~0U), 0));
   }
   std::vector<double> of_nodes;
   for (int index = 0; index < format.value.size(); ++index) {
@@ -82,12 +84,20 @@ bool is_safe(const Format& format, int exponent_offset) {
   return true;
 }
 
-// A product of several floats leaves each of them less range.
-std::optional<int> safe_offset(const Format& format, int offset) {
-  for (; !is_safe(format, offset); offset /= 2) {
-    if (offset == 0) return {};
-  }
-  return offset;
+// A product of several floats leaves each of them less range. Where none is left, a row
+// keeps its ordinary floats.
+using Offsets = std::array<std::optional<int>, kExponentOffsets.size()>;
+Offsets safe_offsets(const Format& format) {
+  std::vector<double> largest(format.fields.size());
+  std::ranges::transform(format.fields, largest.begin(), largest_value);
+  Offsets offsets;
+  std::ranges::transform(kExponentOffsets, offsets.begin(), [&](int offset) -> std::optional<int> {
+    for (; !is_safe(format, largest, offset); offset /= 2) {
+      if (offset == 0) return {};
+    }
+    return offset;
+  });
+  return offsets;
 }
 
 // The code whose columns come nearest to `value`.
@@ -150,34 +160,60 @@ std::uint64_t weights_served(const Format& format, const Field& field, std::uint
   return field.scope == Scope::group ? format.in_multiple : format.block_weights;
 }
 
+// The cells of a row's first unit that can hold the NaN of e4m3. One NaN hides any other in its
+// row, so they take turns.
+std::vector<EntryPlace> nan_places(const Format& format) {
+  std::vector<EntryPlace> places;
+  for (const Field& field : format.fields) {
+    if (field.type != FieldType::e4m3) continue;
+    for (int weight = 0; weight < format.unit_weights; weight += field.span) {
+      places.push_back(format.place(field, weight));
+      if (field.scope != Scope::row) places.back().byte_offset += format.header_bytes;
+    }
+  }
+  return places;
+}
+
 class RowWriter {
  public:
   RowWriter(const Format& format, Activations mode, std::uint64_t in)
-      : format_(format), in_(in), random_(format.content_hash + 1), decks_(format.fields.size()) {
+      : format_(format),
+        in_(in),
+        random_(format.content_hash + 1),
+        decks_(format.fields.size()),
+        offsets_(safe_offsets(format)),
+        nan_places_(nan_places(format)) {
     if (format.effective(mode) == Activations::i8) extremes_ = find_extremes(format);
-    std::ranges::transform(kExponentOffsets, offsets_.begin(),
-                           [&](int offset) { return safe_offset(format, offset); });
   }
 
   // The patterns move on with each strip, so that every lane meets several kinds of row.
   void overwrite(std::uint64_t row, std::uint8_t* bytes) {
     const std::uint64_t strip = row / kPanelRows;
     const std::optional<int> offset = offsets_[(row + 5 * strip) % offsets_.size()];
-    const bool extreme = !extremes_.empty() && (row + strip) % kExtremePeriod == kExtremePeriod - 1;
+    const bool extreme = !extremes_.empty() && (row + strip) % kPeriod == 3;
+    const bool has_nan = !nan_places_.empty() && (row + strip) % kPeriod == 1;
     for (int id = 0; id < std::ssize(format_.fields); ++id) {
       const Field& field = format_.fields[id];
       if (extreme && extremes_[id]) {
         const bool is_code = std::ranges::count(format_.integer_form->code_fields, id) != 0;
         fill(field, bytes, [&](std::uint64_t weight) {
-          const std::uint64_t turn = row / kExtremePeriod;
+          const std::uint64_t turn = row / kPeriod;
           return (*extremes_[id])[(is_code ? turn : turn / 2 + weight / format_.unit_weights) % 2];
         });
       } else if (field.is_float() && offset) {
-        fill(field, bytes, [&](auto) { return float_code(field, *offset, random_.next()); });
-      } else if (field.type == FieldType::table) {
+        const bool has_zeros = field.type == FieldType::ue4m3 && row % 2 == 1;
+        fill(field, bytes, [&](auto) {
+          const std::uint64_t bits = random_.next();
+          return has_zeros && bits >> 62 == 0 ? kSpecialCode : float_code(field, *offset, bits);
+        });
+      } else if (field.type == FieldType::table && !has_nan) {
         fill(field, bytes, [&](auto) { return decks_[id].deal(field.width, random_); });
       }
     }
+    if (!has_nan) return;
+    // Each half of a strip, which is a vector of AVX2, takes every turn.
+    const EntryPlace& place = nan_places_[(2 * strip + row / kPeriod % 2) % nan_places_.size()];
+    write_cell(bytes + place.byte_offset, *place.cell, kSpecialCode);
   }
 
  private:
@@ -197,7 +233,8 @@ class RowWriter {
   Random random_;
   std::vector<Deck> decks_;                        // by field
   std::vector<std::optional<Extremes>> extremes_;  // by field; empty without integer kernels
-  std::array<std::optional<int>, kExponentOffsets.size()> offsets_;
+  Offsets offsets_;
+  std::vector<EntryPlace> nan_places_;
 };
 
 }  // namespace
@@ -211,16 +248,19 @@ DemandingWeights::DemandingWeights(const Format& format, Activations mode, std::
     writer.overwrite(row, &bytes_[geometry_.header_offset(row)]);
 }
 
-std::uint64_t DemandingWeights::rows_for_tables(const Format& format, Activations mode,
-                                                std::uint64_t in) {
+std::uint64_t DemandingWeights::rows_needed(const Format& format, Activations mode,
+                                            std::uint64_t in) {
   std::uint64_t rows = 0;
   for (const Field& field : format.fields) {
     if (field.type != FieldType::table) continue;
     const std::uint64_t in_a_row = in / weights_served(format, field, in) * field.cells.size();
     rows = std::max(rows, ceil_div(std::uint64_t{1} << field.width, in_a_row));
   }
-  if (format.effective(mode) == Activations::f32) return rows;
-  return ceil_div<std::uint64_t>(rows, kExtremePeriod - 1) * kExtremePeriod;
+  const std::size_t nans = std::min(nan_places(format).size(), kMostNanPlaces);
+  const int ordinary =
+      kPeriod - (format.effective(mode) == Activations::i8 ? 1 : 0) - (nans != 0 ? 1 : 0);
+  return std::max(ceil_div<std::uint64_t>(rows, ordinary) * kPeriod,
+                  ceil_div<std::uint64_t>(nans, 2) * kPanelRows);
 }
 
 std::vector<float> demanding_activations(const Format& format, Activations mode, std::uint64_t rows,

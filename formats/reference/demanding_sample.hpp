@@ -12,13 +12,14 @@ namespace qj {
 //   - the floats of a row are finite and of like magnitude, so that one wrong weight shows in a dot
 //     product, while from row to row each bit of their exponents changes;
 //   - tables are dealt like decks of cards, so that no entry is left out;
-//   - for i8, every fourth row holds nothing but the least or the greatest code and sub-scale.
+//   - for i8, every fourth row holds nothing but the least or the greatest code and sub-scale;
+//   - with e4m3, whose NaN takes instructions of its own, every fourth row holds one.
 class DemandingWeights {
  public:
   DemandingWeights(const Format& format, Activations mode, std::uint64_t rows, std::uint64_t in);
 
-  // The fewest rows of `in` weights that hold every entry of every table.
-  static std::uint64_t rows_for_tables(const Format& format, Activations mode, std::uint64_t in);
+  // The fewest rows of `in` weights that hold every entry of every table, and those NaNs.
+  static std::uint64_t rows_needed(const Format& format, Activations mode, std::uint64_t in);
 
   Matrix matrix() const { return {geometry_, bytes_.data()}; }
 

@@ -6,6 +6,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "formats/range.hpp"
+#include "jit/attention/score.hpp"
 #include "jit/attention/softmax.hpp"
 #include "jit/lower/row_decoder.hpp"
 
@@ -88,10 +89,10 @@ void emit_mix(Builder& builder, const Format& format, const AttentionVariant& va
     std::vector<Value> values(vectors);
     for (int i = 0; i < vectors; ++i) values[i] = decoder.decode((first + i) * lanes);
     mixer.add(values);
-    builder.load(Op::step, {attention_pointer::kValues});
+    builder.load(Op::step, {attention_pointer::kStored});
     mixer.end();
     for (const Pointer pointer :
-         {attention_pointer::kValues, attention_pointer::kWeights, attention_pointer::kAhead}) {
+         {attention_pointer::kStored, attention_pointer::kWeights, attention_pointer::kAhead}) {
       builder.load(Op::rewind, {pointer});
     }
   }
@@ -108,7 +109,7 @@ void emit_expand(Builder& builder, const Format& format, const AttentionVariant&
                   first < variant.width ? decoder.decode(first) : builder.splat(0));
   }
   builder.advance(attention_pointer::kExpanded, 4 * variant.columns);
-  builder.load(Op::step, {attention_pointer::kValues});
+  builder.load(Op::step, {attention_pointer::kStored});
   builder.end_loop();
 }
 
@@ -133,6 +134,7 @@ void emit_mix_expanded(Builder& builder, const AttentionVariant& variant) {
 Program plan_attention(const Format* format, Target target, const AttentionVariant& variant) {
   Builder builder(target);
   switch (variant.step) {
+    case AttentionStep::score: emit_score(builder, *format, variant); break;
     case AttentionStep::softmax: emit_softmax(builder, variant); break;
     case AttentionStep::mix: emit_mix(builder, *format, variant); break;
     case AttentionStep::expand: emit_expand(builder, *format, variant); break;

@@ -6,6 +6,7 @@
 //   softmax                      turns them into weights, against each row's largest score so far
 //   mix                          sums = sums * factor + weights . V
 //
+// Few exact rows get their scores from `score`, which spares the product's transposing of K.
 // For few rows, `mix` decodes V itself. For many, `expand` does so once, in slices of columns, and
 // `mix_expanded` takes one slice for one group of rows after another.
 #pragma once
@@ -43,14 +44,14 @@ struct ScoreSettings {
 // A weight under this, against the largest, counts as zero. That keeps slow subnormals away.
 inline constexpr float kLeastWeight = 0x1p-63F;
 
-enum class AttentionStep { softmax, mix, expand, mix_expanded };
+enum class AttentionStep { score, softmax, mix, expand, mix_expanded };
 
 // A step leaves at zero what it does not depend on.
 struct AttentionVariant {
   AttentionStep step;
   int tile = 0;         // positions; also the floats between rows of weights, or of biases
-  int rows = 0;         // that a mix takes at once
-  int width = 0;        // of V
+  int rows = 0;         // that `score` or a mix takes at once
+  int width = 0;        // of K or V
   int columns = 0;      // in a slice
   int sum_floats = 0;   // between rows of sums
   bool biased = false;  // softmax adds a bias to each score, and -infinity hides even a NaN
@@ -60,21 +61,25 @@ struct AttentionVariant {
 };
 
 // What the pointers of KernelArgs are to these programs. KernelArgs::units counts the rows of
-// `softmax` and the positions of the others. V and the lines to prefetch move by their strip_step.
+// `softmax`, the strips of `score` and the positions of the others. The cache's rows and the lines to prefetch move by their strip_step.
 namespace attention_pointer {
-inline constexpr Pointer kValues = Pointer::weights;
+inline constexpr Pointer kStored = Pointer::weights;
 inline constexpr Pointer kExpanded = Pointer::expanded;
 inline constexpr Pointer kWeights = Pointer::activations;
 inline constexpr Pointer kStates = Pointer::header;
 inline constexpr Pointer kSums = Pointer::sums;
 inline constexpr Pointer kAhead = Pointer::prefetch;
+inline constexpr Pointer kQueries = Pointer::activations;
 // These three are for `softmax`, which leaves zeros in place of the scores.
 inline constexpr Pointer kScores = Pointer::sums;
 inline constexpr Pointer kBiases = Pointer::weights;
 inline constexpr Pointer kSettings = Pointer::expanded;
 }  // namespace attention_pointer
 
-// `format` is that of V, and may be null for the steps that do not read V.
+// For `score`, a row of q is padded with zeros to this many floats.
+constexpr int padded_query_floats(int width) { return (width + 15) / 16 * 16; }
+
+// `format` may be null for the steps that do not read the cache.
 Program plan_attention(const Format* format, Target target, const AttentionVariant& variant);
 
 }  // namespace qj

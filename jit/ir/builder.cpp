@@ -6,23 +6,53 @@
 #include "formats/arithmetic.hpp"
 
 namespace qj {
+namespace {
 
-std::size_t Builder::Hash::operator()(const Instruction& instruction) const {
+// A value that is asked for again takes no room, but it does take time.
+constexpr int kMostRequests = 1 << 17;
+
+bool can_merge(Op op) { return !has_trait(op, kEffect) && !reads_state(op); }
+
+std::size_t hash_of(const Instruction& instruction) {
   const auto& [op, operands, immediate, address, step] = instruction;
   auto hash = static_cast<std::size_t>(op);
   for (const int part : {operands[0], operands[1], operands[2], immediate, address.offset,
                          address.strides, static_cast<int>(address.base)}) {
     hash = hash * 1000003 + part;
   }
-  return hash;
+  return (hash ^ hash >> 32) * 0x9E3779B97F4A7C15 >> 32;
+}
+
+}  // namespace
+
+Value& Builder::slot_for(const Instruction& instruction) {
+  for (std::size_t index = hash_of(instruction);; ++index) {
+    Value& slot = known_[index & (known_.size() - 1)];
+    if (slot < block_start_ || program_.instructions[slot] == instruction) return slot;
+  }
+}
+
+void Builder::grow_known() {
+  const std::vector<Instruction>& instructions = program_.instructions;
+  known_.assign(std::bit_ceil(8 * instructions.size() + 1024), kNoValue);
+  for (Value value = block_start_; value < std::ssize(instructions); ++value) {
+    if (can_merge(instructions[value].op)) slot_for(instructions[value]) = value;
+  }
 }
 
 Value Builder::emit(const Instruction& instruction) {
+  if (++requests_ > kMostRequests) {
+    fail(Fault::unsupported,
+         "it needs over {} operations; use smaller blocks, fewer slices or a shorter `value`",
+         kMostRequests);
+  }
   const auto next = static_cast<Value>(program_.instructions.size());
-  if (has_trait(instruction.op, kControl)) known_.clear();
-  if (!has_trait(instruction.op, kEffect) && !reads_state(instruction.op)) {
-    const auto [found, is_new] = known_.try_emplace(instruction, next);
-    if (!is_new) return found->second;
+  if (has_trait(instruction.op, kControl)) block_start_ = next;
+  if (can_merge(instruction.op)) {
+    if (2 * (next - block_start_) >= std::ssize(known_)) grow_known();
+    Value& slot = slot_for(instruction);
+    if (slot >= block_start_) return slot;
+    slot = next;
   }
   program_.instructions.push_back(instruction);
   return next;
@@ -57,12 +87,12 @@ Value Builder::splat(std::uint32_t lane) { return pattern(std::as_bytes(std::spa
 Value Builder::splat_float(float value) { return splat(std::bit_cast<std::uint32_t>(value)); }
 
 // The gather instructions are microcoded on many CPUs, and slower than a load for each lane.
-Value Builder::gather(std::span<const std::byte> table, Value index) {
-  return emit({Op::gather_lanes, {index, kNoValue, kNoValue}, 0, intern(table)});
+Value Builder::gather(const Address& table, Value index) {
+  return emit({Op::gather_lanes, {index, kNoValue, kNoValue}, 0, table});
 }
 
-Value Builder::gather(std::span<const std::byte> table, Value indices, int byte) {
-  return emit({Op::gather_bytes, {indices, kNoValue, kNoValue}, byte, intern(table)});
+Value Builder::gather(const Address& table, Value indices, int byte) {
+  return emit({Op::gather_bytes, {indices, kNoValue, kNoValue}, byte, table});
 }
 
 Value Builder::multiply_add(Value sum, Value a, Value b) {

@@ -7,7 +7,7 @@
 #include <functional>
 #include <map>
 #include <span>
-#include <unordered_map>
+#include <vector>
 
 #include "jit/ir/program.hpp"
 
@@ -21,6 +21,7 @@ class Builder {
   Target target() const { return program_.target; }
   Program finish() { return std::move(program_); }
 
+  // Throws once a program has asked for too much, which bounds the time of every later step.
   Value emit(const Instruction& instruction);
   Value operator()(Op op, Value a, Value b = kNoValue, Value c = kNoValue) {
     return emit({op, {a, b, c}});
@@ -44,8 +45,8 @@ class Builder {
   // table.
   Address intern(std::span<const std::byte> bytes);
   // The 32-bit entries of `table` at `index`, or at one byte of it.
-  Value gather(std::span<const std::byte> table, Value index);
-  Value gather(std::span<const std::byte> table, Value indices, int byte);
+  Value gather(const Address& table, Value index);
+  Value gather(const Address& table, Value indices, int byte);
 
   // Each of these takes kNoValue for `sum`, meaning zero.
   Value accumulate(Op add, Value sum, Value term) {
@@ -75,14 +76,16 @@ class Builder {
   void repeat(int trips, const std::function<void(int)>& emit_trip);
 
  private:
-  struct Hash {
-    std::size_t operator()(const Instruction& instruction) const;
-  };
-
+  // The slot of `known_` that holds this instruction, or else the free one for it.
+  Value& slot_for(const Instruction& instruction);
+  void grow_known();
   Address intern_pattern(std::span<const std::byte> pattern);
 
   Program program_;
-  std::unordered_map<Instruction, Value, Hash> known_;
+  int requests_ = 0;
+  // A hash table with open addressing. A slot is free unless its value is of the current block.
+  std::vector<Value> known_;
+  Value block_start_ = 0;
   std::map<std::string, int, std::less<>> constant_offsets_;
 };
 

@@ -15,6 +15,8 @@ using Family = std::vector<Value>;
 
 // Tables lie on the caller's stack, and should leave most of L1 to the weights.
 constexpr int kMostTableBytes = 16 << 10;
+// Trips that differ can put a value in many families. Past this many on average, they are no loop.
+constexpr int kMostFamiliesOfAValue = 8;
 
 // What the trips of a repeat have in common.
 class LoopBody {
@@ -74,7 +76,9 @@ class LoopBody {
   Member& match(const Family& family) {
     const auto [found, is_new] = members.try_emplace(family);
     Member& member = found->second;
-    if (!is_new) return member;
+    if (members.size() * family.size() > kMostFamiliesOfAValue * program_.instructions.size())
+      is_loop_ = false;
+    if (!is_new || !is_loop_) return member;
     const Op op = program_.instructions[family[0]].op;
     const std::optional<int> step = common_step(family);
     const bool invariant = std::ranges::count(family, family[0]) == std::ssize(family);

@@ -106,7 +106,7 @@ Value FieldDecoder::parity_quad(const Field& field, int weight, const Places& pl
                                  0x01010101U << shift);
 }
 
-Value FieldDecoder::gather_row(const Field& field, int weight, std::span<const std::byte> table) {
+Value FieldDecoder::gather_row(const Field& field, int weight, const Address& table) {
   if (field.width > 8) return builder_.gather(table, code(field, format_.place(field, weight)));
   const auto [codes, byte] = neighbouring_codes(field, weight, kQuad);
   return builder_.gather(table, codes, byte);
@@ -120,9 +120,12 @@ LaneBit FieldDecoder::gathered_level(const Field& field, int weight) {
   const int first = place.column / per_word * per_word;
   const auto [known, is_new] = rows_.try_emplace({place.cell, place.byte_offset, first});
   if (is_new) {
-    std::vector<std::uint32_t>& table = packed_levels_[{&field, first}];
-    if (table.empty()) table = pack_levels<std::uint32_t>(field, first, per_word, position);
-    known->second = gather_row(field, weight, std::as_bytes(std::span(table)));
+    const auto [table, is_first_use] = packed_levels_.try_emplace({&field, first});
+    if (is_first_use) {
+      const std::vector levels = pack_levels<std::uint32_t>(field, first, per_word, position);
+      table->second = builder_.intern(std::as_bytes(std::span(levels)));
+    }
+    known->second = gather_row(field, weight, table->second);
   }
   return {known->second, position(place.column)};
 }
@@ -222,8 +225,9 @@ Value FieldDecoder::value(const Field& field, int weight) {
     return builder_(Op::int_to_float, signed_bits(builder_, bits, 0, field.width));
   }
   const Value row = builder_(Op::multiply32, bits, builder_.splat(field.columns));
-  return builder_.gather(std::as_bytes(std::span(field.values)),
-                         builder_(Op::add32, row, builder_.splat(place.column)));
+  const auto [table, is_first_use] = value_tables_.try_emplace(&field);
+  if (is_first_use) table->second = builder_.intern(std::as_bytes(std::span(field.values)));
+  return builder_.gather(table->second, builder_(Op::add32, row, builder_.splat(place.column)));
 }
 
 }  // namespace qj

@@ -28,7 +28,7 @@ class FieldDecoder {
   Value base3_quad(const Field& field, const Places& places);
   std::pair<Value, int> neighbouring_codes(const Field& field, int weight, int count);
   Value parity_quad(const Field& field, int weight, const Places& places, int shift);
-  Value gather_row(const Field& field, int weight, std::span<const std::byte> table);
+  Value gather_row(const Field& field, int weight, const Address& table);
   LaneBit gathered_level(const Field& field, int weight);
   LaneBit permuted_level(const Field& field, int weight);
   Value table_quad(const Field& field, int weight, int step, int shift);
@@ -40,7 +40,8 @@ class FieldDecoder {
   BitSource header_;
   std::map<std::tuple<const Field*, int, int, int>, Value> quads_;
   std::map<std::tuple<const Cell*, int, int>, Value> rows_;
-  std::map<std::pair<const Field*, int>, std::vector<std::uint32_t>> packed_levels_;
+  std::map<std::pair<const Field*, int>, Address> packed_levels_;
+  std::map<const Field*, Address> value_tables_;
 };
 
 }  // namespace qj

@@ -26,16 +26,23 @@ Bound integer_bound(std::span<const float> values) {
   return {largest, 0};
 }
 
-Bound bound(const Format& format, const Expression& nodes, int node) {
+std::vector<Bound> field_bounds(const Format& format) {
+  std::vector<Bound> bounds;
+  bounds.reserve(format.fields.size());
+  for (const Field& field : format.fields) {
+    bounds.push_back(field.type == FieldType::f16               ? Bound{kHalfSignificand, 1}
+                     : field.levels.empty() || field.is_float() ? Bound()
+                                                                : integer_bound(field.levels));
+  }
+  return bounds;
+}
+
+Bound bound(std::span<const Bound> of_fields, const Expression& nodes, int node) {
   const Node& n = nodes[node];
   if (n.kind == Kind::constant) return integer_bound({&n.constant, 1});
-  if (n.kind == Kind::field) {
-    const Field& field = format.fields[n.left];
-    if (field.type == FieldType::f16) return {kHalfSignificand, 1};
-    return field.levels.empty() || field.is_float() ? Bound() : integer_bound(field.levels);
-  }
-  const Bound left = bound(format, nodes, n.left);
-  const Bound right = bound(format, nodes, n.right);
+  if (n.kind == Kind::field) return of_fields[n.left];
+  const Bound left = bound(of_fields, nodes, n.left);
+  const Bound right = bound(of_fields, nodes, n.right);
   if (n.kind == Kind::multiply)
     return {left.significand * right.significand, left.halves + right.halves};
   return left.halves + right.halves == 0 ? Bound{left.significand + right.significand, 0} : Bound();
@@ -50,7 +57,7 @@ std::optional<Fusion> find_fusion(const Format& format, const Expression& nodes,
   const auto exact_factors = [&](int id) -> std::optional<std::pair<int, int>> {
     const Node& n = nodes[id];
     if (n.kind != Kind::multiply || is_coarse(n.left) == is_coarse(n.right) ||
-        bound(format, nodes, id).significand > kExactIntegers) {
+        bound(field_bounds(format), nodes, id).significand > kExactIntegers) {
       return {};
     }
     return is_coarse(n.left) ? std::pair(n.right, n.left) : std::pair(n.left, n.right);

@@ -8,10 +8,11 @@
 
 namespace qj {
 
-RowBits::RowBits(Builder& builder, int row_bytes)
+RowBits::RowBits(Builder& builder, int row_bytes, int row)
     : builder_(builder),
       lanes_(builder.target().lanes()),
       row_bytes_(row_bytes),
+      row_(row),
       window_bytes_(static_cast<int>(std::bit_floor(std::min<unsigned>(row_bytes, 16)))) {}
 
 Value RowBits::codes(std::span<const PlacedCell> cells, int width) const {
@@ -27,7 +28,7 @@ std::optional<Address> RowBits::as_array(std::span<const PlacedCell> cells, int 
     const auto [cell, origin] = cells[lane];
     if (*cell != Cell{{first + 8 * step * lane - origin, 8 * bytes}}) return {};
   }
-  return first % 8 == 0 ? std::optional(Address{Pointer::weights, first / 8}) : std::nullopt;
+  return first % 8 == 0 ? std::optional(Address{Pointer::weights, first / 8, row_}) : std::nullopt;
 }
 
 // Bits outside `wanted` are cleared.
@@ -115,7 +116,7 @@ std::optional<RowBits::Loaded> RowBits::load_elements(const Piece& piece) const 
     if (piece.from[lane] != piece.from[0] + lane * bits) return {};
   }
   const Op load = bits == 8 ? Op::load8 : bits == 16 ? Op::load16 : Op::load;
-  Loaded loaded = {builder_.load(load, {Pointer::weights, byte}), {}, bits};
+  Loaded loaded = {builder_.load(load, {Pointer::weights, byte, row_}), {}, bits};
   loaded.at.fill(piece.from[0] % 8);
   return loaded;
 }
@@ -133,7 +134,7 @@ RowBits::Loaded RowBits::load_window(const Piece& piece) const {
   const int start = std::max(0, high - bytes);
   Loaded loaded = {
       builder_.emit(
-          {.op = Op::broadcast_bytes, .immediate = bytes, .address = {Pointer::weights, start}}),
+          {.op = Op::broadcast_bytes, .immediate = bytes, .address = {Pointer::weights, start, row_}}),
       {},
       32};
   Lanes control{};

@@ -17,10 +17,10 @@ struct PlacedCell {
   int origin;
 };
 
-// It reads the row at Pointer::weights, and no byte outside it.
+// It reads one row, so many strides after Pointer::weights, and no byte outside it.
 class RowBits {
  public:
-  RowBits(Builder& builder, int row_bytes);
+  RowBits(Builder& builder, int row_bytes, int row);
 
   // Each takes a cell for each lane, all of `width` bits. The second leaves anything above them.
   Value codes(std::span<const PlacedCell> cells, int width) const;
@@ -58,6 +58,7 @@ class RowBits {
   Builder& builder_;
   int lanes_;
   int row_bytes_;
+  int row_;
   int window_bytes_;
 };
 

@@ -11,11 +11,11 @@ int row_bytes_of(const Format& format, int width) {
   return format.header_bytes + width / format.block_weights * format.block_bytes;
 }
 
-RowDecoder::RowDecoder(Builder& builder, const Format& format, int width)
+RowDecoder::RowDecoder(Builder& builder, const Format& format, int width, int row)
     : builder_(builder),
       format_(format),
       width_(width),
-      bits_(builder, row_bytes_of(format, width)) {}
+      bits_(builder, row_bytes_of(format, width), row) {}
 
 Value RowDecoder::decode(int first) {
   std::vector<Reading> readings;

@@ -13,8 +13,8 @@ int row_bytes_of(const Format& format, int width);
 
 class RowDecoder {
  public:
-  // For a row of `width` weights at Pointer::weights.
-  RowDecoder(Builder& builder, const Format& format, int width);
+  // For a row of `width` weights that lies `row` strides after Pointer::weights.
+  RowDecoder(Builder& builder, const Format& format, int width, int row = 0);
 
   // A vector of weights from `first` on, before any transform. Lanes past the row repeat its last.
   Value decode(int first);

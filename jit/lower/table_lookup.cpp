@@ -39,7 +39,8 @@ Value look_up_words(Builder& builder, std::span<const std::uint16_t> table, Valu
 
 Value look_up_floats(Builder& builder, std::vector<float> table, Value index) {
   const std::size_t lanes = builder.target().lanes();
-  if (table.size() > 2 * lanes) return builder.gather(std::as_bytes(std::span(table)), index);
+  if (table.size() > 2 * lanes)
+    return builder.gather(builder.intern(std::as_bytes(std::span(table))), index);
   const bool fits_one = table.size() <= lanes;
   table.resize(2 * lanes);
   const Value low = builder.pattern(std::as_bytes(std::span(table).first(lanes)));

@@ -13,6 +13,9 @@ namespace {
 using Xbyak::Xmm;
 using Xbyak::Ymm;
 
+constexpr std::size_t kMostInstructions = 1 << 19;
+constexpr int kMostFrameBytes = 256 << 10;
+
 class Assembler : public Xbyak::CodeGenerator {
  public:
   // With a buffer of ours, Xbyak neither allocates nor changes any page's protection.
@@ -254,6 +257,15 @@ std::size_t count_loop_instructions(const Allocation& allocation, Target target)
 MachineCode assemble(const Program& program) {
   const Allocation allocation = allocate_registers(program);
   const std::size_t loop_instructions = count_loop_instructions(allocation, program.target);
+  if (loop_instructions > kMostInstructions) {
+    fail(Fault::unsupported,
+         "it needs {} instructions, and the limit is {}; use smaller blocks or fewer large tables",
+         loop_instructions, kMostInstructions);
+  }
+  if (const int frame = program.local_bytes + allocation.spill_bytes; frame > kMostFrameBytes) {
+    fail(Fault::unsupported, "it needs {} bytes of stack, and the limit is {}; use smaller blocks",
+         frame, kMostFrameBytes);
+  }
   // No instruction is longer than 15 bytes, and an operation adds at most two to its count.
   const std::size_t most = program.constants.size() + 45 * loop_instructions + 4096;
   const std::unique_ptr<std::uint8_t[]> storage(new std::uint8_t[most + 64]);

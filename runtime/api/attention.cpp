@@ -5,38 +5,12 @@
 #include <cmath>
 
 #include "runtime/api/arrays.hpp"
+#include "runtime/api/cache.hpp"
 #include "runtime/api/dispatch_types.hpp"
 
 using namespace qj;
 
 namespace {
-
-constexpr std::uint64_t kWidestHead = 4096;
-constexpr std::uint64_t kLongestAxis = INT32_MAX;
-
-std::int64_t checked_count(const char* name, std::uint64_t count) {
-  if (count > kLongestAxis)
-    fail(Fault::argument, "`{}` is {}, and the limit is {}", name, count, kLongestAxis);
-  return static_cast<std::int64_t>(count);
-}
-
-struct Axis {
-  std::int64_t count;
-  std::int64_t stride;
-};
-
-// A lone entry may have any stride.
-Axis axis_of(std::int64_t count, std::uint64_t stride, std::uint64_t otherwise) {
-  return {count, static_cast<std::int64_t>(
-                     checked_size(1, stride != 0 && count > 1 ? stride : otherwise))};
-}
-
-// Up to the end of the last row.
-std::uint64_t extent_of(std::initializer_list<Axis> axes, std::uint64_t row) {
-  if (row == 0 || std::ranges::any_of(axes, [](Axis axis) { return axis.count == 0; })) return 0;
-  for (const auto& [count, stride] : axes) row = checked_size(count - 1, stride, row);
-  return row;
-}
 
 // A qj_attention. Its arrays are checked only `with_arrays`.
 class CheckedAttention {
@@ -118,38 +92,16 @@ class CheckedAttention {
   }
 
   CacheView read_cache(const char* name, const qj_cache& from) {
-    const FormatPtr& format = required(from.format, "a cache's format").format;
-    if (from.width == 0 || from.width > kWidestHead || from.width % format->in_multiple != 0) {
-      fail(Fault::argument, "the {} have width {}; {} needs a positive multiple of {}, up to {}",
-           name, from.width, format->name, format->in_multiple, kWidestHead);
-    }
     if (from.sequences > 1 && from.sequences != call.sequences) {
       fail(Fault::argument, "the {} have {} sequences, and q has {}; give as many, or one for all",
            name, from.sequences, call.sequences);
     }
-    const std::uint64_t row = Geometry(*format, Order::row_major, 1, from.width).size;
-    const Axis head = axis_of(call.cache_heads, from.head_stride, row);
-    const Axis position =
-        axis_of(checked_count("positions", from.positions), from.position_stride, from.heads * row);
-    const Axis sequence = from.sequences > 1
-                              ? axis_of(call.sequences, from.sequence_stride,
-                                        checked_size(from.positions, from.heads * row))
-                              : Axis{1, 0};
-    if (position.stride < row || head.stride < row) {
-      fail(Fault::argument,
-           "a row of the {} has {} bytes, so a stride of {} is too short; strides count bytes",
-           name, row, std::min(position.stride, head.stride));
+    CheckedCache cache(name, from);
+    if (with_arrays_) {
+      cache.view.data =
+          input(name, static_cast<const std::uint8_t*>(from.data), from.size, cache.extent);
     }
-    const auto* data = static_cast<const std::uint8_t*>(from.data);
-    return {&format,
-            with_arrays_ ? input(name, data, from.size, extent_of({sequence, position, head}, row))
-                         : nullptr,
-            static_cast<int>(from.width),
-            static_cast<std::int64_t>(row),
-            position.count,
-            position.stride,
-            head.stride,
-            sequence.stride};
+    return cache.view;
   }
 
   void read_scoring(const qj_attention& from) {

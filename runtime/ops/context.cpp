@@ -7,6 +7,7 @@
 #include "dispatch/switches.hpp"
 #include "dispatch/tuning/profile_file.hpp"
 #include "formats/arithmetic.hpp"
+#include "runtime/ops/trial_driver.hpp"
 
 namespace qj {
 namespace {
@@ -54,7 +55,7 @@ void sign(std::uint8_t* header, std::uint64_t signature) {
 
 Context::Context(const ContextOptions& options)
     : table(choose_isa(host_cpu(), options.cap, std::getenv("QUANTJIT_ISA")),
-            options.log ? options.log : log_if_verbose(), emit_kernel,
+            options.log ? options.log : log_if_verbose(), drive_on_trial, emit_kernel,
             options.profile != nullptr ? *options.profile : profile_from_environment()),
       pool(options.threads, options.nodes != 1),
       nodes_(options.nodes != 0 ? options.nodes : pool.nodes()) {

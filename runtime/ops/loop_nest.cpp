@@ -44,14 +44,30 @@ std::int64_t LoopNest::listed_lines() const {
          tile_prefetches();
 }
 
+LoopNest::Scratch<std::uint64_t> LoopNest::scratch_sizes() const {
+  Scratch<std::uint64_t> sizes{};
+  sizes.sums = kernel_ != nullptr ? sum_bytes() : 4 * kPanelRows * rows_;
+  if (kernel_ != nullptr) sizes.staging = strips_.staging_bytes();
+  if (block_units_ != 0) {
+    sizes.expanded = tuning_.tile_strips * expanded_strip_bytes();
+    sizes.lines = 8 * listed_lines();
+  }
+  return sizes;
+}
+
 std::uint64_t LoopNest::scratch_bytes() const {
-  if (kernel_ == nullptr) return 4 * kPanelRows * rows_;
-  const std::uint64_t direct = sum_bytes() + strips_.staging_bytes();
-  if (block_units_ == 0) return direct;
-  return direct + tuning_.tile_strips * expanded_strip_bytes() + 8 * listed_lines();
+  const auto [sums, expanded, lines, staging] = scratch_sizes();
+  return sums + expanded + lines + staging;
 }
 
 void LoopNest::run(const std::uint8_t* x, std::uint8_t* scratch, const Epilogue& epilogue) const {
+  const Scratch<std::uint64_t> sizes = scratch_sizes();
+  std::uint8_t* lines = scratch + sizes.sums + sizes.expanded;
+  run(x, {scratch, scratch + sizes.sums, lines, lines + sizes.lines}, epilogue);
+}
+
+void LoopNest::run(const std::uint8_t* x, const Scratch<std::uint8_t*>& scratch,
+                   const Epilogue& epilogue) const {
   const Pass pass = {x, scratch, epilogue};
   const Range strips = strips_.covering(epilogue.outputs);
   if (kernel_ == nullptr) {
@@ -65,7 +81,7 @@ void LoopNest::run(const std::uint8_t* x, std::uint8_t* scratch, const Epilogue&
 
 void LoopNest::interpret(const Pass& pass, Range strips) const {
   Interpreter interpreter(matrix_, kernels_.mode());
-  auto* sums = reinterpret_cast<float*>(pass.scratch);
+  auto* sums = reinterpret_cast<float*>(pass.scratch.sums);
   for (std::int64_t strip = strips.first; strip < strips.last; ++strip) {
     const std::int64_t first = strips_.first_output(strip);
     const Range outputs = pass.epilogue.outputs.within({first, first + kPanelRows});
@@ -80,8 +96,8 @@ void LoopNest::interpret(const Pass& pass, Range strips) const {
 void LoopNest::run_direct(const Pass& pass, Range strips) const {
   const std::int64_t strip_floats = rows_ * kPanelRows;
   const std::int64_t streams = std::min<std::int64_t>(tuning_.streams, strips.size());
-  auto* sums = reinterpret_cast<float*>(pass.scratch);
-  std::uint8_t* staging = pass.scratch + 4 * streams * strip_floats;
+  auto* sums = reinterpret_cast<float*>(pass.scratch.sums);
+  std::uint8_t* staging = pass.scratch.staging;
 
   const auto multiply = [&](std::int64_t first, std::int64_t count, std::int64_t gap) {
     std::fill_n(sums, count * strip_floats, 0.0F);
@@ -107,10 +123,10 @@ void LoopNest::run_batched(const Pass& pass, Range strips) const {
   const auto all_units = static_cast<std::int64_t>(matrix_.stored.units);
   const std::int64_t stride = expanded_strip_bytes();
   const std::int64_t tile_bytes = layout_.offset(kernel_->variant.rows);
-  auto* sums = reinterpret_cast<float*>(pass.scratch);
-  std::uint8_t* expanded = pass.scratch + sum_bytes();
-  const std::span lines(reinterpret_cast<std::int64_t*>(expanded + width * stride), listed_lines());
-  std::uint8_t* staging = expanded + width * stride + lines.size_bytes();
+  auto* sums = reinterpret_cast<float*>(pass.scratch.sums);
+  std::uint8_t* expanded = pass.scratch.expanded;
+  const std::span lines(reinterpret_cast<std::int64_t*>(pass.scratch.lines), listed_lines());
+  std::uint8_t* staging = pass.scratch.staging;
   std::fill_n(sums, round_up(strips.size(), width) * rows_ * kPanelRows, 0.0F);
   strips_.list_lines(width, block_units_, lines);
 
@@ -149,7 +165,7 @@ void LoopNest::run_batched(const Pass& pass, Range strips) const {
 // The sums lie by column, then tile, strip and row.
 void LoopNest::write_block(const Pass& pass, Range strips) const {
   const std::int64_t width = tuning_.tile_strips;
-  const auto* sums = reinterpret_cast<const float*>(pass.scratch);
+  const auto* sums = reinterpret_cast<const float*>(pass.scratch.sums);
   for_parts({0, rows_}, kernel_->variant.rows, [&](Range tile) {
     for_parts(strips, width, [&](Range column) {
       const float* from =

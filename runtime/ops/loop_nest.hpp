@@ -20,22 +20,33 @@ namespace qj {
 
 class LoopNest {
  public:
+  // The parts of its scratch memory, by size or by address.
+  template <class T>
+  struct Scratch {
+    T sums;
+    T expanded;  // a column, for a batched kernel
+    T lines;     // that such a kernel prefetches
+    T staging;   // for Strips::cover
+  };
+
   // For `rows` rows, from the start of a tile, of a batch of `batch`.
   LoopNest(const KernelSet& kernels, const Matrix& matrix, std::int64_t batch, std::int64_t rows);
 
   const TileLayout& layout() const { return layout_; }
+  Scratch<std::uint64_t> scratch_sizes() const;
   std::uint64_t scratch_bytes() const;
   // Computes the outputs that the epilogue takes.
   void run(const std::uint8_t* x, std::uint8_t* scratch, const Epilogue& epilogue) const;
+  void run(const std::uint8_t* x, const Scratch<std::uint8_t*>& scratch,
+           const Epilogue& epilogue) const;
 
  private:
   struct Pass {
     const std::uint8_t* x;
-    std::uint8_t* scratch;
+    const Scratch<std::uint8_t*>& scratch;
     const Epilogue& epilogue;
   };
 
-  // A batched kernel's scratch holds the sums, an expanded column and lines to prefetch.
   std::int64_t block_strips() const;
   std::int64_t sum_bytes() const;
   std::int64_t expanded_strip_bytes() const { return block_units_ * kernel_->expanded_unit_bytes; }

@@ -1,5 +1,7 @@
-// A descriptor that loads must get a kernel that passes its cross-check and stays in its buffers.
+// Within the limits, a descriptor that loads must get a kernel that passes its cross-check and
+// stays in its buffers.
 #include <array>
+#include <cstring>
 #include <quantjit/authoring.hpp>
 
 #include "fuzzing.hpp"
@@ -29,7 +31,9 @@ void exercise(const Format& format, std::size_t choice) {
   const AnyWeights weights(format, order, shape, stored.values());
   const Context context({.threads = 1});
   context.matmulWT(x.values(), weights, y.values(), mode);
-  fuzzing::require(context.info().fallback == nullptr, context.info().fallback);
+  // Only a refusal for a limit has advice to give.
+  const char* fallback = context.info().fallback;
+  fuzzing::require(fallback == nullptr || std::strstr(fallback, "; use ") != nullptr, fallback);
   if (pick(4) == 0) Lowering(format, order, {Isa::avx512, mode, m});
   if (pick(4) == 0) AnyWeights::quantize(format, order, {1, shape.in}, x.values());
 }

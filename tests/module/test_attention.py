@@ -39,7 +39,7 @@ def test_a_cache_grows_token_by_token():
         values.append(floats(1, 2, 64))
         q = floats(1, 6, 128)
         assert_close(quantjit.attention(q, keys, values), reference(q, keys, values))
-    assert np.array_equal(keys.data.ravel(), quantjit.quantize(appended, "turbo3").data)
+    assert (keys.dequantize() - appended).std() < 0.2
     keys.truncate(7)
     assert (len(keys), keys.shape) == (7, (7, 2, 128))
 

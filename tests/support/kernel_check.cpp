@@ -3,12 +3,12 @@
 #include <cfloat>
 #include <cmath>
 
+#include "dispatch/check/cross_check.hpp"
+#include "runtime/api/boundary.hpp"
 #include "support/guarded.hpp"
 
 namespace test {
 namespace {
-
-constexpr double kRounding = 2e-6;
 
 double largest_row_norm(std::span<const float> values, std::size_t width) {
   double largest = 0;
@@ -34,15 +34,30 @@ double error_scale(std::span<const float> x, const AnyWeights& weights) {
          DBL_MIN;
 }
 
-Floats multiply_guarded(const Context& context, std::span<const float> x, const AnyWeights& weights,
-                        Activations mode, Against side) {
-  const Guarded<std::byte> bytes(weights.bytes(), side, false);
+// Has the context multiply between guard pages, where even a stray read is a crash.
+Floats multiply_guarded(const Context& context, const Format& format, const qj::Matrix& weights,
+                        std::span<const float> x, Activations mode, Against side) {
+  const qj::Geometry& stored = weights.stored;
+  const Guarded<std::byte> bytes(std::as_bytes(std::span(weights.data, stored.size)), side, false);
   const Guarded<float> inputs(x, side, false);
-  const Guarded<float> outputs(Floats(x.size() / weights.in() * weights.out(), NAN), side, true);
-  const AnyWeights view(weights.format(), weights.order(), {weights.out(), weights.in()},
+  const Guarded<float> outputs(Floats(x.size() / stored.in * stored.rows, NAN), side, true);
+  const AnyWeights view(format, static_cast<Order>(stored.order), {stored.rows, stored.in},
                         bytes.values());
   context.matmulWT(inputs.values(), view, outputs.values(), mode);
   return {outputs.values().begin(), outputs.values().end()};
+}
+
+void check_guarded(const qj::CrossCheck& check, const Context& context, const Format& format,
+                   Order order, Activations mode, std::int64_t m) {
+  const auto multiply = [&](const qj::Matrix& weights, std::span<const float> x,
+                            std::span<float> y) {
+    std::ranges::copy(multiply_guarded(context, format, weights, x, mode, Against::end), y.begin());
+    if (context.info().isa != QJ_ISA_SCALAR && !quick())
+      BOOST_TEST(same_bits(y, multiply_guarded(context, format, weights, x, mode, Against::start)));
+  };
+  const qj::CrossCheck::Trial trial = {
+      .order = static_cast<qj::Order>(order), .batch = m, .rows = m};
+  BOOST_TEST(error_of([&] { check.run(trial, multiply); }) == "no error");
 }
 
 }  // namespace
@@ -54,9 +69,10 @@ double relative_error(std::span<const float> actual, std::span<const float> expe
 
 void check_kernels(const AnyWeights& weights, std::span<const float> x,
                    std::initializer_list<std::uint64_t> batches) {
-  const double scale = error_scale(x, weights);
   for (const Activations mode : kModes) {
-    const Floats expected = multiply(contexts()[0], x, weights, mode);
+    const qj::CrossCheck check(weights.handle()->weights.matrix(),
+                               qj::to_activations(static_cast<int>(mode)), x);
+    BOOST_TEST(check.is_conclusive());
     for (const Order order : kOrders) {
       const AnyWeights packed = weights.prepack(order);
       for (const Context& context : contexts()) {
@@ -67,12 +83,7 @@ void check_kernels(const AnyWeights& weights, std::span<const float> x,
           BOOST_TEST_INFO_SCOPE(kernel.name << " on " << packed.out() << " x " << packed.in()
                                             << ", M = " << m);
           BOOST_TEST(kernel.isa == context.info().isa, kernel.reason);
-          const auto rows = x.first(m * packed.in());
-          const Floats y = multiply_guarded(context, rows, packed, mode, Against::end);
-          BOOST_TEST(largest_difference(y, expected) / scale < kRounding);
-          if (emits && !quick()) {
-            BOOST_TEST(same_bits(y, multiply_guarded(context, rows, packed, mode, Against::start)));
-          }
+          check_guarded(check, context, weights.format(), order, mode, m);
         }
       }
     }

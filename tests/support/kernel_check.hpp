@@ -7,8 +7,8 @@
 
 namespace test {
 
-// Checks that an emitted kernel serves every ISA, order, mode and batch size, and that it gives the
-// interpreter's result, with W, x and y hard against guard pages.
+// Checks that an emitted kernel serves every ISA, order, mode and batch size, and that it passes
+// the cross-check on these operands, with W, x and y hard against guard pages.
 void check_kernels(const AnyWeights& weights, std::span<const float> x,
                    std::initializer_list<std::uint64_t> batches);
 

@@ -1,3 +1,5 @@
+#include <quantjit/attention.hpp>
+
 #include "cli/commands/commands.hpp"
 #include "io/progress.hpp"
 #include "io/random_operands.hpp"
@@ -15,11 +17,12 @@ constexpr double kMostAttentionDifference = 0.05;
 // Quantizes one token's keys and values.
 std::function<void()> appending(const AttentionWorkload& workload) {
   const AttentionShape& shape = workload.shape;
-  const quantjit::Shape token = {(shape.latent_width != 0 ? 1 : 2) * shape.cache_heads,
-                                 shape.width};
-  return [token, format = workload.format, values = random_activations(token.out, token.in),
-          bytes = std::vector<std::byte>(token.out * workload.row_bytes())]() mutable {
-    AnyWeights::quantize(format, Order::row_major, token, values, bytes);
+  const std::uint64_t heads = (shape.latent_width != 0 ? 1 : 2) * shape.cache_heads;
+  return [cache = quantjit::Cache{.format = workload.format, .positions = 1, .heads = heads, .width = shape.width},
+          values = random_activations(heads, shape.width),
+          bytes = std::vector<std::byte>(heads * workload.row_bytes())]() mutable {
+    cache.bytes = bytes;
+    cache.store(0, values);
   };
 }
 

@@ -10,8 +10,7 @@
 extern "C" {
 #endif
 
-/* K or V: a row-major row of `width` weights for each sequence, position and head. To append,
- * quantize [heads, width] values into a position's bytes with qj_weights_quantize. */
+/* K or V: a row-major row of `width` weights for each sequence, position and head. */
 typedef struct qj_cache {
   uint64_t struct_size;
   const qj_format* format;
@@ -26,6 +25,11 @@ typedef struct qj_cache {
   uint64_t position_stride;
   uint64_t head_stride;
 } qj_cache;
+
+/* Quantizes [any number of positions, heads, width] finite values into one sequence of a cache whose
+ * bytes are writable, from `position` on. It is quicker than qj_weights_quantize, and less exact. */
+QJ_API qj_status qj_cache_store(const qj_cache* cache, uint64_t sequence, uint64_t position,
+                                const float* values, uint64_t length);
 
 /* Each array has the shape in its comment. The tokens of a sequence are its last positions.
  * y must share no byte with anything else that the call reads. */

@@ -7,6 +7,7 @@
 
 namespace quantjit {
 
+// NOLINTBEGIN(readability-redundant-member-init): callers may then name only some members
 // It borrows the bytes.
 struct Cache {
   Format format;
@@ -18,8 +19,30 @@ struct Cache {
   std::uint64_t sequence_stride = 0;
   std::uint64_t position_stride = 0;
   std::uint64_t head_stride = 0;
-};
 
+  // The bytes must be writable.
+  void store(std::uint64_t position, std::span<const float> values, std::uint64_t sequence = 0) const {
+    const qj_cache described = describe();
+    detail::check(qj_cache_store(&described, sequence, position, values.data(), values.size()));
+  }
+  qj_cache describe() const {
+    qj_cache described = QJ_INIT(qj_cache);
+    described.format = format.handle();
+    described.data = bytes.data();
+    described.size = bytes.size();
+    described.sequences = sequences;
+    described.positions = positions;
+    described.heads = heads;
+    described.width = width;
+    described.sequence_stride = sequence_stride;
+    described.position_stride = position_stride;
+    described.head_stride = head_stride;
+    return described;
+  }
+};
+// NOLINTEND(readability-redundant-member-init)
+
+// NOLINTBEGIN(readability-redundant-member-init): callers may then name only some members
 // The spans are borrowed.
 struct AttentionOptions {
   Activations activations = Activations::f32;
@@ -43,6 +66,7 @@ struct AttentionOptions {
   std::span<const float> alibi = {};
   std::span<const float> sinks = {};
 };
+// NOLINTEND(readability-redundant-member-init)
 
 // One call. It borrows q and y.
 class Attention {
@@ -51,8 +75,8 @@ class Attention {
             const AttentionOptions& options)
       : key_format_(keys.format),
         value_format_(values.format),
-        keys_(describe(keys)),
-        values_(describe(values)) {
+        keys_(keys.describe()),
+        values_(values.describe()) {
     call_.keys = &keys_;
     call_.values = &values_;
     call_.activations = static_cast<qj_activations>(options.activations);
@@ -114,20 +138,6 @@ class Attention {
   const qj_attention* get() const { return &call_; }
 
  private:
-  static qj_cache describe(const Cache& cache) {
-    qj_cache described = QJ_INIT(qj_cache);
-    described.format = cache.format.handle();
-    described.data = cache.bytes.data();
-    described.size = cache.bytes.size();
-    described.sequences = cache.sequences;
-    described.positions = cache.positions;
-    described.heads = cache.heads;
-    described.width = cache.width;
-    described.sequence_stride = cache.sequence_stride;
-    described.position_stride = cache.position_stride;
-    described.head_stride = cache.head_stride;
-    return described;
-  }
   template <class T>
   static void lend(std::span<T> values, T*& pointer, std::uint64_t& length) {
     pointer = values.empty() ? nullptr : values.data();

@@ -100,6 +100,25 @@ QJ_API qj_status qj_lowering_get_function_info(const qj_lowering* lowering, uint
 QJ_API qj_status qj_lowering_general_steps(const qj_lowering* lowering, uint64_t field,
                                            char** steps);
 
+/* ---- The cross-check, on demand ---- */
+
+typedef struct qj_cross_check_options {
+  uint64_t struct_size;
+  const qj_weights* weights; /* one matrix; or NULL, for a sample of `format`, `out` and `in` */
+  const qj_format* format;
+  uint64_t out;
+  uint64_t in;
+  qj_activations activations;
+  uint64_t m; /* rows of x; 0 means 1 */
+} qj_cross_check_options;
+
+/* Has the context multiply a sample of x by a copy of the weights in each block order, and judges
+ * the results as at a kernel's first use; see docs/cross-check.md. A wrong product gives
+ * QJ_ERROR_INTERNAL. Otherwise `error` becomes the worst error of an output, relative to the sum of
+ * the magnitudes of its terms. */
+QJ_API qj_status qj_cross_check(qj_context* context, const qj_cross_check_options* options,
+                                double* error);
+
 #ifdef __cplusplus
 }
 #endif

@@ -91,4 +91,39 @@ class Lowering {
   std::shared_ptr<const qj_lowering> handle_;
 };
 
+struct CrossCheckOptions {
+  Activations activations = Activations::f32;
+  std::uint64_t m = 1;
+};
+
+namespace detail {
+
+inline double cross_check(const Context& context, qj_cross_check_options c_options,
+                          const CrossCheckOptions& options) {
+  c_options.struct_size = sizeof c_options;
+  c_options.activations = static_cast<qj_activations>(options.activations);
+  c_options.m = options.m;
+  double error = 0;
+  check(qj_cross_check(context.handle(), &c_options, &error));
+  return error;
+}
+
+}  // namespace detail
+
+// Both return the worst relative error, and throw if the product is wrong.
+inline double cross_check(const Context& context, const AnyWeights& weights,
+                          const CrossCheckOptions& options = {}) {
+  qj_cross_check_options operands{};
+  operands.weights = weights.handle();
+  return detail::cross_check(context, operands, options);
+}
+inline double cross_check(const Context& context, const Format& format, const Shape& shape,
+                          const CrossCheckOptions& options = {}) {
+  qj_cross_check_options operands{};
+  operands.format = format.handle();
+  operands.out = shape.out;
+  operands.in = shape.in;
+  return detail::cross_check(context, operands, options);
+}
+
 }  // namespace quantjit

@@ -345,6 +345,7 @@ class FloatSpan {
 using InputSpan = FloatSpan<const void>;
 using OutputSpan = FloatSpan<void>;
 
+// NOLINTBEGIN(readability-redundant-member-init): callers may then name only some members
 // As in qj_matmul. The spans are borrowed.
 struct MatmulOptions {
   Activations activations = Activations::f32;
@@ -356,6 +357,7 @@ struct MatmulOptions {
   std::uint64_t chosen = 0;
   std::span<const std::int32_t> experts = {};
 };
+// NOLINTEND(readability-redundant-member-init)
 
 // One product, y = x * W^T. It borrows x and y.
 class Matmul {

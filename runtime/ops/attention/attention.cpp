@@ -27,7 +27,7 @@ constexpr std::int64_t kPartialHeader = 2;
 
 Attention::Attention(AttentionTable& table, const AttentionCall& call)
     : call_(call),
-      kernels_(table, {*call.keys.format, *call.values.format, call.values.width,
+      kernels_(table, {*call.keys.format, *call.values.format, call.keys.width, call.values.width,
                        call.cache_heads * (call.keys.row_bytes + call.values.row_bytes),
                        std::max<std::int64_t>(call.rows(), 1), call.mode, call.softcap != 0}),
       bands_(all_rows() == 0 ? 1
@@ -36,7 +36,7 @@ Attention::Attention(AttentionTable& table, const AttentionCall& call)
                                    kMostBands)) {
   if (bands_ == 1) return;
   if (!kernels_.interprets())
-    packed_row_bytes_ = Scorer(call, kernels_.scores, kernels_.tile).packed_row_bytes();
+    packed_row_bytes_ = Scorer(call, kernels_).packed_row_bytes();
   partials_at_ = round_up<std::uint64_t>(all_rows() * packed_row_bytes_, kLineBytes);
   counts_at_ = partials_at_ + 4 * all_rows() * bands_ * (kPartialHeader + call.values.width);
   end_ = counts_at_ + 4 * all_rows();
@@ -52,8 +52,6 @@ std::int64_t Attention::span() const {
 
 std::int64_t Attention::block_rows() const {
   const std::int64_t row_bytes = 4 * (call_.keys.width + call_.values.width + 2 * kernels_.tile);
-  static const int forced = getenv("QB") ? atoi(getenv("QB")) : 0;      // DEV
-  if (forced) return round_up<std::int64_t>(forced, kernels_.grain());  // DEV
   return round_up(std::max(kBlockBytes / row_bytes, kFewestBlockRows), kernels_.grain());
 }
 
@@ -85,7 +83,7 @@ void Attention::prepare(std::uint8_t* prepared, Share share) const {
   if (bands_ == 1) return;
   if (share.index == 0) std::fill(prepared + counts_at_, prepared + end_, 0);
   if (kernels_.interprets()) return;
-  const Scorer scorer(call_, kernels_.scores, kernels_.tile);
+  const Scorer scorer(call_, kernels_);
   const Range own = share.of(call_.sequences * call_.cache_heads * grains());
   for (std::int64_t task = own.first; task < own.last; ++task) {
     const auto [of_all_heads, grain] = std::div(task, grains());

@@ -26,12 +26,11 @@ Range CacheTile::strips() const {
   return {seen().first / kPanelRows, ceil_div<std::int64_t>(seen().last, kPanelRows)};
 }
 
-// A product reads whole strips and whole units.
-StoredRows CacheTile::keys(std::int64_t head, std::uint8_t* staging) const {
+StoredRows CacheTile::keys(std::int64_t head, bool in_whole_units, std::uint8_t* staging) const {
   const CacheView& cache = call_.keys;
   const Range read = {strips().first * kPanelRows, strips().last * kPanelRows};
   if (in_order_ && first_row_ + read.first >= 0 && first_row_ + read.last <= cache.positions &&
-      cache.width % (*cache.format)->unit_weights == 0) {
+      (!in_whole_units || cache.width % (*cache.format)->unit_weights == 0)) {
     return cache.rows_of(sequence_, head).from(first_row_ + read.first);
   }
   return gather(cache, head, {tile_.first + read.first, tile_.first + read.last}, staging);
@@ -58,9 +57,8 @@ StoredRows CacheTile::gather(const CacheView& cache, std::int64_t head, Range po
 }
 
 std::uintptr_t CacheTile::next_tile(const CacheView& cache, std::int64_t head) const {
-  static const int pf = getenv("PF") ? atoi(getenv("PF")) : 1;  // DEV
   return reinterpret_cast<std::uintptr_t>(cache.rows_of(sequence_, head).first) +
-         (first_row_ + pf * tile_.size()) * cache.position_stride;
+         (first_row_ + tile_.size()) * cache.position_stride;
 }
 
 RowsAhead CacheTile::ahead(const CacheView& cache, Range heads, std::int64_t head) const {

@@ -18,7 +18,7 @@ class CacheTile {
   Range strips() const;
 
   // Both start at the first position of what they cover: strips(), and seen().
-  StoredRows keys(std::int64_t head, std::uint8_t* staging) const;
+  StoredRows keys(std::int64_t head, bool in_whole_units, std::uint8_t* staging) const;
   StoredRows values(std::int64_t head, std::uint8_t* staging) const;
 
   // This head's part in prefetching the next tile, as a tile of rows. Where the `heads` at work lie

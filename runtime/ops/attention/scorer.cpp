@@ -8,22 +8,32 @@
 
 namespace qj {
 
-Scorer::Scorer(const AttentionCall& call, const KernelSet& kernels, int tile)
+Scorer::Scorer(const AttentionCall& call, const AttentionKernels& kernels)
     : call_(call),
-      kernels_(kernels),
-      kernel_(*kernels.for_batch(call.rows())),
-      tile_(tile),
-      in_place_(**call.keys.format, Order::row_major, tile, call.keys.width,
+      kernels_(kernels.scores),
+      kernel_(*kernels_.for_batch(call.rows())),
+      along_rows_(kernels.score),
+      tile_(kernels.tile),
+      in_place_(**call.keys.format, Order::row_major, tile_, call.keys.width,
                 call.keys.position_stride),
-      staged_(**call.keys.format, Order::row_major, tile, call.keys.width,
+      staged_(**call.keys.format, Order::row_major, tile_, call.keys.width,
               CacheTile::staged_row_bytes(call.keys)),
       units_(static_cast<std::int64_t>(in_place_.units)) {
   if (is_batched())
-    block_units_ = ceil_div(units_, ceil_div<std::int64_t>(units_, kernels.tuning().block_units));
+    block_units_ = ceil_div(units_, ceil_div<std::int64_t>(units_, kernels_.tuning().block_units));
 }
 
 void Scorer::pack(std::int64_t sequence, std::int64_t cache_head, Range rows,
                   std::uint8_t* packed) const {
+  if (along_rows_ != nullptr) {
+    for (std::int64_t row = rows.first; row < rows.last; ++row, packed += packed_row_bytes()) {
+      const std::span padded(reinterpret_cast<float*>(packed), packed_row_bytes() / 4);
+      const std::span q = call_.q_of(call_.query(sequence, cache_head, row));
+      std::fill(std::ranges::copy(q, padded.begin()).out, padded.end(), 0.0F);
+      (*call_.keys.format)->transform.rotate_activations(padded.first(q.size()));
+    }
+    return;
+  }
   for_parts(rows, group_rows(), [&](Range group) {
     for (std::int64_t row = group.first; row < group.last; ++row) {
       pack_activations(**call_.keys.format, kernel_.plan,
@@ -45,18 +55,21 @@ void Scorer::start(std::uint8_t* scratch) {
   std::fill_n(no_lines_, listed_lines(), 0);
 }
 
-void Scorer::add_scores(const CacheTile& tile, std::int64_t cache_head, const std::uint8_t* packed,
+void Scorer::add_scores(const CacheTile& tile, Range heads, std::int64_t cache_head, const std::uint8_t* packed,
                         std::int64_t rows, float* scores) const {
-  const StoredRows keys = tile.keys(cache_head, staging_);
+  const StoredRows keys = tile.keys(cache_head, along_rows_ == nullptr, staging_);
   const Range strips = tile.strips();
+  if (along_rows_ != nullptr) {
+    return along_rows_->score(strips.size(), keys, reinterpret_cast<const float*>(packed),
+                              scores + strips.first * rows * kPanelRows,
+                              tile.ahead(call_.keys, heads, cache_head));
+  }
   Patch patch = {.geometry = keys.first == staging_ ? &staged_ : &in_place_,
                  .data = keys.first,
                  .units = units_};
   if (is_batched()) return add_batched(patch, strips, packed, rows, scores);
   const std::uintptr_t ahead = tile.streams_ahead(cache_head);
-  static const int together = getenv("QS") ? atoi(getenv("QS")) : 1;  // DEV
-  for (std::int64_t strip = strips.first; strip < strips.last; strip += together) {
-    patch.strips = std::min<std::int64_t>(together, strips.last - strip);  // DEV
+  for (std::int64_t strip = strips.first; strip < strips.last; ++strip) {
     patch.first_row = (strip - strips.first) * kPanelRows;
     patch.ahead = ahead + strip * kPanelRows * call_.keys.position_stride;
     kernel_.multiply(patch, packed, scores + strip * rows * kPanelRows, 0);

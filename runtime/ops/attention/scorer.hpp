@@ -1,27 +1,30 @@
-// q . K^T for a tile of positions, by the kernels of an ordinary product.
+// q . K^T for a tile of positions, mostly by the kernels of an ordinary product.
 #pragma once
 
-#include "dispatch/kernels/kernel_set.hpp"
+#include "dispatch/attention/attention_kernels.hpp"
 #include "runtime/ops/attention/cache_tile.hpp"
 
 namespace qj {
 
 class Scorer {
  public:
-  Scorer(const AttentionCall& call, const KernelSet& kernels, int tile);
+  Scorer(const AttentionCall& call, const AttentionKernels& kernels);
 
   // Rows are packed, and their scores lie, in groups of this many.
-  std::int64_t group_rows() const { return kernel_.variant.rows; }
-  bool is_batched() const { return kernel_.variant.batched(); }
-  std::int64_t packed_row_bytes() const { return units_ * kernel_.activation_unit_bytes; }
+  std::int64_t group_rows() const { return along_rows_ != nullptr ? call_.rows() : kernel_.variant.rows; }
+  bool is_batched() const { return along_rows_ == nullptr && kernel_.variant.batched(); }
+  std::int64_t packed_row_bytes() const {
+    return along_rows_ != nullptr ? 4 * padded_query_floats(call_.keys.width)
+                                  : units_ * kernel_.activation_unit_bytes;
+  }
   // `rows` starts with a group.
   void pack(std::int64_t sequence, std::int64_t cache_head, Range rows, std::uint8_t* packed) const;
 
   std::uint64_t scratch_bytes() const;
   void start(std::uint8_t* scratch);
-  // Adds to `scores`, which hold for each group, for each strip of the tile, 16 floats for each
+  // Adds to `scores`, which are zero, and hold for each group, for each strip of the tile, 16 floats for each
   // row.
-  void add_scores(const CacheTile& tile, std::int64_t cache_head, const std::uint8_t* packed,
+  void add_scores(const CacheTile& tile, Range heads, std::int64_t cache_head, const std::uint8_t* packed,
                   std::int64_t rows, float* scores) const;
 
  private:
@@ -36,6 +39,7 @@ class Scorer {
   const AttentionCall& call_;
   const KernelSet& kernels_;
   const Kernel& kernel_;
+  const AttentionKernel* along_rows_;
   int tile_;
   Geometry in_place_;
   Geometry staged_;

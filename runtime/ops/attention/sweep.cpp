@@ -14,16 +14,19 @@ Sweep::Sweep(const AttentionCall& call, const AttentionKernels& kernels,
     : call_(call),
       kernels_(kernels),
       block_(block),
-      packed_(packed),
       visibility_(call, block.sequence),
-      scorer_(call, kernels.scores, kernels.tile),
+      scorer_(call, kernels),
       room_(plan_room()),
       lease_(scratch, room_.end) {
   scorer_.start(at<std::uint8_t>(room_.scorer));
-  for (std::int64_t head = block.cache_heads.first;
-       packed == nullptr && head < block.cache_heads.last; ++head) {
-    scorer_.pack(block.sequence, head, block.rows,
-                 at<std::uint8_t>(room_.queries) + first_row_of(head) * scorer_.packed_row_bytes());
+  for (std::int64_t head = block.cache_heads.first; head < block.cache_heads.last; ++head) {
+    if (packed == nullptr) {
+      scorer_.pack(block.sequence, head, block.rows, queries_of(head));
+    } else {
+      // A workspace need not be aligned for vectors.
+      std::copy_n(packed + (head * call.rows() + block.rows.first) * scorer_.packed_row_bytes(),
+                  rows() * scorer_.packed_row_bytes(), queries_of(head));
+    }
   }
   std::fill_n(at<float>(room_.scores), rows() * kernels.tile, 0.0F);
   // Zero times NaN is NaN, so a hidden row of V can spoil the sums. That is rare, and leaving out
@@ -40,7 +43,7 @@ Sweep::Room Sweep::plan_room() const {
   const std::int64_t tile = kernels_.tile;
   return {.states = take(all_rows() * sizeof(SoftmaxState)),
           .sums = take(4 * all_rows() * kernels_.sum_floats),
-          .queries = take(packed_ == nullptr ? all_rows() * scorer_.packed_row_bytes() : 0),
+          .queries = take(all_rows() * scorer_.packed_row_bytes()),
           .scores = take(4 * rows() * tile),
           .weights = take(4 * rows() * tile),
           .biases = take(4 * scorer_.group_rows() * tile),
@@ -48,12 +51,6 @@ Sweep::Room Sweep::plan_room() const {
           .expanded = take(kernels_.expand != nullptr ? 4 * tile * kernels_.sum_floats : 0),
           .staging = take(tile * CacheTile::staged_row_bytes(call_.values)),
           .end = end};
-}
-
-const std::uint8_t* Sweep::queries_of(std::int64_t head) const {
-  if (packed_ == nullptr)
-    return at<std::uint8_t>(room_.queries) + first_row_of(head) * scorer_.packed_row_bytes();
-  return packed_ + (head * call_.rows() + block_.rows.first) * scorer_.packed_row_bytes();
 }
 
 MixRows Sweep::mix_rows(std::int64_t head, std::int64_t row, std::int64_t position) const {
@@ -82,7 +79,7 @@ void Sweep::run(bool skips_zero_weights) {
     if (seen.size() <= 0) continue;
     const CacheTile tile(call_, block_.sequence, positions, seen);
     for (std::int64_t head = block_.cache_heads.first; head < block_.cache_heads.last; ++head) {
-      scorer_.add_scores(tile, head, queries_of(head), rows(), at<float>(room_.scores));
+      scorer_.add_scores(tile, block_.cache_heads, head, queries_of(head), rows(), at<float>(room_.scores));
       take_softmax(head, positions, is_plain);
       const StoredRows values = tile.values(head, at<std::uint8_t>(room_.staging));
       if (skips_zero_weights) {

@@ -39,7 +39,9 @@ class Sweep {
   std::int64_t first_row_of(std::int64_t head) const {
     return (head - block_.cache_heads.first) * rows();
   }
-  const std::uint8_t* queries_of(std::int64_t head) const;
+  std::uint8_t* queries_of(std::int64_t head) const {
+    return at<std::uint8_t>(room_.queries) + first_row_of(head) * scorer_.packed_row_bytes();
+  }
   MixRows mix_rows(std::int64_t head, std::int64_t row, std::int64_t position) const;
 
   void run(bool skips_zero_weights);
@@ -52,7 +54,6 @@ class Sweep {
   const AttentionCall& call_;
   const AttentionKernels& kernels_;
   const AttentionBlock& block_;
-  const std::uint8_t* packed_;
   Visibility visibility_;
   Scorer scorer_;
   Room room_;

@@ -70,7 +70,7 @@ def attention(
         raise _c.ArgumentError("scale cannot be 0, nor window under 1; None gives the default")
     sequences, tokens, heads = (1, *queries.shape)[-4:-1]
     borrowed: list[object] = [keys.data, values.data]  # alive until the call ends
-    described = keys._describe(), values._describe()
+    described = keys._describe(len(keys)), values._describe(len(values))
     call = _c.Attention(
         keys=ctypes.addressof(described[0]),
         values=ctypes.addressof(described[1]),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from . import _c
 from ._arrays import Floats, as_floats, as_numpy
 from ._format import Format, as_format
-from ._weights import Weights, dequantize, quantize
+from ._weights import Weights, dequantize
 
 
 class Cache:
@@ -75,19 +75,20 @@ class Cache:
 
     def append(self, values: Any) -> None:
         """Quantizes finite values in the cache's shape, with any number of positions."""
-        array = as_floats(values, "values")
+        array = np.require(as_floats(values, "values"), requirements=["C", "A"])
         *batch, _, heads, row_bytes = self._room.shape
         added = array.shape[-3] if array.ndim >= 3 else -1
         if array.shape != (*batch, added, heads, self._width):
             wanted = ", ".join(map(str, (*batch, "positions", heads, self._width)))
             raise _c.ArgumentError(f"values has shape {array.shape}; this cache takes ({wanted})")
-        packed = quantize(array.reshape(-1, self._width), self.format).data
         end = self._positions + added
         if self._is_view or end > self._room.shape[-3]:
             room = np.empty((*batch, end + end // 2, heads, row_bytes), np.uint8)
             room[..., : self._positions, :, :] = self.data
             self._room, self._is_view = room, False
-        self._room[..., self._positions : end, :, :] = packed.reshape(*batch, added, heads, row_bytes)
+        described = self._describe(end)
+        for sequence, own in enumerate(array if batch else [array]):
+            _c.call("qj_cache_store", described, sequence, len(self), _c.address_of(own), own.size)
         self._positions = end
 
     def truncate(self, positions: int) -> None:
@@ -101,8 +102,8 @@ class Cache:
         rows = Weights(self.format, shape, np.ascontiguousarray(self.data), order="row-major")
         return dequantize(rows).reshape(self.shape)
 
-    def _describe(self) -> _c.Cache:
-        data = self.data if self.data.ndim == 4 else self.data[np.newaxis]
+    def _describe(self, positions: int) -> _c.Cache:
+        data = (self._room if self._room.ndim == 4 else self._room[np.newaxis])[:, :positions]
         size = 1 + sum((count - 1) * step for count, step in zip(data.shape, data.strides, strict=True))
         strides = data.strides if data.size else (0, 0, 0)
         return _c.Cache(

@@ -1,0 +1,104 @@
+// Dot products along the rows of K. Each leaves a vector of parts, and those of a strip are summed
+// and transposed at once: first within 128 bits, for a quad of positions, and then across them.
+#include "jit/attention/score.hpp"
+
+#include "formats/arithmetic.hpp"
+#include "jit/lower/row_decoder.hpp"
+
+namespace qj {
+namespace {
+
+constexpr int kQuadsInStrip = kPanelRows / kQuad;
+
+// By position of the quad, and then by row of q.
+using Parts = std::array<std::vector<Value>, kQuad>;
+
+// These positions share each load of q.
+void multiply_positions(Builder& builder, const Format& format, const AttentionVariant& variant,
+                        int first, int count, Parts& parts) {
+  std::vector<RowDecoder> decoders;
+  for (int position = first; position < first + count; ++position) {
+    decoders.emplace_back(builder, format, variant.width, position);
+    parts[position].assign(variant.rows, kNoValue);
+  }
+  std::vector<Value> keys(count);
+  for (int column = 0; column < variant.width; column += builder.target().lanes()) {
+    for (int i = 0; i < count; ++i) keys[i] = decoders[i].decode(column);
+    for (int row = 0; row < variant.rows; ++row) {
+      const int offset = 4 * (row * padded_query_floats(variant.width) + column);
+      const Value q = builder.load(Op::load_carried, {attention_pointer::kQueries, offset});
+      for (int i = 0; i < count; ++i) {
+        Value& part = parts[first + i][row];
+        part = builder.multiply_add(part, keys[i], q);
+      }
+    }
+  }
+}
+
+// Every 128 bits of a result hold a part of each of the four positions' scores.
+std::vector<Value> multiply_quad(Builder& builder, const Format& format,
+                                 const AttentionVariant& variant) {
+  const auto add_across = [&](Op low, Op high, Value a, Value b) {
+    const Value lows = builder(low, a, b);
+    return builder(Op::add_float, lows, builder(high, a, b));
+  };
+  int together = kQuad;
+  while (together > 1 && together * (variant.rows + 1) + 4 > builder.target().registers())
+    together /= 2;
+  Parts parts;
+  for (int position = 0; position < kQuad; ++position) {
+    if (position % together == 0) multiply_positions(builder, format, variant, position, together, parts);
+    for (int row = 0; position % 2 == 1 && row < variant.rows; ++row) {
+      parts[position][row] = add_across(Op::interleave_low32, Op::interleave_high32,
+                                        parts[position - 1][row], parts[position][row]);
+    }
+  }
+  std::vector<Value> quads(variant.rows);
+  for (int row = 0; row < variant.rows; ++row)
+    quads[row] = add_across(Op::interleave_low64, Op::interleave_high64, parts[1][row], parts[3][row]);
+  return quads;
+}
+
+}  // namespace
+
+void emit_score(Builder& builder, const Format& format, const AttentionVariant& variant) {
+  const int vector_bytes = builder.target().vector_bytes();
+  const int parts = builder.target().lanes() / kQuad;
+  for (int i = 0; i < variant.rows * kQuadsInStrip; ++i) builder.allocate_local();
+  const auto kept = [&](int row, int quad) {
+    return Address{Pointer::locals, (row * kQuadsInStrip + quad) * vector_bytes};
+  };
+
+  builder.loop(kEachGroup);
+  builder.loop(kQuadsInStrip);
+  for (int position = 0; position < kQuad; ++position) {
+    for (int line = 0; line < row_bytes_of(format, variant.width); line += kLineBytes)
+      builder.load(Op::prefetch, {attention_pointer::kAhead, line});
+    builder.load(Op::step, {attention_pointer::kAhead});
+  }
+  const std::vector<Value> quads = multiply_quad(builder, format, variant);
+  for (int row = 0; row < variant.rows; ++row) {
+    Address place = kept(row, 0);
+    place.trip_bytes = vector_bytes;
+    builder.store(place, quads[row]);
+  }
+  builder.load(Op::step, {attention_pointer::kStored});
+  builder.end_loop();
+
+  for (int row = 0; row < variant.rows; ++row) {
+    for (int quad = 0; quad < kQuadsInStrip; quad += parts) {
+      Value scores = kNoValue;
+      for (int part = 0; part < parts; ++part) {
+        const Value term = builder.emit({.op = Op::load_rows,
+                                         .address = kept(row, quad).plus({.offset = 16}, part),
+                                         .step = {.offset = vector_bytes}});
+        scores = builder.accumulate(Op::add_float, scores, term);
+      }
+      builder.store({attention_pointer::kScores, 4 * (row * kPanelRows + quad * kQuad)}, scores);
+    }
+  }
+  builder.advance(attention_pointer::kScores, 4 * kPanelRows * variant.rows);
+  builder.end_loop();
+}
+
+}  // namespace qj
