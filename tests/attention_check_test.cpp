@@ -21,7 +21,8 @@ std::vector<qj::Program> altered_programs(const qj::Program& sound) {
     const Op op = sound.instructions[i].op;
     if (live[i] && others.contains(op))
       altered.emplace_back(sound).instructions[i].op = others.at(op);
-    if (op == Op::store) altered.emplace_back(sound).instructions[i].address.offset += 64;
+    if (op == Op::store && sound.instructions[i].address.base != qj::Pointer::locals)
+      altered.emplace_back(sound).instructions[i].address.offset += 64;
     if (op == Op::advance) altered.emplace_back(sound).instructions[i].address.offset -= 4;
   }
   return altered;

@@ -1,7 +1,7 @@
 // An emitted step of attention, and the arguments that it takes.
 #pragma once
 
-#include "dispatch/kernels/executable.hpp"
+#include "dispatch/kernels/kernel.hpp"
 #include "jit/attention/attention_plan.hpp"
 
 namespace qj {
@@ -12,12 +12,6 @@ struct StoredRows {
   std::int64_t step = 0;
 
   StoredRows from(std::int64_t row) const { return {first + row * step, step}; }
-};
-
-// The same for rows to prefetch, which need not exist.
-struct RowsAhead {
-  std::uintptr_t first = 0;
-  std::int64_t step = 0;
 };
 
 // The rows of queries that a mix serves. `weights` points at the first position to take.
@@ -35,14 +29,14 @@ class AttentionKernel {
 
   // The scores lie by strip, and then by row.
   void score(std::int64_t strips, StoredRows keys, const float* queries, float* scores,
-             RowsAhead ahead) const {
+             PrefetchList ahead) const {
     KernelArgs args;
     args.units = strips;
     args.stride = keys.step;
     set(args, {keys.first, kQuad * keys.step});
     set(args, attention_pointer::kQueries, queries);
     set(args, attention_pointer::kScores, scores);
-    args[attention_pointer::kAhead] = {ahead.first, ahead.step};
+    set(args, attention_pointer::kExpanded, ahead);
     code(args);
   }
 
@@ -59,10 +53,12 @@ class AttentionKernel {
     code(args);
   }
 
-  void mix(std::int64_t positions, StoredRows values, const MixRows& rows, RowsAhead ahead) const {
+  void mix(std::int64_t positions, StoredRows values, const MixRows& rows,
+           PrefetchList ahead) const {
     KernelArgs args;
     set(args, values);
-    run_mix(args, positions, rows, ahead);
+    set(args, attention_pointer::kExpanded, ahead);
+    run_mix(args, positions, rows);
   }
 
   void expand(std::int64_t positions, StoredRows values, float* expanded) const {
@@ -74,10 +70,11 @@ class AttentionKernel {
   }
 
   void mix_expanded(std::int64_t positions, const float* slice, const MixRows& rows,
-                    RowsAhead ahead) const {
+                    PrefetchList ahead) const {
     KernelArgs args;
     set(args, attention_pointer::kExpanded, slice);
-    run_mix(args, positions, rows, ahead);
+    set(args, attention_pointer::kStored, ahead);
+    run_mix(args, positions, rows);
   }
 
   const AttentionVariant variant;
@@ -91,13 +88,15 @@ class AttentionKernel {
     set(args, attention_pointer::kStored, values.first);
     args[attention_pointer::kStored].strip_step = values.step;
   }
-  void run_mix(KernelArgs& args, std::int64_t positions, const MixRows& rows,
-               RowsAhead ahead) const {
+  static void set(KernelArgs& args, Pointer base, PrefetchList ahead) {
+    args[base].start = ahead.base;
+    set(args, attention_pointer::kAhead, ahead.offsets);
+  }
+  void run_mix(KernelArgs& args, std::int64_t positions, const MixRows& rows) const {
     args.units = positions;
     set(args, attention_pointer::kWeights, rows.weights);
     set(args, attention_pointer::kStates, rows.states);
     set(args, attention_pointer::kSums, rows.sums);
-    args[attention_pointer::kAhead] = {ahead.first, ahead.step};
     code(args);
   }
 };

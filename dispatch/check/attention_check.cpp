@@ -17,6 +17,7 @@ namespace {
 // Rows differ in magnitude, so a longer sum would hide the small ones.
 constexpr std::int64_t kPositionsAtOnce = 3;
 constexpr std::int64_t kLeastPositions = kPanelRows * kPositionsAtOnce;
+constexpr std::int64_t kMostSampledValues = 1 << 18;
 constexpr std::int64_t kSoftmaxRows = 5;
 
 void require_close(const char* what, double actual, double expected, double magnitude) {
@@ -48,14 +49,15 @@ std::span<T> writable_copy(GuardedBuffers& buffers, const char* name,
 class SampledValues {
  public:
   SampledValues(GuardedBuffers& buffers, const Format& format, int width)
-      : positions(
-            round_up(std::max<std::int64_t>(kLeastPositions, DemandingWeights::rows_for_tables(
-                                                                 format, Activations::f32, width)),
-                     kLeastPositions)) {
+      : positions(round_up(
+            std::clamp<std::int64_t>(DemandingWeights::rows_needed(format, Activations::f32, width),
+                                     kLeastPositions, kMostSampledValues / width),
+            kLeastPositions)) {
     const DemandingWeights sample(format, Activations::f32, positions, width);
     const Matrix matrix = sample.matrix();
     stored = {buffers.input("the cache", std::span(matrix.data, matrix.stored.size)).data(),
               static_cast<std::int64_t>(matrix.stored.stride)};
+    zeros.resize(positions * ceil_div<std::int64_t>(stored.step, kLineBytes));
     Interpreter interpreter(matrix);
     for (std::int64_t position = 0; position < positions; ++position) {
       for (std::uint64_t unit = 0; unit < matrix.stored.units; ++unit) {
@@ -66,9 +68,12 @@ class SampledValues {
     }
   }
 
+  PrefetchList nothing_ahead() const { return {0, zeros.data()}; }
+
   std::int64_t positions;
   StoredRows stored;
   std::vector<float> decoded;
+  std::vector<std::int64_t> zeros;
 };
 
 // mix(first, rows) must mix kPositionsAtOnce rows of `values`, from that one on.
@@ -110,10 +115,11 @@ void check_score(GuardedBuffers& buffers, const Format& format, const AttentionK
   const SampledValues sample(buffers, format, width);
   Random random(rows);
   std::vector q = uniform_floats(random, rows * padded, 0.5F, 1);
-  for (int i = 0; i < std::ssize(q); ++i) q[i] *= i % padded >= width ? 0.0F : random.next() % 2 == 0 ? 1.0F : -1.0F;
+  for (int i = 0; i < std::ssize(q); ++i)
+    q[i] *= i % padded >= width ? 0.0F : random.next() % 2 == 0 ? 1.0F : -1.0F;
   const std::span scores = buffers.output<float>("the scores", rows * sample.positions);
-  kernel.score(sample.positions / kPanelRows, sample.stored, buffers.input("q", std::span(q)).data(),
-               scores.data(), {});
+  kernel.score(sample.positions / kPanelRows, sample.stored,
+               buffers.input("q", std::span(q)).data(), scores.data(), sample.nothing_ahead());
   for (int i = 0; i < std::ssize(scores); ++i) {
     const auto [strip, row] = std::div(i / kPanelRows, rows);
     const float* key = &sample.decoded[(strip * kPanelRows + i % kPanelRows) * width];
@@ -218,18 +224,19 @@ void check_attention_kernel(const Format* format, Target target, const Attention
     check_expand(buffers, *format, kernel);
   } else if (variant.step == AttentionStep::mix) {
     const SampledValues sample(buffers, *format, variant.width);
-    check_mix(buffers, variant, sample.decoded, variant.width,
-              round_up(variant.width, target.lanes()),
-              [&](std::int64_t first, const MixRows& rows) {
-                kernel.mix(kPositionsAtOnce, sample.stored.from(first), rows, {});
-              });
+    check_mix(
+        buffers, variant, sample.decoded, variant.width, round_up(variant.width, target.lanes()),
+        [&](std::int64_t first, const MixRows& rows) {
+          kernel.mix(kPositionsAtOnce, sample.stored.from(first), rows, sample.nothing_ahead());
+        });
   } else {
     Random random(variant.columns);
     const std::vector values = uniform_floats(random, kPositionsAtOnce * variant.columns, -1, 1);
+    const std::array<std::int64_t, kPositionsAtOnce> zeros{};
     const float* slice = buffers.input("the expanded V", std::span(values)).data();
     check_mix(buffers, variant, values, variant.columns, variant.columns,
               [&](std::int64_t /*first*/, const MixRows& rows) {
-                kernel.mix_expanded(kPositionsAtOnce, slice, rows, {});
+                kernel.mix_expanded(kPositionsAtOnce, slice, rows, {0, zeros.data()});
               });
   }
   buffers.require_intact();

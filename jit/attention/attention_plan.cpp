@@ -6,6 +6,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "formats/range.hpp"
+#include "jit/attention/prefetch.hpp"
 #include "jit/attention/score.hpp"
 #include "jit/attention/softmax.hpp"
 #include "jit/lower/row_decoder.hpp"
@@ -41,7 +42,6 @@ class SliceMixer {
         builder_.on_total(Op::add_to_total, row * vectors_ + vector, weight, values[vector]);
     }
     builder_.advance(attention_pointer::kWeights, 4);
-    builder_.load(Op::step, {attention_pointer::kAhead});
   }
 
   void end() {
@@ -84,17 +84,14 @@ void emit_mix(Builder& builder, const Format& format, const AttentionVariant& va
     SliceMixer mixer(builder, variant, first * lanes, vectors);
     mixer.begin();
     const Range own = Share{static_cast<std::uint64_t>(first / most), slices}.of(lines);
-    for (auto line = static_cast<int>(own.first); line < own.last; ++line)
-      builder.load(Op::prefetch, {attention_pointer::kAhead, line * kLineBytes});
+    prefetch_listed_lines(builder, attention_pointer::kExpanded, static_cast<int>(own.size()));
     std::vector<Value> values(vectors);
     for (int i = 0; i < vectors; ++i) values[i] = decoder.decode((first + i) * lanes);
     mixer.add(values);
     builder.load(Op::step, {attention_pointer::kStored});
     mixer.end();
-    for (const Pointer pointer :
-         {attention_pointer::kStored, attention_pointer::kWeights, attention_pointer::kAhead}) {
-      builder.load(Op::rewind, {pointer});
-    }
+    builder.load(Op::rewind, {attention_pointer::kStored});
+    builder.load(Op::rewind, {attention_pointer::kWeights});
   }
 }
 
@@ -118,7 +115,7 @@ void emit_mix_expanded(Builder& builder, const AttentionVariant& variant) {
   builder.reserve_totals(variant.rows * vectors);
   SliceMixer mixer(builder, variant, 0, vectors);
   mixer.begin();
-  builder.load(Op::prefetch, {attention_pointer::kAhead});
+  prefetch_listed_lines(builder, attention_pointer::kStored, 1);
   std::vector<Value> values(vectors);
   for (int i = 0; i < vectors; ++i) {
     values[i] =

@@ -61,13 +61,16 @@ struct AttentionVariant {
 };
 
 // What the pointers of KernelArgs are to these programs. KernelArgs::units counts the rows of
-// `softmax`, the strips of `score` and the positions of the others. The cache's rows and the lines to prefetch move by their strip_step.
+// `softmax`, the strips of `score` and the positions of the others. kStored moves by its
+// strip_step.
 namespace attention_pointer {
 inline constexpr Pointer kStored = Pointer::weights;
 inline constexpr Pointer kExpanded = Pointer::expanded;
 inline constexpr Pointer kWeights = Pointer::activations;
 inline constexpr Pointer kStates = Pointer::header;
 inline constexpr Pointer kSums = Pointer::sums;
+// A list of offsets to prefetch, from whichever of kStored and kExpanded the step does not read.
+// `mix_expanded` takes one for each position; `score` and `mix` as many as a row has lines.
 inline constexpr Pointer kAhead = Pointer::prefetch;
 inline constexpr Pointer kQueries = Pointer::activations;
 // These three are for `softmax`, which leaves zeros in place of the scores.

@@ -3,6 +3,7 @@
 #include "jit/attention/score.hpp"
 
 #include "formats/arithmetic.hpp"
+#include "jit/attention/prefetch.hpp"
 #include "jit/lower/row_decoder.hpp"
 
 namespace qj {
@@ -47,7 +48,8 @@ std::vector<Value> multiply_quad(Builder& builder, const Format& format,
     together /= 2;
   Parts parts;
   for (int position = 0; position < kQuad; ++position) {
-    if (position % together == 0) multiply_positions(builder, format, variant, position, together, parts);
+    if (position % together == 0)
+      multiply_positions(builder, format, variant, position, together, parts);
     for (int row = 0; position % 2 == 1 && row < variant.rows; ++row) {
       parts[position][row] = add_across(Op::interleave_low32, Op::interleave_high32,
                                         parts[position - 1][row], parts[position][row]);
@@ -55,7 +57,8 @@ std::vector<Value> multiply_quad(Builder& builder, const Format& format,
   }
   std::vector<Value> quads(variant.rows);
   for (int row = 0; row < variant.rows; ++row)
-    quads[row] = add_across(Op::interleave_low64, Op::interleave_high64, parts[1][row], parts[3][row]);
+    quads[row] =
+        add_across(Op::interleave_low64, Op::interleave_high64, parts[1][row], parts[3][row]);
   return quads;
 }
 
@@ -71,11 +74,8 @@ void emit_score(Builder& builder, const Format& format, const AttentionVariant& 
 
   builder.loop(kEachGroup);
   builder.loop(kQuadsInStrip);
-  for (int position = 0; position < kQuad; ++position) {
-    for (int line = 0; line < row_bytes_of(format, variant.width); line += kLineBytes)
-      builder.load(Op::prefetch, {attention_pointer::kAhead, line});
-    builder.load(Op::step, {attention_pointer::kAhead});
-  }
+  prefetch_listed_lines(builder, attention_pointer::kExpanded,
+                        kQuad * ceil_div(row_bytes_of(format, variant.width), kLineBytes));
   const std::vector<Value> quads = multiply_quad(builder, format, variant);
   for (int row = 0; row < variant.rows; ++row) {
     Address place = kept(row, 0);

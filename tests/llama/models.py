@@ -22,18 +22,21 @@ class Architecture:
     key_heads: int = 2
     vocabulary: int = len(SPECIAL_TOKENS + BYTE_TOKENS)
     experts: int = 0
+    chosen: int = 2
+    head_width: int = 0  # 0 means an equal part of the width
     tied: bool = False
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each tensor, as [out, in]."""
         width, hidden = self.width, self.hidden
-        keys = width // self.heads * self.key_heads
+        head = self.head_width or width // self.heads
+        queries, keys = head * self.heads, head * self.key_heads
         layer: dict[str, tuple[int, ...]] = {
             "attn_norm": (width,),
-            "attn_q": (width, width),
+            "attn_q": (queries, width),
             "attn_k": (keys, width),
             "attn_v": (keys, width),
-            "attn_output": (width, width),
+            "attn_output": (width, queries),
             "ffn_norm": (width,),
         }
         feed = {"ffn_gate": (hidden, width), "ffn_up": (hidden, width), "ffn_down": (width, hidden)}
@@ -52,7 +55,7 @@ class Architecture:
     def writer(self, path: Path) -> gguf.GGUFWriter:
         """A writer that holds the hyperparameters."""
         writer = gguf.GGUFWriter(path, "llama")
-        writer.add_context_length(2048)
+        writer.add_context_length(32768)
         writer.add_embedding_length(self.width)
         writer.add_feed_forward_length(self.hidden)
         writer.add_block_count(self.layers)
@@ -60,9 +63,13 @@ class Architecture:
         writer.add_head_count_kv(self.key_heads)
         writer.add_layer_norm_rms_eps(1e-5)
         writer.add_vocab_size(self.vocabulary)
+        if self.head_width:
+            writer.add_key_length(self.head_width)
+            writer.add_value_length(self.head_width)
+            writer.add_rope_dimension_count(self.head_width)
         if self.experts:
             writer.add_expert_count(self.experts)
-            writer.add_expert_used_count(2)
+            writer.add_expert_used_count(self.chosen)
         return writer
 
 

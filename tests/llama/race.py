@@ -28,23 +28,26 @@ FINER = {"token_embd.weight"} | {
 }
 
 
-def write_random_q4_k_m(path: Path) -> None:
-    writer = BILLION.writer(path)
+def write_random_q4_k_m(path: Path, architecture: models.Architecture, finer: set[str]) -> None:
+    writer = architecture.writer(path)
     writer.add_tokenizer_model("none")
     rng = np.random.default_rng(1)
-    for name, shape in BILLION.shapes().items():
+    for name, shape in architecture.shapes().items():
         if len(shape) == 1:
             writer.add_tensor(name, np.ones(shape, np.float32))
             continue
-        kind = gguf.GGMLQuantizationType["Q6_K" if name in FINER else "Q4_K"]
+        if "gate_inp" in name:
+            writer.add_tensor(name, models.random_matrix(rng, shape))
+            continue
+        kind = gguf.GGMLQuantizationType["Q6_K" if name in finer else "Q4_K"]
         weights, size = gguf.GGML_QUANT_SIZES[kind]
-        blocks = rng.integers(0, 256, (shape[0], shape[1] // weights, size), np.uint8)
+        blocks = rng.integers(0, 256, (*shape[:-1], shape[-1] // weights, size), np.uint8)
         # Scales that centre the weights on zero, at about a real model's size.
-        if name in FINER:
+        if name in finer:
             blocks.view(np.float16)[..., -1] = 1.5e-5
         else:
             blocks.view(np.float16)[..., :2] = (1e-4, 7.5e-4)
-        writer.add_tensor(name, blocks.reshape(shape[0], -1), raw_dtype=kind)
+        writer.add_tensor(name, blocks.reshape(*shape[:-1], -1), raw_dtype=kind)
     finish(writer)
 
 
@@ -104,7 +107,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         paths = options.models or [Path(folder) / "random-1.2B-Q4_K_M.gguf"]
         if not options.models:
-            write_random_q4_k_m(paths[0])
+            write_random_q4_k_m(paths[0], BILLION, FINER)
         for path in map(Path, paths):
             print(path.name)
             settings = ["-m", str(path), "-t", options.threads, "-r", "1", "-o", "json"]

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "formats/arithmetic.hpp"
-#include "jit/lower/kernel_plan.hpp"
 
 namespace qj {
 
@@ -54,24 +53,6 @@ StoredRows CacheTile::gather(const CacheView& cache, std::int64_t head, Range po
     if (copied != step) std::memset(to + copied, 0, step - copied);
   }
   return {staging, step};
-}
-
-std::uintptr_t CacheTile::next_tile(const CacheView& cache, std::int64_t head) const {
-  return reinterpret_cast<std::uintptr_t>(cache.rows_of(sequence_, head).first) +
-         (first_row_ + tile_.size()) * cache.position_stride;
-}
-
-RowsAhead CacheTile::ahead(const CacheView& cache, Range heads, std::int64_t head) const {
-  if (heads.size() * cache.head_stride != cache.position_stride)
-    return {next_tile(cache, head), cache.position_stride};
-  return {next_tile(cache, heads.first) + (head - heads.first) * tile_.size() * cache.head_stride,
-          cache.head_stride};
-}
-
-std::uintptr_t CacheTile::streams_ahead(std::int64_t head) const {
-  const CacheView& cache = call_.keys;
-  if (cache.head_stride >= cache.position_stride) return next_tile(cache, head);
-  return next_tile(cache, 0) + head * cache.head_stride * (kPanelRows / kPrefetchStreams);
 }
 
 }  // namespace qj

@@ -21,14 +21,10 @@ class CacheTile {
   StoredRows keys(std::int64_t head, bool in_whole_units, std::uint8_t* staging) const;
   StoredRows values(std::int64_t head, std::uint8_t* staging) const;
 
-  // This head's part in prefetching the next tile, as a tile of rows. Where the `heads` at work lie
-  // side by side, it is an unbroken run of their bytes, which memory delivers fastest.
-  RowsAhead ahead(const CacheView& cache, Range heads, std::int64_t head) const;
-  // The same for a direct product, which fetches each strip in a few streams; see Patch::ahead.
-  std::uintptr_t streams_ahead(std::int64_t head) const;
+  // The row of the cache at which the next tile probably starts.
+  std::int64_t next_row() const { return first_row_ + tile_.size(); }
 
  private:
-  std::uintptr_t next_tile(const CacheView& cache, std::int64_t head) const;
   StoredRows gather(const CacheView& cache, std::int64_t head, Range positions,
                     std::uint8_t* staging) const;
 

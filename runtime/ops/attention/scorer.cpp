@@ -55,20 +55,20 @@ void Scorer::start(std::uint8_t* scratch) {
   std::fill_n(no_lines_, listed_lines(), 0);
 }
 
-void Scorer::add_scores(const CacheTile& tile, Range heads, std::int64_t cache_head, const std::uint8_t* packed,
-                        std::int64_t rows, float* scores) const {
+void Scorer::add_scores(const CacheTile& tile, const Lookahead& lookahead, std::int64_t cache_head,
+                        const std::uint8_t* packed, std::int64_t rows, float* scores) const {
   const StoredRows keys = tile.keys(cache_head, along_rows_ == nullptr, staging_);
   const Range strips = tile.strips();
   if (along_rows_ != nullptr) {
     return along_rows_->score(strips.size(), keys, reinterpret_cast<const float*>(packed),
                               scores + strips.first * rows * kPanelRows,
-                              tile.ahead(call_.keys, heads, cache_head));
+                              lookahead.at(tile.next_row(), cache_head));
   }
   Patch patch = {.geometry = keys.first == staging_ ? &staged_ : &in_place_,
                  .data = keys.first,
                  .units = units_};
   if (is_batched()) return add_batched(patch, strips, packed, rows, scores);
-  const std::uintptr_t ahead = tile.streams_ahead(cache_head);
+  const std::uintptr_t ahead = lookahead.for_product(tile.next_row(), cache_head);
   for (std::int64_t strip = strips.first; strip < strips.last; ++strip) {
     patch.first_row = (strip - strips.first) * kPanelRows;
     patch.ahead = ahead + strip * kPanelRows * call_.keys.position_stride;

@@ -3,6 +3,7 @@
 
 #include "dispatch/attention/attention_kernels.hpp"
 #include "runtime/ops/attention/cache_tile.hpp"
+#include "runtime/ops/attention/lookahead.hpp"
 
 namespace qj {
 
@@ -11,7 +12,9 @@ class Scorer {
   Scorer(const AttentionCall& call, const AttentionKernels& kernels);
 
   // Rows are packed, and their scores lie, in groups of this many.
-  std::int64_t group_rows() const { return along_rows_ != nullptr ? call_.rows() : kernel_.variant.rows; }
+  std::int64_t group_rows() const {
+    return along_rows_ != nullptr ? call_.rows() : kernel_.variant.rows;
+  }
   bool is_batched() const { return along_rows_ == nullptr && kernel_.variant.batched(); }
   std::int64_t packed_row_bytes() const {
     return along_rows_ != nullptr ? 4 * padded_query_floats(call_.keys.width)
@@ -22,10 +25,10 @@ class Scorer {
 
   std::uint64_t scratch_bytes() const;
   void start(std::uint8_t* scratch);
-  // Adds to `scores`, which are zero, and hold for each group, for each strip of the tile, 16 floats for each
-  // row.
-  void add_scores(const CacheTile& tile, Range heads, std::int64_t cache_head, const std::uint8_t* packed,
-                  std::int64_t rows, float* scores) const;
+  // Adds to `scores`, which are zero, and hold for each group, for each strip of the tile, 16
+  // floats for each row.
+  void add_scores(const CacheTile& tile, const Lookahead& lookahead, std::int64_t cache_head,
+                  const std::uint8_t* packed, std::int64_t rows, float* scores) const;
 
  private:
   std::int64_t expanded_strip_bytes() const { return block_units_ * kernel_.expanded_unit_bytes; }

@@ -17,7 +17,10 @@ Sweep::Sweep(const AttentionCall& call, const AttentionKernels& kernels,
       visibility_(call, block.sequence),
       scorer_(call, kernels),
       room_(plan_room()),
-      lease_(scratch, room_.end) {
+      lease_(scratch, room_.end),
+      keys_ahead_(call.keys, block, kernels.tile, at<std::int64_t>(room_.key_lines)),
+      values_ahead_(call.values, block, kernels.tile, at<std::int64_t>(room_.value_lines)) {
+  std::fill_n(at<std::int64_t>(room_.no_lines), kernels.tile, 0);
   scorer_.start(at<std::uint8_t>(room_.scorer));
   for (std::int64_t head = block.cache_heads.first; head < block.cache_heads.last; ++head) {
     if (packed == nullptr) {
@@ -50,6 +53,9 @@ Sweep::Room Sweep::plan_room() const {
           .scorer = take(scorer_.scratch_bytes()),
           .expanded = take(kernels_.expand != nullptr ? 4 * tile * kernels_.sum_floats : 0),
           .staging = take(tile * CacheTile::staged_row_bytes(call_.values)),
+          .key_lines = take(8 * Lookahead::lines(call_.keys, tile)),
+          .value_lines = take(8 * Lookahead::lines(call_.values, tile)),
+          .no_lines = take(8 * tile),
           .end = end};
 }
 
@@ -79,7 +85,8 @@ void Sweep::run(bool skips_zero_weights) {
     if (seen.size() <= 0) continue;
     const CacheTile tile(call_, block_.sequence, positions, seen);
     for (std::int64_t head = block_.cache_heads.first; head < block_.cache_heads.last; ++head) {
-      scorer_.add_scores(tile, block_.cache_heads, head, queries_of(head), rows(), at<float>(room_.scores));
+      scorer_.add_scores(tile, keys_ahead_, head, queries_of(head), rows(),
+                         at<float>(room_.scores));
       take_softmax(head, positions, is_plain);
       const StoredRows values = tile.values(head, at<std::uint8_t>(room_.staging));
       if (skips_zero_weights) {
@@ -118,10 +125,12 @@ void Sweep::take_softmax(std::int64_t head, Range tile, bool is_plain) const {
 void Sweep::mix_in_place(const CacheTile& tile, std::int64_t head, StoredRows values) const {
   const Range seen = tile.seen();
   for_parts({0, rows()}, kernels_.mix->variant.rows, [&](Range group) {
-    const CacheView& fetched = group.first != 0 && scorer_.is_batched() ? call_.keys : call_.values;
+    // A batched product leaves K to a second pass, whose list must be long enough.
+    const bool fetches_keys =
+        group.first != 0 && scorer_.is_batched() && call_.keys.row_bytes >= call_.values.row_bytes;
     kernels_.mix_for(group.size())
         .mix(seen.size(), values, mix_rows(head, group.first, seen.first),
-             tile.ahead(fetched, block_.cache_heads, head));
+             (fetches_keys ? keys_ahead_ : values_ahead_).at(tile.next_row(), head));
   });
 }
 
@@ -130,19 +139,17 @@ void Sweep::mix_expanded(const CacheTile& tile, std::int64_t head, StoredRows va
   auto* expanded = at<float>(room_.expanded);
   kernels_.expand->expand(seen.size(), values, expanded);
 
-  // Each call prefetches one line of every row of the next tile: first K's, and then V's.
+  // The first calls prefetch K, and the next V.
+  const std::int64_t key_lines = Lookahead::lines(call_.keys, kernels_.tile);
+  const std::int64_t all_lines = key_lines + Lookahead::lines(call_.values, kernels_.tile);
   std::int64_t fetched = 0;
-  const auto next_lines = [&]() -> RowsAhead {
-    std::int64_t offset = kLineBytes * fetched++;
-    for (const CacheView* cache : {&call_.keys, &call_.values}) {
-      const auto [first, step] = tile.ahead(*cache, block_.cache_heads, head);
-      const bool is_aligned = (first | step) % kLineBytes == 0;
-      const auto bytes =
-          round_up<std::int64_t>(cache->row_bytes, kLineBytes) + (is_aligned ? 0 : kLineBytes);
-      if (offset < bytes) return {first + offset, step};
-      offset -= bytes;
-    }
-    return {reinterpret_cast<std::uintptr_t>(expanded), 0};
+  const auto next_lines = [&]() -> PrefetchList {
+    const std::int64_t first = std::exchange(fetched, fetched + kernels_.tile);
+    if (first >= all_lines)
+      return {reinterpret_cast<std::uintptr_t>(expanded), at<std::int64_t>(room_.no_lines)};
+    PrefetchList list = (first < key_lines ? keys_ahead_ : values_ahead_).at(tile.next_row(), head);
+    list.offsets += first < key_lines ? first : first - key_lines;
+    return list;
   };
   const AttentionVariant& variant = kernels_.mix->variant;
   for (int column = 0; column < kernels_.sum_floats; column += variant.columns) {
@@ -164,7 +171,8 @@ void Sweep::mix_row_by_row(const CacheTile& tile, std::int64_t head, StoredRows 
     for (const float *run = weights, *end = weights + seen.size(); run < end;) {
       const float* zero = std::find(run, end, 0.0F);
       if (zero != run)
-        kernels_.lone_mix->mix(zero - run, values.from(run - weights), {run, &unchanged, sums}, {});
+        kernels_.lone_mix->mix(zero - run, values.from(run - weights), {run, &unchanged, sums},
+                               values_ahead_.at(tile.next_row(), head));
       run = zero + 1;
     }
   }

@@ -26,7 +26,8 @@ class Sweep {
  private:
   // Offsets into the scratch memory.
   struct Room {
-    std::uint64_t states, sums, queries, scores, weights, biases, scorer, expanded, staging, end;
+    std::uint64_t states, sums, queries, scores, weights, biases, scorer, expanded, staging,
+        key_lines, value_lines, no_lines, end;
   };
 
   Room plan_room() const;
@@ -58,6 +59,8 @@ class Sweep {
   Scorer scorer_;
   Room room_;
   ScratchPool::Lease lease_;
+  Lookahead keys_ahead_;
+  Lookahead values_ahead_;
 };
 
 }  // namespace qj

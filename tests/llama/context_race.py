@@ -1,0 +1,95 @@
+"""Times a long prompt, and generation after it, in interleaved rounds, and prints the medians.
+
+One run of llama-bench gives both: the prompt takes what is left of the run's time, without the
+generation and without the time of a run that only loads.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+from models import Architecture
+from race import LAUNCHER, run, write_random_q4_k_m
+
+# Two layers of each, with a like share of the vocabulary.
+MODELS = {
+    "llama-3.2-3b": Architecture(
+        width=3072, hidden=8192, heads=24, key_heads=8, vocabulary=9216, tied=True
+    ),
+    "qwen3-30b-a3b": Architecture(
+        width=2048,
+        hidden=768,
+        heads=32,
+        key_heads=4,
+        head_width=128,
+        vocabulary=6400,
+        experts=128,
+        chosen=8,
+    ),
+}
+# Q4_K_M keeps these in Q6_K: the output, and two matrices in half of the layers.
+FINER = {f"{name}.weight" for name in ("output", "blk.0.attn_v", "blk.0.ffn_down", "blk.0.ffn_down_exps")}
+GENERATED = 48
+
+
+def measure(engine: str, command: list[str], depth: int) -> tuple[float, float]:
+    """Tokens a second in the prompt, and in generation."""
+    if engine == "ik_llama.cpp":
+        command = [*command, "-rtr", "1", "-w", "0"]
+        test = ["-n", "0", "-gp", f"{depth},{GENERATED}"]
+    else:
+        command = [*command, "--no-warmup"]
+        test = ["-n", str(GENERATED), "-d", str(depth)]
+    _, loading, _ = run([*command, "-n", "1"])
+    output, seconds, _ = run([*command, *test])
+    generation = json.JSONDecoder().raw_decode(output, output.index("["))[0][0]["avg_ts"]
+    return depth / (seconds - loading - GENERATED / generation), generation
+
+
+def race(engines: dict[str, list[str]], settings: list[str], depth: int, rounds: int) -> None:
+    results: dict[str, list[tuple[float, float]]] = {name: [] for name in engines}
+    for index in range(rounds):
+        for name in list(engines)[:: 1 if index % 2 else -1]:
+            results[name].append(measure(name, [*engines[name], *settings], depth))
+    for name, own in results.items():
+        line = f"  {name:13}"
+        for figure, label in enumerate(("prompt", "generation")):
+            ratios = [a[figure] / b[figure] for a, b in zip(results["quantjit"], own, strict=True)]
+            line += f"  {label} {statistics.median(result[figure] for result in own):7.1f}"
+            if name != "quantjit":
+                spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+                line += f" (quantjit {statistics.median(ratios):.2f}x, {spread})"
+        print(line, flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("llama_bench", help="llama.cpp's, built with native SIMD")
+    parser.add_argument("--ik", help="ik_llama.cpp's llama-bench")
+    parser.add_argument("--without-stock", action="store_true", help="it is slow with q8_0")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--caches", nargs="+", default=["f16", "q8_0"])
+    parser.add_argument("--depths", nargs="+", type=int, default=[8192])
+    parser.add_argument("--threads", default="2")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    engines = {} if options.without_stock else {"stock": [options.llama_bench]}
+    engines["quantjit"] = [str(LAUNCHER), options.llama_bench]
+    if options.ik:
+        engines["ik_llama.cpp"] = [options.ik]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.gguf"
+        for model in options.models:
+            tied = {"token_embd.weight"} if MODELS[model].tied else set()
+            write_random_q4_k_m(path, MODELS[model], FINER | tied)
+            for cache, depth in itertools.product(options.caches, options.depths):
+                print(f"{model}, {cache} cache, {depth} tokens", flush=True)
+                settings = f"-t {options.threads} -fa 1 -ctk {cache} -ctv {cache} -p 0 -r 1 -o json"
+                race(engines, ["-m", str(path), *settings.split()], depth, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
