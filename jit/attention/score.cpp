@@ -12,11 +12,11 @@ namespace {
 constexpr int kQuadsInStrip = kPanelRows / kQuad;
 
 // By position of the quad, and then by row of q.
-using Parts = std::array<std::vector<Value>, kQuad>;
+using QuadParts = std::array<std::vector<Value>, kQuad>;
 
 // These positions share each load of q.
 void multiply_positions(Builder& builder, const Format& format, const AttentionVariant& variant,
-                        int first, int count, Parts& parts) {
+                        int first, int count, QuadParts& parts) {
   std::vector<RowDecoder> decoders;
   for (int position = first; position < first + count; ++position) {
     decoders.emplace_back(builder, format, variant.width, position);
@@ -46,7 +46,7 @@ std::vector<Value> multiply_quad(Builder& builder, const Format& format,
   int together = kQuad;
   while (together > 1 && together * (variant.rows + 1) + 4 > builder.target().registers())
     together /= 2;
-  Parts parts;
+  QuadParts parts;
   for (int position = 0; position < kQuad; ++position) {
     if (position % together == 0)
       multiply_positions(builder, format, variant, position, together, parts);

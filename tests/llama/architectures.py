@@ -37,7 +37,9 @@ def write_logits(programs: Path, model: Path) -> None:
         return c.c_void_p(value) if result is c.c_void_p else value
 
     call("backend_init", None)
-    loaded = call("model_load_from_file", c.c_void_p, bytes(model), call("model_default_params", Opaque))
+    loaded = call(
+        "model_load_from_file", c.c_void_p, bytes(model), call("model_default_params", Opaque)
+    )
     context = call("init_from_model", c.c_void_p, loaded, call("context_default_params", Opaque))
     call("set_n_threads", None, context, 1, 1)
     vocabulary = call("vocab_n_tokens", c.c_int, call("model_get_vocab", c.c_void_p, loaded))

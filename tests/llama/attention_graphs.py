@@ -1,4 +1,4 @@
-"""Runs FLASH_ATTN_EXT nodes on ggml, first alone and then with the plug-in, and compares the two."""
+"""Runs FLASH_ATTN_EXT nodes on ggml, first alone and then with the plug-in, and compares them."""
 
 import ctypes as c
 import sys
@@ -28,7 +28,9 @@ def node(ggml, kinds=(Type.F32,) * 2, *, tokens=3, mask_heads=1, scalars=(0.125,
     mask = np.where(RNG.random(shape) < 0.3, -np.inf, -RNG.integers(0, 5, shape))
     if shared:
         mask = np.where(more["rows"][:, None, None] < 0, -np.inf, mask)
-    operands = [ggml.input(mask.astype(np.float16))] + ([ggml.input(more["rows"])] if shared else [])
+    operands = [ggml.input(mask.astype(np.float16))] + (
+        [ggml.input(more["rows"])] if shared else []
+    )
     sinks = ggml.input(floats(6)) if more.get("sinks") else None
 
     def build(context):
@@ -55,7 +57,9 @@ def cache_types(ggml):
     if hasattr(ggml.library, "ggml_flash_attn_ext_rows"):  # as new as this type
         kinds.append(F8_E4M3)
     # ggml rounds q, and sums an f16 cache in f16.
-    compare(ggml, [node(ggml, pair) for pair in zip(kinds, kinds[1:] + kinds[:1], strict=True)], 0.05)
+    compare(
+        ggml, [node(ggml, pair) for pair in zip(kinds, kinds[1:] + kinds[:1], strict=True)], 0.05
+    )
 
 
 def options(ggml):

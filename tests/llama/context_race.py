@@ -31,7 +31,9 @@ MODELS = {
     ),
 }
 # Q4_K_M keeps these in Q6_K: the output, and two matrices in half of the layers.
-FINER = {f"{name}.weight" for name in ("output", "blk.0.attn_v", "blk.0.ffn_down", "blk.0.ffn_down_exps")}
+FINER = {
+    f"{name}.weight" for name in ("output", "blk.0.attn_v", "blk.0.ffn_down", "blk.0.ffn_down_exps")
+}
 GENERATED = 48
 
 

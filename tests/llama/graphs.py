@@ -156,7 +156,9 @@ def missing_expert(ggml):
     w, _, _ = ggml.weights(Type.Q8_0, (2, 21, 64))
     x, ids = floats(3, 1, 64), np.array([[1, 0], [0, 2], [0, 1]], np.int32)
     y = ggml.run(
-        lambda context: ggml("mul_mat_id", context, w, ggml.input(x), ggml.input(ids)), (3, 2, 21), 3
+        lambda context: ggml("mul_mat_id", context, w, ggml.input(x), ggml.input(ids)),
+        (3, 2, 21),
+        3,
     )
     assert np.isnan(y).all()
 

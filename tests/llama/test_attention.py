@@ -50,3 +50,5 @@ def test_a_variable_turns_it_off(bench):  # noqa: F811
     model = bench.model("dense", "Q8_0")
     _, said = bench.compare(model, bench.logits(model), "-fa", "on", QUANTJIT_ATTENTION=0)
     assert attended(said) == 0
+    _, said = bench.compare(model, bench.logits(model), QUANTJIT_ATTENTION="off")
+    assert "not attached, because QUANTJIT_ATTENTION is 'off'; set it to 0 or 1" in said

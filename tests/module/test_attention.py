@@ -49,7 +49,9 @@ def test_every_option():
     lengths, slopes, sinks = np.array([50, 31]), RNG.random(4) / 4, floats(4)
     distance = (lengths[:, None, None, None] - 5 + np.arange(5)[:, None]) - np.arange(50)
     mask = floats(4, 1, 50)
-    bias = np.where((distance >= 0) & (distance < 20), mask - slopes[:, None, None] * distance, -np.inf)
+    bias = np.where(
+        (distance >= 0) & (distance < 20), mask - slopes[:, None, None] * distance, -np.inf
+    )
     y = quantjit.attention(
         q, keys, values, window=20, mask=mask, lengths=lengths, softcap=3, alibi=slopes, sinks=sinks
     )
@@ -81,7 +83,9 @@ def test_tensors_agree_with_torch():
     torch = pytest.importorskip("torch")
     cache, q = filled("f16", 1, 6, 2, 16), torch.from_numpy(floats(1, 6, 2, 16))
     k = torch.from_numpy(cache.dequantize()).transpose(1, 2)
-    theirs = torch.nn.functional.scaled_dot_product_attention(q.transpose(1, 2), k, k, is_causal=True)
+    theirs = torch.nn.functional.scaled_dot_product_attention(
+        q.transpose(1, 2), k, k, is_causal=True
+    )
     ours = quantjit.attention(q, cache, cache, mask=torch.ones(6, 6).tril().bool())
     assert_close(ours.numpy(), theirs.transpose(1, 2).numpy())
 

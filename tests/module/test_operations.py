@@ -29,7 +29,12 @@ def assert_close(actual, expected, tolerance=1e-5):
 
 
 def test_a_bias_and_adding_into_out():
-    (w, values), x, bias, y = weights("q5_1", 37, 96), floats(2, 3, 96), floats(37), floats(2, 3, 37)
+    (w, values), x, bias, y = (
+        weights("q5_1", 37, 96),
+        floats(2, 3, 96),
+        floats(37),
+        floats(2, 3, 37),
+    )
     expected = y + x @ values.T + bias
     assert quantjit.matmul_wt(x, w, bias=bias, out=y, accumulate=True) is y
     assert_close(y, expected)

@@ -6,8 +6,6 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "dispatch/switches.hpp"
-
 namespace quantjit::llama {
 namespace {
 
@@ -16,8 +14,10 @@ enum Source { kQ, kKeys, kValues, kMask, kSinks, kRows, kSourceCount };
 enum Parameter { kScale, kMaxBias, kSoftcap, kPrecision, kMostSeen, kParameterCount };
 
 bool attention_is_on() {
-  const char* value = std::getenv("QUANTJIT_ATTENTION");
-  return value == nullptr || *value == '\0' || qj::switched_on("QUANTJIT_ATTENTION");
+  const char* given = std::getenv("QUANTJIT_ATTENTION");
+  const std::string_view value = given != nullptr && *given != '\0' ? given : "1";
+  if (value == "0" || value == "1") return value == "1";
+  throw std::runtime_error(fmt::format("QUANTJIT_ATTENTION is '{}'; set it to 0 or 1", value));
 }
 
 float parameter(const Tensor& op, Parameter which) {

@@ -19,7 +19,7 @@ constexpr std::int64_t kBlockBytes = 384 << 10;
 constexpr std::int64_t kFewestBlockRows = 72;
 // Multiplications that are worth a thread's while.
 constexpr double kShareWork = 1 << 16;
-constexpr std::uint64_t kMostSharesPerThread = 8;
+constexpr std::uint64_t kMostTurnsPerThread = 8;
 // A partial result is its largest score, its weight, and then its sums.
 constexpr std::int64_t kPartialHeader = 2;
 
@@ -35,8 +35,7 @@ Attention::Attention(AttentionTable& table, const AttentionCall& call)
                                    std::min(span() / kShortestBand, kMostPartials / all_rows()), 1,
                                    kMostBands)) {
   if (bands_ == 1) return;
-  if (!kernels_.interprets())
-    packed_row_bytes_ = Scorer(call, kernels_).packed_row_bytes();
+  if (!kernels_.interprets()) packed_row_bytes_ = Scorer(call, kernels_).packed_row_bytes();
   partials_at_ = round_up<std::uint64_t>(all_rows() * packed_row_bytes_, kLineBytes);
   counts_at_ = partials_at_ + 4 * all_rows() * bands_ * (kPartialHeader + call.values.width);
   end_ = counts_at_ + 4 * all_rows();
@@ -76,7 +75,7 @@ std::uint64_t Attention::compute_shares(std::uint64_t threads) const {
   // A share should have all heads of its bands, or else whole blocks of rows.
   const std::int64_t wholes = planes * ceil_div(call_.cache_heads * call_.rows(), block_rows());
   return threads * std::clamp<std::uint64_t>(std::min<std::uint64_t>(wholes / 2, most) / threads, 1,
-                                             kMostSharesPerThread);
+                                             kMostTurnsPerThread);
 }
 
 void Attention::prepare(std::uint8_t* prepared, Share share) const {

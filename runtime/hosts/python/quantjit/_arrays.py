@@ -100,8 +100,10 @@ def new_result(original: object, shape: tuple[int, ...], kind: str) -> Any:
 
 def as_result(out: Any, shape: tuple[int, ...], kind: str) -> NDArray[Any]:
     array = as_numpy(out, "out", bits=True)
-    if array.shape != shape or not array.flags.carray or type_name(getattr(out, "dtype", "")) != kind:
-        raise ArgumentError(
-            f"out must be writable, contiguous {kind} of shape {shape}"
-        )
+    if (
+        array.shape != shape
+        or not array.flags.carray
+        or type_name(getattr(out, "dtype", "")) != kind
+    ):
+        raise ArgumentError(f"out must be writable, contiguous {kind} of shape {shape}")
     return array

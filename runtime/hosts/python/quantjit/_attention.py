@@ -25,7 +25,9 @@ def _lend_mask(call: _c.Attention, mask: Any, shape: tuple[int, ...]) -> NDArray
         raise _c.ArgumentError(f"mask holds {kind}; give booleans, or floats to add to the scores")
     values, call.mask_type = _arrays.as_typed(mask, "mask")
     sizes = (1,) * (4 - values.ndim) + values.shape
-    if len(sizes) > 4 or any(size not in (1, full) for size, full in zip(sizes, shape, strict=True)):
+    if len(sizes) > 4 or any(
+        size not in (1, full) for size, full in zip(sizes, shape, strict=True)
+    ):
         raise _c.ArgumentError(
             f"mask has shape {values.shape}; it must broadcast to "
             f"(sequences, heads, tokens, positions) = {shape}"

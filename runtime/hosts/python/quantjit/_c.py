@@ -119,9 +119,10 @@ class Matmul(Struct):
 
 
 class Cache(Struct):
-    _fields_ = _sizes(
-        "format data size sequences positions heads width sequence_stride position_stride head_stride"
-    )
+    _fields_ = [
+        *_sizes("format data size sequences positions heads width"),
+        *_sizes("sequence_stride position_stride head_stride"),
+    ]
 
 
 class Attention(Struct):

@@ -24,18 +24,16 @@ class Cache:
         self.format = as_format(format)
         if heads < 1 or width < 1 or (sequences is not None and sequences < 1):
             raise _c.ArgumentError("a cache needs at least one head, width and sequence")
-        if width % self.format.in_multiple:
+        info = _c.query(_c.FormatInfo, "qj_format_get_info", self.format._handle)
+        if width % info.in_multiple:
             raise _c.ArgumentError(
                 f"the width is {width}; {self.format.name} needs a multiple of "
-                f"{self.format.in_multiple}"
+                f"{info.in_multiple}"
             )
         self._width = width
         self._positions = 0
         self._is_view = False
-        row_bytes = (
-            self.format.row_header_bytes
-            + width // self.format.block_weights * self.format.block_bytes
-        )
+        row_bytes = info.row_header_bytes + width // info.block_weights * info.block_bytes
         batch = () if sequences is None else (sequences,)
         self._room: NDArray[np.uint8] = np.empty((*batch, 0, heads, row_bytes), np.uint8)
 
@@ -58,7 +56,11 @@ class Cache:
             raise _c.ArgumentError(
                 f"data needs positive strides, and {row_bytes} adjacent bytes in each row"
             )
-        cache._room, cache._positions, cache._is_view = array[..., :row_bytes], array.shape[-3], True
+        cache._room, cache._positions, cache._is_view = (
+            array[..., :row_bytes],
+            array.shape[-3],
+            True,
+        )
         return cache
 
     @property
@@ -104,7 +106,9 @@ class Cache:
 
     def _describe(self, positions: int) -> _c.Cache:
         data = (self._room if self._room.ndim == 4 else self._room[np.newaxis])[:, :positions]
-        size = 1 + sum((count - 1) * step for count, step in zip(data.shape, data.strides, strict=True))
+        size = 1 + sum(
+            (count - 1) * step for count, step in zip(data.shape, data.strides, strict=True)
+        )
         strides = data.strides if data.size else (0, 0, 0)
         return _c.Cache(
             format=self.format._handle.address,

@@ -41,7 +41,9 @@ class Context:
         if fallback != self._reported:
             self._reported = fallback
             warnings.warn(
-                f"products are slow, as they are {_c.text(fallback)}", RuntimeWarning, stacklevel=stacklevel
+                f"products are slow, as they are {_c.text(fallback)}",
+                RuntimeWarning,
+                stacklevel=stacklevel,
             )
 
 

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal, get_args
 
-import numpy as np
 from numpy.typing import NDArray
 
 from . import _arrays, _c
@@ -12,7 +11,9 @@ Gating = Literal["silu", "gelu", "gelu-tanh"]
 
 
 class Product:
-    def __init__(self, x: Any, weights: _c.Handle, shape: tuple[int, ...], act: Activations) -> None:
+    def __init__(
+        self, x: Any, weights: _c.Handle, shape: tuple[int, ...], act: Activations
+    ) -> None:
         values, kind = _arrays.as_typed(x, "x")
         inputs = shape[-1]
         if values.shape[-1:] != (inputs,):

@@ -1,0 +1,44 @@
+// A part of <quantjit/quantjit.hpp>: model files.
+#pragma once
+
+#include <quantjit/parts/weights.hpp>
+
+namespace quantjit {
+
+class Gguf {
+ public:
+  // `types` says what clashing type ids mean in this file.
+  explicit Gguf(const std::filesystem::path& path,
+                const std::vector<std::pair<std::int64_t, Format>>& types = {}) {
+    std::vector<qj_gguf_type_choice> choices;
+    choices.reserve(types.size());
+    for (const auto& [id, format] : types) choices.push_back({id, format.handle()});
+    qj_gguf_options options = QJ_INIT(qj_gguf_options);
+    options.types = choices.data();
+    options.type_count = choices.size();
+    handle_ = detail::make(qj_gguf_destroy, qj_gguf_open, path.c_str(), &options);
+  }
+
+  std::vector<std::filesystem::path> part_paths() const {
+    std::vector<std::filesystem::path> paths;
+    while (const char* path = qj_gguf_part_path(handle(), paths.size())) paths.emplace_back(path);
+    return paths;
+  }
+  std::vector<Info<qj_tensor_info>> tensors() const {
+    std::vector<Info<qj_tensor_info>> tensors(qj_gguf_tensor_count(handle()));
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      tensors[i] = detail::info<qj_tensor_info>(qj_gguf_get_tensor_info, handle_, i);
+    }
+    return tensors;
+  }
+  Weights<Order::row_major> weights(const std::string& name) const {
+    return Weights<Order::row_major>(
+        AnyWeights(detail::make(qj_weights_destroy, qj_gguf_weights, handle(), name.c_str())));
+  }
+  const qj_gguf* handle() const { return handle_.get(); }
+
+ private:
+  std::shared_ptr<const qj_gguf> handle_;
+};
+
+}  // namespace quantjit
