@@ -23,7 +23,9 @@ std::vector<qj::Program> altered_programs(const qj::Program& sound) {
       altered.emplace_back(sound).instructions[i].op = others.at(op);
     if (op == Op::store && sound.instructions[i].address.base != qj::Pointer::locals)
       altered.emplace_back(sound).instructions[i].address.offset += 64;
-    if (op == Op::advance) altered.emplace_back(sound).instructions[i].address.offset -= 4;
+    // What is prefetched changes no result.
+    if (op == Op::advance && sound.instructions[i].address.base != qj::attention_pointer::kAhead)
+      altered.emplace_back(sound).instructions[i].address.offset -= 4;
   }
   return altered;
 }

@@ -7,10 +7,12 @@
 #include <string.h>
 #include <unistd.h>
 
-/* C++ streams open their files with this. */
+/* C++ streams open their files with one of these two. */
 FILE* fopen64(const char* path, const char* mode) {
   FILE* (*real)(const char*, const char*) = dlsym(RTLD_NEXT, "fopen64");
   char fake[PATH_MAX];
   snprintf(fake, sizeof fake, "%s%s", getenv("FAKE_ROOT"), path);
   return real(access(fake, R_OK) == 0 || strstr(path, "cgroup") != NULL ? fake : path, mode);
 }
+
+FILE* fopen(const char* path, const char* mode) { return fopen64(path, mode); }
