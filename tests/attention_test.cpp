@@ -268,14 +268,17 @@ BOOST_AUTO_TEST_CASE(i8_stays_within_its_bound) {
 BOOST_AUTO_TEST_CASE(storing_loses_little_more_than_quantizing_and_touches_only_its_rows) {
   const Floats values = gaussian(3 * 8 * 256, 5);
   const auto error_in = [&](const Floats& decoded) {
-    return std::sqrt(std::transform_reduce(decoded.begin(), decoded.end(), values.begin(), 0.0, std::plus(),
+    return std::sqrt(std::transform_reduce(decoded.begin(), decoded.end(), values.begin(), 0.0,
+                                           std::plus(),
                                            [](double a, double b) { return (a - b) * (a - b); }));
   };
   for (const std::string& name : Format::names()) {
     BOOST_TEST_INFO_SCOPE(name);
     const Format format = Format::find(name);
     Floats best;
-    if (error_of([&] { best = AnyWeights::quantize(format, Order::row_major, {24, 256}, values).dequantize(); }) != "no error")
+    if (error_of([&] {
+          best = AnyWeights::quantize(format, Order::row_major, {24, 256}, values).dequantize();
+        }) != "no error")
       continue;
     // Each of 8 heads has 5 positions, of which the middle three are stored.
     const std::uint64_t row = format.packed_size(Order::row_major, {1, 256});
@@ -288,7 +291,8 @@ BOOST_AUTO_TEST_CASE(storing_loses_little_more_than_quantizing_and_touches_only_
       if (i / 8 % 4 == 0) {
         BOOST_TEST(std::ranges::count(stored, std::byte{0x11}) == row);
       } else {
-        std::ranges::copy(AnyWeights(format, Order::row_major, {1, 256}, stored).dequantize(), std::back_inserter(decoded));
+        std::ranges::copy(AnyWeights(format, Order::row_major, {1, 256}, stored).dequantize(),
+                          std::back_inserter(decoded));
       }
     }
     BOOST_TEST_MESSAGE(name << ": " << error_in(decoded) / error_in(best));

@@ -93,11 +93,10 @@ bool AttentionKernels::select_all(AttentionTable& table, const AttentionShape& s
                             .columns = mixing.columns,
                             .sum_floats = sum_floats});
   };
-  score = !scores_along_rows(shape, isa)
-              ? nullptr
-              : select(shape.keys, {.step = AttentionStep::score,
-                                    .rows = static_cast<int>(shape.rows),
-                                    .width = shape.key_width});
+  score = !scores_along_rows(shape, isa) ? nullptr
+                                         : select(shape.keys, {.step = AttentionStep::score,
+                                                               .rows = static_cast<int>(shape.rows),
+                                                               .width = shape.key_width});
   softmax = select(nullptr, {.step = AttentionStep::softmax, .capped = shape.capped});
   biased_softmax =
       select(nullptr, {.step = AttentionStep::softmax, .biased = true, .capped = shape.capped});

@@ -33,8 +33,8 @@ class AttentionKernels {
 
   const KernelSet scores;
   Isa isa = Isa::scalar;
-  int tile = 0;        // positions
-  int sum_floats = 0;  // between rows of sums
+  int tile = 0;                            // positions
+  int sum_floats = 0;                      // between rows of sums
   const AttentionKernel* score = nullptr;  // null if `scores` serves
   const AttentionKernel* softmax = nullptr;
   const AttentionKernel* biased_softmax = nullptr;

@@ -86,7 +86,8 @@ Fit Fitter::fit(const float* values, Interval scales, Interval offsets) const {
   };
   if (effort_ == Effort::single_trial) {
     // The longer a run, the further its outermost value lies from the rest.
-    return relative_gap_ < kFineGap ? covering : try_overshoot(length_ > 2 * kShortRun ? 0.6F : 0.2F).fit;
+    return relative_gap_ < kFineGap ? covering
+                                    : try_overshoot(length_ > 2 * kShortRun ? 0.6F : 0.2F).fit;
   }
   Trial best{covering, INFINITY};
   float overshoot = kFirstOvershoot;

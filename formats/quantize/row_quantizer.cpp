@@ -34,7 +34,8 @@ class Candidates {
 
 }  // namespace
 
-RowQuantizer::RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in, Effort effort)
+RowQuantizer::RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in,
+                           Effort effort)
     : format_(format),
       recipe_(recipe),
       stored_(in),

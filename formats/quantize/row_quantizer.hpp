@@ -17,7 +17,8 @@ namespace qj {
 // a search plan goes to a RowSearch.
 class RowQuantizer {
  public:
-  RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in, Effort effort = Effort::full);
+  RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in,
+               Effort effort = Effort::full);
 
   // `bytes` is as for a RowProducer.
   void quantize(std::span<const float> values, std::uint8_t* bytes);

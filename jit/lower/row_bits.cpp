@@ -132,11 +132,11 @@ RowBits::Loaded RowBits::load_window(const Piece& piece) const {
   // Bits that lie high in their lane reach any place by one shift to the right.
   const int bytes = high - low <= 4 ? std::min(window_bytes_, 4) : window_bytes_;
   const int start = std::max(0, high - bytes);
-  Loaded loaded = {
-      builder_.emit(
-          {.op = Op::broadcast_bytes, .immediate = bytes, .address = {Pointer::weights, start, row_}}),
-      {},
-      32};
+  Loaded loaded = {builder_.emit({.op = Op::broadcast_bytes,
+                                  .immediate = bytes,
+                                  .address = {Pointer::weights, start, row_}}),
+                   {},
+                   32};
   Lanes control{};
   for (int lane = 0; lane < lanes_; ++lane) {
     loaded.at[lane] = piece.from[lane] == kAbsent ? kAbsent : piece.from[lane] - 8 * start;

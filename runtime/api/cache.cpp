@@ -9,17 +9,17 @@ CheckedCache::CheckedCache(const char* name, const qj_cache& from) {
   constexpr std::uint64_t kWidestHead = 4096;
   const FormatPtr& format = required(from.format, "a cache's format").format;
   if (from.width == 0 || from.width > kWidestHead || from.width % format->in_multiple != 0) {
-    fail(Fault::argument, "the {} have width {}; {} needs a positive multiple of {}, up to {}", name,
-         from.width, format->name, format->in_multiple, kWidestHead);
+    fail(Fault::argument, "the {} have width {}; {} needs a positive multiple of {}, up to {}",
+         name, from.width, format->name, format->in_multiple, kWidestHead);
   }
   const std::uint64_t row = Geometry(*format, Order::row_major, 1, from.width).size;
   const Axis head = axis_of(checked_count("heads", from.heads), from.head_stride, row);
   const Axis position =
       axis_of(checked_count("positions", from.positions), from.position_stride, from.heads * row);
-  const Axis sequence = from.sequences > 1
-                            ? axis_of(checked_count("sequences", from.sequences), from.sequence_stride,
-                                      checked_size(from.positions, from.heads * row))
-                            : Axis{1, 0};
+  const Axis sequence =
+      from.sequences > 1 ? axis_of(checked_count("sequences", from.sequences), from.sequence_stride,
+                                   checked_size(from.positions, from.heads * row))
+                         : Axis{1, 0};
   if (from.heads == 0) fail(Fault::argument, "the {} have no heads; give at least one", name);
   if (position.stride < row || head.stride < row) {
     fail(Fault::argument,
@@ -60,19 +60,23 @@ qj_status qj_cache_store(const qj_cache* cache, uint64_t sequence, uint64_t posi
     }
     if (sequence >= std::max<std::uint64_t>(from.sequences, 1) || position > from.positions ||
         count > from.positions - position) {
-      fail(Fault::argument,
-           "{} positions from {} on, in sequence {}, do not fit a cache of {} in {} sequences; make "
-           "it larger",
-           count, position, sequence, from.positions, std::max<std::uint64_t>(from.sequences, 1));
+      fail(
+          Fault::argument,
+          "{} positions from {} on, in sequence {}, do not fit a cache of {} in {} sequences; make "
+          "it larger",
+          count, position, sequence, from.positions, std::max<std::uint64_t>(from.sequences, 1));
     }
     require_apart("values", given, "the cache", bytes);
 
-    const Quantizer quantizer(Geometry(**checked.view.format, Order::row_major, count * heads, from.width));
+    const Quantizer quantizer(
+        Geometry(**checked.view.format, Order::row_major, count * heads, from.width));
     quantizer.check(given);
     checked.view.data = bytes.data();
     quantizer.store(given, [&](std::int64_t row) {
-      const StoredRows rows = checked.view.rows_of(static_cast<std::int64_t>(sequence), row % heads);
-      return const_cast<std::uint8_t*>(rows.from(static_cast<std::int64_t>(position) + row / heads).first);
+      const StoredRows rows =
+          checked.view.rows_of(static_cast<std::int64_t>(sequence), row % heads);
+      return const_cast<std::uint8_t*>(
+          rows.from(static_cast<std::int64_t>(position) + row / heads).first);
     });
   });
 }

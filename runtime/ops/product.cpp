@@ -90,7 +90,10 @@ Product::Side::Side(KernelTable& table, const Weights& weights, const ProductCal
               call.chosen != 0 ? KernelSet::Batches::many : KernelSet::Batches::one) {}
 
 Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t nodes)
-    : call_(call), nodes_(nodes), main_(table, *call.weights, call), blocking_(Blocking::of(main_.kernels.tuning())) {
+    : call_(call),
+      nodes_(nodes),
+      main_(table, *call.weights, call),
+      blocking_(Blocking::of(main_.kernels.tuning())) {
   if (call.chosen != 0) prepared_bytes_ = routing().bytes();
   add_sections(main_);
   if (call.gate != nullptr) {

@@ -18,7 +18,9 @@ constexpr double kMostAttentionDifference = 0.05;
 std::function<void()> appending(const AttentionWorkload& workload) {
   const AttentionShape& shape = workload.shape;
   const std::uint64_t heads = (shape.latent_width != 0 ? 1 : 2) * shape.cache_heads;
-  return [cache = quantjit::Cache{.format = workload.format, .positions = 1, .heads = heads, .width = shape.width},
+  return [cache =
+              quantjit::Cache{
+                  .format = workload.format, .positions = 1, .heads = heads, .width = shape.width},
           values = random_activations(heads, shape.width),
           bytes = std::vector<std::byte>(heads * workload.row_bytes())]() mutable {
     cache.bytes = bytes;

@@ -26,8 +26,9 @@ typedef struct qj_cache {
   uint64_t head_stride;
 } qj_cache;
 
-/* Quantizes [any number of positions, heads, width] finite values into one sequence of a cache whose
- * bytes are writable, from `position` on. It is quicker than qj_weights_quantize, and less exact. */
+/* Quantizes [any number of positions, heads, width] finite values into one sequence of a cache
+ * whose bytes are writable, from `position` on. It is quicker than qj_weights_quantize, and less
+ * exact. */
 QJ_API qj_status qj_cache_store(const qj_cache* cache, uint64_t sequence, uint64_t position,
                                 const float* values, uint64_t length);
 

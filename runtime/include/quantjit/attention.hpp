@@ -21,7 +21,8 @@ struct Cache {
   std::uint64_t head_stride = 0;
 
   // The bytes must be writable.
-  void store(std::uint64_t position, std::span<const float> values, std::uint64_t sequence = 0) const {
+  void store(std::uint64_t position, std::span<const float> values,
+             std::uint64_t sequence = 0) const {
     const qj_cache described = describe();
     detail::check(qj_cache_store(&described, sequence, position, values.data(), values.size()));
   }
