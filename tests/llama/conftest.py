@@ -1,15 +1,29 @@
+import contextlib
 import os
+import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import models
 import pytest
+from logits import Bench, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 LAUNCHER = Path(os.environ.get("QUANTJIT_RUN", ROOT / "build" / "quantjit-run")).resolve()
 HOSTS = [Path(folder) for folder in os.environ.get("LLAMA_CPP_BINS", "").split(":") if folder]
 NO_HOST = pytest.mark.skip(reason="LLAMA_CPP_BINS names no llama.cpp; tests/llama/run sets it")
+
+
+def environment_with(variables):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("QUANTJIT_")}
+    return inherited | {name: str(value) for name, value in variables.items()}
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture(
@@ -30,10 +44,9 @@ def launcher():
 @pytest.fixture(scope="session")
 def run():
     def run(*command, status=0, **variables):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("QUANTJIT_")}
         result = subprocess.run(
             list(map(str, command)),
-            env=inherited | {name: str(value) for name, value in variables.items()},
+            env=environment_with(variables),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -48,13 +61,57 @@ def run():
 
 
 @pytest.fixture(scope="session")
+def bench(run, launcher, host, tmp_path_factory):
+    return Bench(run, launcher, host, tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def shipped(run, launcher, tmp_path_factory):
+    """The same on a llama.cpp with loadable back ends and an RPC server, beside whisper.cpp."""
+    if "LLAMA_CPP_SHIPPED" not in os.environ:
+        pytest.skip("LLAMA_CPP_SHIPPED names no folder; tests/llama/run sets it")
+    folder = Path(os.environ["LLAMA_CPP_SHIPPED"])
+    return Bench(run, launcher, folder, tmp_path_factory.mktemp("shipped"))
+
+
+@pytest.fixture(scope="session")
+def start(tmp_path_factory):
+    """Runs a server on a free port of loopback. Gives the port, and a reader of its log."""
+
+    @contextlib.contextmanager
+    def start(*command, **variables):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        log = tmp_path_factory.mktemp("server") / "log"
+        arguments = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+        with log.open("w") as file:
+            server = subprocess.Popen(
+                arguments,
+                env=environment_with(variables),
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+        try:
+            wait_for(lambda: is_listening(port) or server.poll() is not None)
+            assert server.poll() is None, log.read_text(errors="replace")
+            yield port, lambda: log.read_text(errors="replace")
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+
+    return start
+
+
+@pytest.fixture(scope="session")
 def stand_in(run, launcher, host):
     """Runs a case of loads.py, a stand-in host, on this llama.cpp's ggml."""
 
-    def stand_in(case, **variables):
+    def stand_in(case, wrapper=(), **variables):
         libraries = host if any(host.glob("libggml-cpu*")) else host.parent / "lib"
         script = Path(__file__).with_name("loads.py")
-        return run(launcher, sys.executable, script, libraries, case, **variables)
+        return run(*wrapper, launcher, sys.executable, script, libraries, case, **variables)
 
     return stand_in
 

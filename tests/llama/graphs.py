@@ -9,6 +9,8 @@ import numpy as np
 
 Type = gguf.GGMLQuantizationType
 GOLDEN_TYPES = [kind for kind in gguf.quants._type_traits if kind != Type.BF16]
+WEIGHTS_USAGE = 1
+IN_PLACE = sys.argv[3:] == ["in_place"]
 RNG = np.random.default_rng(3)
 
 
@@ -29,12 +31,15 @@ class Ggml:
         return function(*(c.c_int64(a) if isinstance(a, int) else a for a in arguments))
 
     def first_extra_type(self):
+        return self.extra_types()[0]
+
+    def extra_types(self):
         """Asks as llama.cpp does, through the process's global symbols."""
         lookup = c.CDLL(None).ggml_backend_reg_get_proc_address
         lookup.restype = c.c_void_p
         address = lookup(c.c_void_p(self.registry), b"ggml_backend_dev_get_extra_bufts")
         types = c.CFUNCTYPE(c.POINTER(c.c_void_p), c.c_void_p)(address)
-        return types(self("backend_reg_dev_get", self.registry, 0))[0]
+        return types(self("backend_reg_dev_get", self.registry, 0))
 
     def tensor(self, kind, shape, buffer_type):
         context = self("init", Parameters(1 << 16, None, True))
@@ -57,9 +62,10 @@ class Ggml:
         return tensor
 
     def weights(self, kind, shape):
-        """A tensor in the plug-in's buffer, its blocks and its values."""
+        """A tensor, its blocks and its values. It lies in the plug-in's buffer, or in place."""
         blocks = random_blocks(kind, shape)
-        tensor = self.tensor(kind, shape, self.first_extra_type())
+        ours = self.first_extra_type()
+        tensor = self.tensor(kind, shape, self("backend_cpu_buffer_type") if IN_PLACE else ours)
         self.write(tensor, blocks)
         return tensor, blocks, gguf.dequantize(blocks, kind).astype(np.float64)
 
@@ -206,18 +212,45 @@ def other_uses(ggml):
     ggml.check(lambda context: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T)
 
 
-def larger_than_memory(ggml):
-    def is_taken(rows):
-        context = ggml("init", Parameters(1 << 16, None, True))
-        w = ggml("new_tensor_2d", context, int(Type.Q8_0), 4096, rows)
-        x = ggml("new_tensor_2d", context, int(Type.F32), 4096, 1)
-        # llama.cpp asks with an empty buffer.
-        buffer_of(w).value = ggml("backend_buft_alloc_buffer", ggml.first_extra_type(), 0)
-        device = ggml("backend_reg_dev_get", ggml.registry, 0)
-        return (ggml("backend_dev_supports_op", device, ggml("mul_mat", context, w, x)) or 0) & 1
+def mark_as_weights(tensor):
+    c.CDLL(None).ggml_backend_buffer_set_usage(buffer_of(tensor), WEIGHTS_USAGE)
 
-    assert not is_taken(1 << 36)
-    assert all(is_taken(1 << 16) for _ in range(1000))
+
+def views(ggml):
+    """Whole rows of a weight are served. A part of each row, and a view of a cache, are not."""
+    w, blocks, values = ggml.weights(Type.Q8_0, (40, 128))
+    row, x = blocks[0].nbytes, floats(2, 128)
+
+    def check(width, tolerance):
+        def product(context):
+            view = ggml("view_2d", context, w, width, 19, row, 3 * row)
+            return ggml("mul_mat", context, view, ggml.input(x[:, :width].copy()))
+
+        ggml.check(product, x[:, :width] @ values[3:22, :width].T, tolerance)
+
+    check(128, tolerance=0.03)
+    mark_as_weights(w)
+    check(128, tolerance=1e-5)
+    check(64, tolerance=0.03)
+    assert np.array_equal(ggml.read(w, blocks), blocks)
+
+
+def same_bits(ggml):
+    blocks, x = random_blocks(Type.Q4_K, (53, 512)), floats(20, 512)
+    tensors = [
+        ggml.tensor(Type.Q4_K, (53, 512), place)
+        for place in (ggml.first_extra_type(), ggml("backend_cpu_buffer_type"))
+    ]
+    for w in tensors:
+        ggml.write(w, blocks)
+    for rows in (1, 20):
+        packed, plain = (
+            ggml.run(
+                lambda ctx, w=w, n=rows: ggml("mul_mat", ctx, w, ggml.input(x[:n])), (rows, 53), 2
+            )
+            for w in tensors
+        )
+        assert np.array_equal(packed, plain)
 
 
 def assert_stock(ggml):

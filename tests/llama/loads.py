@@ -5,62 +5,91 @@ Its weights are never written, so they take no memory. Each case prints its find
 
 import contextlib
 import ctypes as c
+import itertools
 import json
-import mmap
 import os
 import resource
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import graphs
 from graphs import Ggml, Parameters, Type, buffer_of
 
-MIB = 1 << 20
 # 1024 rows of Q8_0 are 17 MiB.
 WIDTH = 16384
-RETIRED_TYPE = 4
-F8_E4M3 = 43
-WEIGHTS_USAGE = 1
+FIRST_SOURCE = 152  # its offset in a tensor
 PROCESS = c.CDLL(None)
+
+
+class RivalType:
+    """One more extra buffer type for ggml, which takes every product with Q8_0."""
+
+    def __init__(self, ggml, name):
+        def supports(_handler, _device, op):
+            weights = c.c_void_p.from_address(op + FIRST_SOURCE).value
+            return c.c_int.from_address(weights).value == Type.Q8_0
+
+        self.name = c.create_string_buffer(name)
+        self.functions = [
+            c.CFUNCTYPE(c.c_void_p, c.c_void_p)(lambda _: c.addressof(self.name)),
+            c.CFUNCTYPE(c.c_bool, c.c_void_p, c.c_void_p, c.c_void_p)(supports),
+            c.CFUNCTYPE(c.c_void_p, c.c_void_p, c.c_void_p)(lambda *_: None),
+        ]
+        get_name, *methods = (c.cast(function, c.c_void_p) for function in self.functions)
+        self.virtual_table = (c.c_void_p * 4)(None, None, *methods)
+        self.handler = c.c_void_p(c.addressof(self.virtual_table))
+        plain = c.string_at(ggml("backend_cpu_buffer_type"), 16 * 8)
+        self.words = words = (c.c_void_p * 16).from_buffer_copy(plain)
+        is_host = 5 if words[2] else 7
+        words[0], words[is_host] = get_name, None
+        words[is_host + 1] = ggml("backend_reg_dev_get", ggml.registry, 0)
+        words[is_host + 2] = c.addressof(self.handler)
+
+        # It becomes the only element of ggml's vector.
+        get_vector = ggml.library._Z39ggml_backend_cpu_get_extra_buffer_typesv
+        get_vector.restype = PROCESS.malloc.restype = c.c_void_p
+        element = PROCESS.malloc(8)
+        c.c_void_p.from_address(element).value = c.addressof(words)
+        (c.c_void_p * 3).from_address(get_vector())[:] = (element, element + 8, element + 8)
 
 
 class Model:
     def __init__(self, ggml):
         self.ggml = ggml
-        self.type = ggml.first_extra_type()
-        self.taken = self.context()
+        self.extra_types = list(itertools.takewhile(bool, ggml.extra_types()))
+        self.plain = ggml("backend_cpu_buffer_type")
+        self.tensors = {place: self.context() for place in (*self.extra_types, self.plain)}
         self.buffers = []
 
     def context(self):
         return self.ggml("init", Parameters(1 << 18, None, True))
 
-    def offer(self, name=b"", kind=Type.Q8_0, rows=1024, op="mul_mat"):
+    def offer(self, name=b"", kind=Type.Q8_0, rows=1024):
+        """The name of the buffer type that takes it."""
         ggml, context = self.ggml, self.context()
         w = ggml("set_name", ggml("new_tensor_2d", context, int(kind), WIDTH, rows), name)
-        x = ggml("new_tensor_1d", context, int(Type.F32 if op == "mul_mat" else Type.I32), WIDTH)
-        buffer_of(w).value = ggml("backend_buft_alloc_buffer", self.type, 0)
+        product = ggml("mul_mat", context, w, ggml("new_tensor_1d", context, int(Type.F32), WIDTH))
         device = ggml("backend_reg_dev_get", ggml.registry, 0)
-        is_taken = (ggml("backend_dev_supports_op", device, ggml(op, context, w, x)) or 0) & 1
-        if is_taken:
-            ggml("dup_tensor", self.taken, w)
-        return is_taken
+
+        def takes(place):
+            buffer_of(w).value = ggml("backend_buft_alloc_buffer", place, 0)
+            return (ggml("backend_dev_supports_op", device, product) or 0) & 1
+
+        place = next(filter(takes, self.extra_types), self.plain)
+        ggml("set_name", ggml("dup_tensor", self.tensors[place], w), name)
+        return c.string_at(ggml("backend_buft_name", place)).decode()
 
     def offer_many(self, count, named=True):
-        """How many tensors of 17 MiB are taken."""
-        return sum(self.offer(b"blk.%d" % index if named else b"") for index in range(count))
+        """How many tensors of 17 MiB are prepacked."""
+        places = [self.offer(b"blk.%d" % index if named else b"") for index in range(count)]
+        assert set(places) <= {"QUANTJIT", "CPU"}
+        return places.count("QUANTJIT")
 
     def allocate(self):
-        self.keep(self.ggml("backend_alloc_ctx_tensors_from_buft", self.taken, self.type))
-
-    def keep(self, buffer):
-        if buffer:
-            self.buffers.append(buffer)
-            # Python loads ggml privately, so the hook finds it only through a backend's registry.
-            mark = getattr(PROCESS, "ggml_backend_buffer_set_usage", None)
-            (mark or self.ggml.library.ggml_backend_buffer_set_usage)(
-                c.c_void_p(buffer), WEIGHTS_USAGE
-            )
+        for place, tensors in self.tensors.items():
+            if buffer := self.ggml("backend_alloc_ctx_tensors_from_buft", tensors, place):
+                self.buffers.append(buffer)
+                PROCESS.ggml_backend_buffer_set_usage(c.c_void_p(buffer), graphs.WEIGHTS_USAGE)
 
     def free(self):
         for buffer in self.buffers:
@@ -80,7 +109,6 @@ def load(ggml, count, named=True):
     model = Model(ggml)
     taken = model.offer_many(count, named)
     model.allocate()
-    model.keep(ggml("backend_buft_alloc_buffer", ggml("backend_cpu_buffer_type"), 64))
     make_context(ggml)
     return model, taken
 
@@ -125,61 +153,23 @@ def without_threads(ggml):
     return bool((ggml.read(w, blocks) == blocks).all())
 
 
-class TypeTraits(c.Structure):
-    _fields_ = [
-        ("name", c.c_char_p),
-        ("block_weights", c.c_int64),
-        ("interleave", c.c_int64),
-        ("block_bytes", c.c_size_t),
-        ("is_quantized", c.c_bool),
-        ("to_float", c.c_void_p),
-    ]
-
-
-def overwrite(address, data):
-    page = address - address % mmap.PAGESIZE
-    size = c.c_size_t(address + len(data) - page)
-    assert PROCESS.mprotect(c.c_void_p(page), size, mmap.PROT_READ | mmap.PROT_WRITE) == 0
-    c.memmove(address, data, len(data))
-
-
-def eight_bit_floats(ggml):
-    """A ggml without the type gets its traits under a retired id."""
-    kind = F8_E4M3
-    if b"f8_e4m3\0" not in Path(sys.argv[1], "libggml-base.so").read_bytes():
-        kind = RETIRED_TYPE
-        decoder = TypeTraits.from_address(ggml("get_type_traits", int(Type.F16))).to_float
-        ggml.traits = TypeTraits(b"f8_e4m3", 1, 0, 1, False, decoder)
-        overwrite(ggml("get_type_traits", kind), bytes(ggml.traits))
-    return Model(ggml).offer(b"blk.0", kind)
-
-
-def whisper(ggml):
-    """whisper.cpp names none of its tensors."""
+def mixed_model(ggml):
+    """Only the first two are for ggml's own extra type."""
     model = Model(ggml)
-    model.offer(kind=Type.Q5_0, rows=51865, op="get_rows")
-    for _ in range(3):
-        model.offer(kind=Type.F16, rows=384)
-
-
-def rpc_client(ggml):
-    """With `--rpc -ngl 99`, only the embeddings are offered, and the rest lies on a server."""
-    model = Model(ggml)
-    model.offer(b"token_embd.weight", op="get_rows")
+    kinds = (Type.Q8_0, Type.Q8_0, Type.Q5_0, Type.F32)
+    places = [model.offer(b"blk.%d" % index, kind, 64) for index, kind in enumerate(kinds)]
     model.allocate()
-    plain = ggml("backend_cpu_buffer_type")
-    words = (c.c_void_p * 16).from_buffer_copy(c.string_at(plain, 16 * 8))
-    name = c.create_string_buffer(b"RPC0[server:50052]")
-    get_name = c.CFUNCTYPE(c.c_void_p, c.c_void_p)(lambda _: c.addressof(name))
-    is_host = 5 if words[2] else 7
-    words[0], words[is_host] = c.cast(get_name, c.c_void_p), None
-    words[is_host + 1] = c.addressof(name)  # its device is only compared
-    model.keep(ggml("backend_buft_alloc_buffer", c.addressof(words), 153 * MIB))
     make_context(ggml)
+    return places
 
 
-def rpc_server(ggml):
-    look_up(ggml, b"ggml_backend_rpc_start_server")
+def huge_tensor(ggml):
+    return Model(ggml).offer(rows=1 << 36)
+
+
+def open_file(ggml):
+    with open(os.environ["OPEN_FILE"], "rb"):
+        return load(ggml, 5)[1]
 
 
 def no_model(ggml):
@@ -215,4 +205,6 @@ def older_api(ggml):
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[2]](Ggml(sys.argv[1]))))
+    ggml = Ggml(sys.argv[1])
+    rival = RivalType(ggml, os.environ.get("RIVAL_TYPE", "CPU_REPACK").encode())
+    print(json.dumps(globals()[sys.argv[2]](ggml)), flush=True)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from test_models import CHUNKS, ROUNDED, bench  # noqa: F401
+from logits import CHUNKS, ROUNDED
 
 LAYERS = 2
 
@@ -38,7 +38,7 @@ def test_what_it_cannot_serve_is_declined_and_reported(nodes):
 
 
 @pytest.mark.parametrize(("cache", "batch"), [("f16", 64), ("q8_0", 1)])
-def test_a_model_stays_close_to_stock(bench, cache, batch):  # noqa: F811
+def test_a_model_stays_close_to_stock(bench, cache, batch):
     model = bench.model("dense", "Q8_0")
     options = ("-fa", "on", "-ctk", cache, "-ctv", cache, "-ub", batch)
     divergence, said = bench.compare(model, bench.logits(model, *options), *options)
@@ -46,7 +46,7 @@ def test_a_model_stays_close_to_stock(bench, cache, batch):  # noqa: F811
     assert divergence < ROUNDED["dense"]
 
 
-def test_a_variable_turns_it_off(bench):  # noqa: F811
+def test_a_variable_turns_it_off(bench):
     model = bench.model("dense", "Q8_0")
     _, said = bench.compare(model, bench.logits(model), "-fa", "on", QUANTJIT_ATTENTION=0)
     assert attended(said) == 0

@@ -10,17 +10,10 @@ GRAPHS = Path(__file__).with_name("graphs.py")
 
 @pytest.fixture
 def graph(run, launcher, host):
-    def graph(case):
+    def graph(case, place="prepacked", mode="f32"):
         libraries = host if any(host.glob("libggml-cpu*")) else host.parent / "lib"
-        return run(
-            launcher,
-            sys.executable,
-            GRAPHS,
-            libraries,
-            case,
-            QUANTJIT_ACT="f32",
-            QUANTJIT_VERBOSE=1,
-        ).stderr
+        command = (launcher, sys.executable, GRAPHS, libraries, case, place)
+        return run(*command, QUANTJIT_ACT=mode, QUANTJIT_VERBOSE=1).stderr
 
     return graph
 
@@ -37,8 +30,9 @@ def graph(run, launcher, host):
         "written_in_parts",
     ],
 )
-def test_products_match_numpy(graph, case):
-    said = graph(case)
+@pytest.mark.parametrize("place", ["prepacked", "in_place"])
+def test_products_match_numpy(graph, case, place):
+    said = graph(case, place)
     assert "quantjit: served" in said and "served 0" not in said
     assert "stays with ggml" not in said
 
@@ -48,11 +42,15 @@ def test_an_expert_that_does_not_exist_gives_nan_and_a_message(graph):
 
 
 def test_other_uses_of_a_packed_weight_get_its_plain_bytes(graph):
-    assert "VIEW needs its plain bytes" in graph("other_uses")
+    assert "q6_K tensor of 40 x 256: GET_ROWS needs its plain bytes" in graph("other_uses")
 
 
-def test_what_exceeds_the_memory_stays_with_ggml(graph):
-    assert "exceeds three quarters of the memory" in graph("larger_than_memory")
+def test_in_place_only_whole_rows_of_weights_are_served(graph):
+    assert "served 2 matmuls" in graph("views", "in_place")  # on one thread and on three
+
+
+def test_in_place_gives_the_bits_of_panels(graph):
+    assert "served 4 matmuls" in graph("same_bits", mode="i8")
 
 
 @pytest.mark.parametrize(

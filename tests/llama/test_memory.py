@@ -5,12 +5,11 @@ The rlimits are real. Cgroups and strict overcommit are STAND-INS; see fake_file
 
 import json
 import os
-import re
-import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
+from logits import PRODUCTS
 
 MIB = 1 << 20
 # What the plug-in's own libraries may map. A copy of the small model takes over 12 MiB more.
@@ -26,7 +25,7 @@ GROUP = {"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": 1000 *
 
 
 def limited(flag, mebibytes, *command):
-    return ["sh", "-c", f"ulimit {flag} {mebibytes << 10} && exec {shlex.join(map(str, command))}"]
+    return ["sh", "-c", f'ulimit {flag} {mebibytes << 10} && exec "$@"', "sh", *map(str, command)]
 
 
 def least_limit(flag, command):
@@ -53,30 +52,17 @@ def test_it_runs_under_the_tightest_limit_of_stock(run, launcher, completion, fl
     command = completion("Q8_0", "-c", 32768, "-fit", "off")
     limit = least_limit(flag, command) + OVERHEAD_MIB
     stock = run(*limited(flag, limit, *command))
-    result = run(*limited(flag, limit, launcher, *command))
+    result = run(*limited(flag, limit, launcher, *command), QUANTJIT_VERBOSE=1)
     assert result.stdout == stock.stdout
-    assert re.search(
-        f"took 0% .* because under ulimit {flag} .*QUANTJIT_PREPACK_MIB", result.stderr
-    )
+    assert "100% served in place" in result.stderr
+    assert f"served {2 * PRODUCTS} matmuls" in result.stderr
 
 
-def test_a_limit_far_beyond_the_memory_changes_nothing(run, launcher, completion):
-    result = run(*limited("-v", 1 << 26, launcher, *completion("Q8_0")), QUANTJIT_VERBOSE=1)
-    assert "took 100%" in result.stderr
-
-
-@pytest.mark.parametrize(("mebibytes", "share"), [(0, "0"), (3, "4[0-9]"), (7, "100")])
-def test_the_user_can_set_the_budget(run, launcher, completion, mebibytes, share):
-    command = limited("-v", 4096, launcher, *completion("Q8_0"))
-    said = run(*command, QUANTJIT_PREPACK_MIB=mebibytes, QUANTJIT_VERBOSE=1).stderr
-    assert re.search(f"took {share}% ", said)
-    assert (f"because QUANTJIT_PREPACK_MIB is {mebibytes}" in said) == (share != "100")
-
-
-@pytest.mark.parametrize("value", ["4G", "-1", "1.5", "9" * 30])
-def test_a_bad_budget_is_refused(stand_in, value):
-    said = stand_in("stock", QUANTJIT_PREPACK_MIB=value).stderr
-    assert f"not attached, because QUANTJIT_PREPACK_MIB is '{value}'" in said
+@pytest.mark.parametrize(("mebibytes", "taken"), [(4096, 0), (1 << 26, 50)])
+def test_only_a_limit_far_beyond_the_memory_allows_a_copy(stand_in, mebibytes, taken):
+    result = stand_in("one_model", limited("-v", mebibytes), OPENBLAS_NUM_THREADS=1)
+    assert json.loads(result.stdout) == taken
+    assert ("in place because under ulimit -v a copy" in result.stderr) == (taken == 0)
 
 
 def test_it_loads_where_no_thread_can_start(stand_in):
@@ -106,11 +92,11 @@ def fake_files(run, tmp_path_factory):
 
 @pytest.fixture
 def on_machine(stand_in, fake_files, tmp_path):
-    def on_machine(case, files):
+    def on_machine(case, files, **variables):
         for name, text in (MACHINE | files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(str(text))
-        result = stand_in(case, LD_PRELOAD=fake_files, FAKE_ROOT=tmp_path)
+        result = stand_in(case, LD_PRELOAD=fake_files, FAKE_ROOT=tmp_path, **variables)
         return json.loads(result.stdout), result.stderr
 
     return on_machine
@@ -164,7 +150,7 @@ def test_what_others_use_counts(on_machine, files):
     """Each leaves 500 MiB."""
     taken, said = on_machine("one_model", GROUP | files)
     assert taken == FIT // 2
-    assert "took 44% of the model's 850.0 MiB" in said and "three quarters" in said
+    assert "850.0 MiB of weights: 44% prepacked, 56% served" in said and "three quarters" in said
 
 
 @pytest.mark.parametrize(("limit_mib", "taken"), [(4000, 0), (8000 + 1000 + 350, 10)])
@@ -176,6 +162,15 @@ def test_strict_overcommit_keeps_room_for_the_context(on_machine, limit_mib, tak
     assert "under strict overcommit" in said
 
 
+@pytest.mark.parametrize(("magic", "taken"), [(b"GGUF", 0), (b"data", 5)])
+def test_nothing_is_copied_of_a_model_beyond_the_memory(on_machine, tmp_path, magic, taken):
+    (tmp_path / "file").write_bytes(magic)
+    os.truncate(tmp_path / "file", 1001 * MIB)
+    result, said = on_machine("open_file", GROUP, OPEN_FILE=tmp_path / "file")
+    assert result == taken
+    assert ("larger than the memory" in said) == (taken == 0)
+
+
 def test_on_two_nodes_the_text_is_the_same(run, launcher, completion, fake_files, tmp_path):
     """The nodes are a STAND-IN: both have every CPU."""
     folder = tmp_path / "sys/devices/system/node"
@@ -184,8 +179,9 @@ def test_on_two_nodes_the_text_is_the_same(run, launcher, completion, fake_files
         (folder / node / "cpulist").write_text("0-1023\n")
     (folder / "online").write_text("0-1\n")
     command = completion("Q8_0", "-t", 3, "-n", 8)
-    spread = run(
-        launcher, *command, "--numa", "distribute", LD_PRELOAD=fake_files, FAKE_ROOT=tmp_path
-    )
-    assert "on 2 nodes" in spread.stderr
-    assert spread.stdout == run(launcher, *command).stdout
+    expected = run(launcher, *command).stdout
+    for prepack in (0, 1):
+        variables = {"LD_PRELOAD": fake_files, "FAKE_ROOT": tmp_path, "QUANTJIT_PREPACK": prepack}
+        spread = run(launcher, *command, "--numa", "distribute", **variables)
+        assert "on 2 nodes" in spread.stderr
+        assert spread.stdout == expected

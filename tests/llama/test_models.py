@@ -1,79 +1,22 @@
 """Generated models through llama-perplexity, against the same program without the plug-in."""
 
-import functools
 import re
 from pathlib import Path
 
 import models
 import pytest
+from logits import ARCHITECTURES, CHUNKS, CONTEXT, EXACT, PRODUCTS, ROUNDED, served
 
-ARCHITECTURES = {
-    "dense": models.Architecture(),
-    "tied": models.Architecture(tied=True),
-    "experts": models.Architecture(experts=5),
-}
-CONTEXT = 64
-CHUNKS = 4
-# Seven matrices a layer and the output. The router of the experts is not quantized.
-PRODUCTS = 7 * 2 + 1
 BUILTIN = Path(__file__).resolve().parents[2] / "formats" / "builtin"
-# Mean Kullback-Leibler divergences. Rounded activations now and then pick another expert.
-ROUNDED = {"dense": 1e-3, "tied": 1e-3, "experts": 2e-2}
-EXACT = 1e-5
 
 
-class Bench:
-    def __init__(self, run, launcher, host, folder):
-        self.run, self.launcher, self.host, self.folder = run, launcher, host, folder
-        self.text = folder / "text"
-        self.text.write_text(" ".join(str(number**3) for number in range(60)))
-        self.model = functools.cache(self._model)
-        self.logits = functools.cache(self._logits)
-
-    def _model(self, kind, *recipes):
-        """The model in F32, converted by each recipe in turn."""
-        path = self.folder / f"{'-'.join((kind, *recipes))}.gguf"
-        if recipes:
-            source = self.model(kind, *recipes[:-1])
-            self.run(self.host / "llama-quantize", "--allow-requantize", source, path, recipes[-1])
-        else:
-            models.write_model(path, ARCHITECTURES[kind])
-        return path
-
-    def command(self, model, logits, *options):
-        fixed = f"-c {CONTEXT} -b {CONTEXT} --chunks {CHUNKS} -t 2 --no-warmup"
-        fixed += " -fa off -ctk f32 -ctv f32"
-        program = self.host / "llama-perplexity"
-        return [program, "-m", model, "--kl-divergence-base", logits, *fixed.split(), *options]
-
-    def _logits(self, model, *options):
-        path = self.folder / f"{abs(hash((model, options)))}.logits"
-        self.run(*self.command(model, path, "-f", self.text, *options))
-        return path
-
-    def compare(self, model, logits, *options, **variables):
-        """The divergence from `logits` under the plug-in, and the plug-in's lines."""
-        command = self.command(model, logits, "--kl-divergence", *options)
-        result = self.run(self.launcher, *command, **{"QUANTJIT_VERBOSE": 1} | variables)
-        divergence = float(re.search(r"Mean +KLD: +(\S+)", result.stdout + result.stderr)[1])
-        return abs(divergence), "\n".join(re.findall(r"quantjit: .*", result.stderr))
-
-
-@pytest.fixture(scope="session")
-def bench(run, launcher, host, tmp_path_factory):
-    return Bench(run, launcher, host, tmp_path_factory.mktemp("llama"))
-
-
-def served(said):
-    return int(re.search(r"quantjit: served (\d+) matmuls", said)[1])
-
-
-@pytest.mark.parametrize("recipe", ["Q4_K_M", "Q5_1"])
+@pytest.mark.parametrize(("recipe", "prepack"), [("Q4_K_M", 1), ("Q4_K_M", 0), ("Q5_1", "")])
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_it_serves_every_product_and_stays_close_to_stock(bench, kind, recipe):
+def test_it_serves_every_product_and_stays_close_to_stock(bench, kind, recipe, prepack):
     model = bench.model(kind, recipe)
-    divergence, said = bench.compare(model, bench.logits(model))
+    divergence, said = bench.compare(model, bench.logits(model), QUANTJIT_PREPACK=prepack)
     assert served(said) == CHUNKS * PRODUCTS
+    assert (" 0% served in place" if prepack == 1 else ": 0% prepacked") in said
     assert divergence < ROUNDED[kind]
     assert ("declined" in said) == (kind == "experts")
 
@@ -83,11 +26,21 @@ def test_it_serves_every_product_and_stays_close_to_stock(bench, kind, recipe):
 def test_exact_mode_equals_the_dequantized_model(bench, kind, batch):
     logits = bench.logits(bench.model(kind, "Q4_K_M", "F32"))
     model = bench.model(kind, "Q4_K_M")
+    options = ("-ub", batch, "-t", 3 if batch > 1 else 1)
     divergence, said = bench.compare(
-        model, logits, "-ub", batch, "-t", 3 if batch > 1 else 1, QUANTJIT_ACT="f32"
+        model, logits, *options, QUANTJIT_ACT="f32", QUANTJIT_PREPACK=int(batch > 1)
     )
     assert served(said) >= CHUNKS * (CONTEXT // batch) * (PRODUCTS - 4)
     assert divergence < EXACT
+
+
+@pytest.mark.parametrize("options", [["--no-repack"], ["--no-repack", "-ot", "exps=CPU"]])
+def test_it_serves_what_it_is_not_offered(bench, options):
+    model = bench.model("experts", "Q4_K_M")
+    divergence, said = bench.compare(model, bench.logits(model), *options, QUANTJIT_PREPACK=1)
+    assert served(said) == CHUNKS * PRODUCTS
+    assert "0% prepacked, 99% served in place" in said and "for no repacking" in said
+    assert divergence < ROUNDED["experts"]
 
 
 def test_a_lora_applies(bench):
@@ -100,11 +53,13 @@ def test_a_lora_applies(bench):
     assert bench.compare(model, logits)[0] > 100 * ROUNDED["dense"]
 
 
-def test_it_prints_one_line_unless_asked(bench):
+def test_it_prints_two_lines_unless_asked(bench):
     model = bench.model("dense", "Q4_K_M")
-    _, said = bench.compare(model, bench.logits(model), QUANTJIT_VERBOSE=0)
+    _, said = bench.compare(model, bench.logits(model), QUANTJIT_VERBOSE=0, QUANTJIT_PREPACK=1)
     assert re.fullmatch(
-        r"quantjit: attached to ggml \S+, with \S+ kernels and i8 activations", said
+        r"quantjit: attached to ggml \S+, with \S+ kernels and i8 activations\n"
+        r"quantjit: \S+ MiB of weights: 100% prepacked, 0% served in place, 0% left",
+        said,
     )
 
 
@@ -136,16 +91,15 @@ def test_a_tuned_profile_chooses_the_kernels(bench):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "options", "variables", "reason"),
+    ("recipe", "variables", "reason"),
     [
-        ("Q4_K_M", ["--no-repack"], {}, "leave out --no-repack"),
-        ("Q4_K_M", [], {"QUANTJIT_ACT": "f16"}, "not attached, because QUANTJIT_ACT is 'f16'"),
-        ("F16", [], {"QUANTJIT_VERBOSE": 0}, "f16 is not quantized"),
+        ("Q4_K_M", {"QUANTJIT_ACT": "f16"}, "not attached, because QUANTJIT_ACT is 'f16'"),
+        ("F32", {"QUANTJIT_VERBOSE": 0}, "f32 is not quantized"),
     ],
 )
-def test_it_says_why_it_did_nothing(bench, recipe, options, variables, reason):
+def test_it_says_why_it_did_nothing(bench, recipe, variables, reason):
     model = bench.model("dense", recipe)
-    divergence, said = bench.compare(model, bench.logits(model, *options), *options, **variables)
+    divergence, said = bench.compare(model, bench.logits(model), **variables)
     assert reason in said
     assert divergence < EXACT
 

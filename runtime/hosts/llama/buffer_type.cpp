@@ -28,7 +28,7 @@ class Buffer {
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (pages == MAP_FAILED) {
       throw std::runtime_error(fmt::format(
-          "the system refuses {} MiB of address space; set QUANTJIT_PREPACK_MIB below {}",
+          "the system refuses {} MiB of address space; set QUANTJIT_PREPACK to 0, or below {}MiB",
           mapped_bytes() / kMebibyte, size / kMebibyte));
     }
     pages_ = static_cast<std::byte*>(pages);
@@ -66,8 +66,7 @@ class Buffer {
 
 Buffer& unwrap(Words buffer) { return *static_cast<Buffer*>(plugin->host.context_of(buffer)); }
 
-// Nothing for a tensor that is kept as it is: a norm, a bias, or one that a user's override put
-// here.
+// Nothing for a tensor that is kept as it is, as some programs put all of theirs here.
 std::optional<Format> format_of(const Tensor& tensor) {
   if (tensor.viewed != nullptr || tensor.counts[0] * tensor.rows() == 0) return {};
   return plugin->types.match(tensor).format;
@@ -163,12 +162,12 @@ Words make_buffer_type(Plugin& shared, ExtraBufferType& handler) {
   plugin = &shared;
   const auto layout = shared.host.type_slots;
   static Table type =
-      arrange(layout, {{type_slot::get_name, +[](Words) { return "QUANTJIT"; }},
+      arrange(layout, {{type_slot::get_name, +[](Words) { return kBufferTypeName; }},
                        {type_slot::alloc_buffer, allocate},
                        {type_slot::get_alignment, +[](Words) { return kAlignment; }},
                        {type_slot::get_alloc_size, tensor_size}});
   type[layout.size()] = shared.host.device;
-  type[layout.size() + 1] = &handler;
+  shared.host.handler_of(type.data()) = &handler;
   return type.data();
 }
 

@@ -4,7 +4,6 @@
 
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 
 namespace quantjit::llama {
 namespace {
@@ -12,13 +11,6 @@ namespace {
 enum Source { kQ, kKeys, kValues, kMask, kSinks, kRows, kSourceCount };
 // The last two are a wish for precision and a hint of sparsity, which change no result.
 enum Parameter { kScale, kMaxBias, kSoftcap, kPrecision, kMostSeen, kParameterCount };
-
-bool attention_is_on() {
-  const char* given = std::getenv("QUANTJIT_ATTENTION");
-  const std::string_view value = given != nullptr && *given != '\0' ? given : "1";
-  if (value == "0" || value == "1") return value == "1";
-  throw std::runtime_error(fmt::format("QUANTJIT_ATTENTION is '{}'; set it to 0 or 1", value));
-}
 
 float parameter(const Tensor& op, Parameter which) {
   return std::bit_cast<float>(op.parameters[which]);
@@ -125,7 +117,7 @@ class Call {
     const auto mask_stride = [&](int axis) {
       return mask != nullptr && mask->counts[axis] > 1 ? mask->steps[axis] / 2 : 0;
     };
-    return {.activations = plugin.mode,
+    return {.activations = plugin.settings.mode,
             .sequences = static_cast<std::uint64_t>(q.counts[3]),
             .tokens = static_cast<std::uint64_t>(q.counts[1]),
             .heads = static_cast<std::uint64_t>(q.counts[2]),
@@ -151,10 +143,10 @@ class Call {
 
 }  // namespace
 
-FlashAttention::FlashAttention(Plugin& plugin) : SharedOp(plugin), is_on_(attention_is_on()) {}
-
 bool FlashAttention::takes(const Tensor& op) {
-  if (!is_on_ || op.counts[0] * op.rows() == 0 || op.sources[kKeys]->rows() == 0) return false;
+  if (!plugin_.settings.serves_attention || op.counts[0] * op.rows() == 0 ||
+      op.sources[kKeys]->rows() == 0)
+    return false;
   return plugin_.attempt("serve attention, so ggml computes it", [&] {
     require_known_form(op);
     const Call call(plugin_, op);

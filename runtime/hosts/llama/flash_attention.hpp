@@ -7,7 +7,7 @@ namespace quantjit::llama {
 
 class FlashAttention : public SharedOp {
  public:
-  explicit FlashAttention(Plugin& plugin);
+  using SharedOp::SharedOp;
 
   // Whether the library computes just what the node specifies. If not, it says why, once.
   bool takes(const Tensor& op);
@@ -16,8 +16,6 @@ class FlashAttention : public SharedOp {
   std::size_t work_bytes(const Tensor& op, int threads) const override;
   void run(const Tensor& op, Turn& turn) const override;
   void count_served() const override { plugin_.report.count_attention(); }
-
-  const bool is_on_;
 };
 
 }  // namespace quantjit::llama

@@ -34,6 +34,7 @@ struct Tensor {
 
   std::string_view label() const { return {name.begin(), std::ranges::find(name, '\0')}; }
   const Tensor& stored() const { return viewed != nullptr ? *viewed : *this; }
+  bool is_leaf() const { return op == 0 && viewed == nullptr; }
   std::int64_t rows() const { return counts[1] * counts[2] * counts[3]; }
   template <class T>
   T* at(std::int64_t i0, std::int64_t i1, std::int64_t i2 = 0, std::int64_t i3 = 0) const {

@@ -21,6 +21,7 @@ constexpr const char* kOldestTestedBuild = "b8646";
 
 constexpr std::size_t kObjectBytes = 32;  // before each tensor in a ggml context
 constexpr int kWeightsUsage = 1;
+constexpr int kComputeUsage = 2;
 constexpr int kEightBitPrecision = 30;  // finer ones have lower numbers, and 0 is no wish
 
 struct ContextParameters {
@@ -35,6 +36,12 @@ bool matches(Layout<Slot> layout, std::type_identity_t<Layout<Slot>> plain, Word
   return std::equal(layout.begin(), layout.end(), functions, [&](Slot slot, void* function) {
     return (std::ranges::count(plain, slot) != 0) == (function != nullptr);
   });
+}
+
+template <int slot>
+bool tell_slot(void* /*device*/, int* answer) {
+  *answer = slot;
+  return false;
 }
 
 }  // namespace
@@ -72,6 +79,10 @@ Host::Host(void* library, void* registry) : library_(library), registry_(registr
   barrier_ = find<void(void*)>("ggml_barrier");
   set_counter_ = find<void(void*, int)>("ggml_threadpool_chunk_set");
   add_to_counter_ = find<int(void*, int)>("ggml_threadpool_chunk_add");
+  usage_of_ = find<int(Words)>("ggml_backend_buffer_get_usage");
+  is_host_ = find<bool(Words)>("ggml_backend_buffer_is_host");
+  placer_ = find<void>("ggml_backend_tensor_alloc");
+  marker_ = find<void>("ggml_backend_buffer_set_usage");
   source_precision_ =
       reinterpret_cast<decltype(source_precision_)>(dlsym(library, "ggml_prec_get_src"));
   device = call<void*>("ggml_backend_reg_dev_get", registry, std::size_t{0});
@@ -93,7 +104,7 @@ void Host::recognize_version() {
 }
 
 void Host::recognize_buffers() {
-  const auto type = call<Words>("ggml_backend_cpu_buffer_type");
+  const Words type = plain_buffer_type();
   for (const auto layout : type_slot::kLayouts) {
     if (matches(layout, type_slot::kPlain, type)) type_slots = layout;
   }
@@ -140,7 +151,6 @@ void Host::recognize_tensors() {
           "names of operations");
   mul_mat = y.op;
   mul_mat_id = routed.op;
-  get_rows = call<Tensor*>("ggml_get_rows", context.get(), w, ids)->op;
 
   Tensor* mask = make(kF16Type, 7, 64, 1);
   const Tensor& attention =
@@ -171,23 +181,43 @@ Words Host::make_buffer(Words type, Table functions, void* context, std::size_t 
   return call<Words>("ggml_backend_buffer_init", type, functions, context, size);
 }
 
-bool Host::holds_weights(Words buffer) const {
-  return call<int>("ggml_backend_buffer_get_usage", buffer) == kWeightsUsage;
+bool Host::holds_weights(Words buffer) const { return usage_of_(buffer) == kWeightsUsage; }
+
+bool Host::holds_results(Words buffer) const { return usage_of_(buffer) == kComputeUsage; }
+
+bool Host::is_on_cpu(Words buffer) const {
+  return is_ordinary(buffer) ||
+         call<void*>("ggml_backend_buft_get_device", type_of(buffer)) == device;
 }
 
-bool Host::marks_with(const void* function) const {
-  return dlsym(library_, "ggml_backend_buffer_set_usage") == function;
+std::string Host::name_of_type(Words type) const {
+  return call<const char*>("ggml_backend_buft_name", type);
 }
 
 std::size_t Host::size_of(Words buffer) const {
   return call<std::size_t>("ggml_backend_buffer_get_size", buffer);
 }
 
-std::string Host::other_device_of(Words buffer) const {
-  void* owner = call<void*>("ggml_backend_buft_get_device", type_of(buffer));
-  if (owner == nullptr || owner == device || call<bool>("ggml_backend_buffer_is_host", buffer))
-    return {};
-  return call<const char*>("ggml_backend_buffer_name", buffer);
+Words Host::plain_buffer_type() const { return call<Words>("ggml_backend_cpu_buffer_type"); }
+
+Words Host::empty_buffer(Words type) const {
+  return call<Words>("ggml_backend_buft_alloc_buffer", type, std::size_t{0});
+}
+
+// ggml shows the slot: it is asked about a device whose every function tells its own number.
+Words Host::blas_support_slot() const {
+  const auto device_named =
+      reinterpret_cast<Words (*)(const char*)>(dlsym(RTLD_DEFAULT, "ggml_backend_dev_by_name"));
+  if (device_named == nullptr || static_cast<void*>(device_named("CPU")) != device) return nullptr;
+  const Words blas = device_named("BLAS");
+  if (blas == nullptr) return nullptr;
+  int called = 0;
+  Table probe = []<int... slots>(std::integer_sequence<int, slots...>) {
+    return Table{reinterpret_cast<void*>(&tell_slot<slots>)...};
+  }
+  (std::make_integer_sequence<int, Table().size()>());
+  call<bool>("ggml_backend_dev_supports_op", probe.data(), &called);
+  return blas + called;
 }
 
 // libstdc++ and libc++ both lay out a vector as three pointers.

@@ -10,6 +10,9 @@
 
 namespace quantjit::llama {
 
+inline constexpr const char* kBufferTypeName = "QUANTJIT";
+inline constexpr const char* kAmxTypeName = "AMX";
+
 class Host {
  public:
   // Throws, with the reason, unless its layouts are known ones.
@@ -19,14 +22,24 @@ class Host {
   Layout<buffer_slot::Slot> buffer_slots;
   Words type_of(Words buffer) const { return static_cast<Words>(buffer[buffer_slots.size()]); }
   void* context_of(Words buffer) const { return buffer[buffer_slots.size() + 1]; }
+  void*& handler_of(Words type) const { return type[type_slots.size() + 1]; }
   Words make_buffer(Words type, Table functions, void* context, std::size_t size) const;
   // Whether a model owns it, as opposed to being made for a question about one weight.
   bool holds_weights(Words buffer) const;
-  // Whether this ggml, and no other copy in the process, marks buffers with that function.
-  bool marks_with(const void* function) const;
+  bool holds_results(Words buffer) const;
+  // Whether its tensors lie in this process's memory, in their plain form.
+  bool is_ordinary(Words buffer) const { return is_host_(buffer); }
+  bool is_on_cpu(Words buffer) const;
+  std::string name_of_type(Words type) const;
   std::size_t size_of(Words buffer) const;
-  // The name of the GPU or server that a buffer belongs to; empty for the CPU.
-  std::string other_device_of(Words buffer) const;
+  Words plain_buffer_type() const;
+  // One without memory, as llama.cpp gives a weight that it asks about.
+  Words empty_buffer(Words type) const;
+  // Whether one of the functions that the hook stands in for is this ggml's, and no other copy's.
+  bool has_hooked(const void* function) const { return function == placer_ || function == marker_; }
+
+  // The slot of ggml's BLAS device that says which operations it takes; null without that device.
+  Words blas_support_slot() const;
 
   std::vector<Words>& extra_buffer_types() const;
   // The first of those that llama.cpp is told of.
@@ -49,7 +62,6 @@ class Host {
   void* device = nullptr;
   int mul_mat = 0;
   int mul_mat_id = 0;
-  int get_rows = 0;
   int flash_attention = -1;  // if the node is laid out as expected
 
  private:
@@ -72,6 +84,10 @@ class Host {
   void (*barrier_)(void* pool) = nullptr;
   void (*set_counter_)(void* pool, int value) = nullptr;
   int (*add_to_counter_)(void* pool, int value) = nullptr;
+  int (*usage_of_)(Words buffer) = nullptr;
+  bool (*is_host_)(Words buffer) = nullptr;
+  const void* placer_ = nullptr;
+  const void* marker_ = nullptr;
   int (*source_precision_)(const Tensor* op, int source) = nullptr;  // null in older versions
 };
 

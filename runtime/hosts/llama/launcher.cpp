@@ -23,13 +23,15 @@ constexpr int kNotFound = 127;
 
 constexpr const char* kUsage = R"(usage: quantjit-run PROGRAM [ARGUMENT...]
 
-Runs a llama.cpp program, or Python with llama-cpp-python, on quantjit's kernels:
+Runs a program of llama.cpp or whisper.cpp, or Python with llama-cpp-python, on quantjit's kernels:
   quantjit-run llama-server -m model.gguf
 
   QUANTJIT_ACT=i8|f32    round activations to 8 bits, as ggml does (the default), or keep them exact
   QUANTJIT_PROFILE=FILE  a profile from `jitbench tune`
   QUANTJIT_ISA=NAME      use at most this instruction set
-  QUANTJIT_PREPACK_MIB=N copy up to N MiB of weights, instead of what memory and limits safely allow
+  QUANTJIT_PREPACK=0|1   serve all weights in place, or copy all; by default it copies what pays
+  QUANTJIT_ATTENTION=0   leave attention to ggml
+  QUANTJIT_AMX=0         take the weights that ggml's AMX kernels would
   QUANTJIT_VERBOSE=1     list the kernels, and at the end what was served and declined
 )";
 

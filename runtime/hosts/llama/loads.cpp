@@ -1,74 +1,81 @@
 #include "loads.hpp"
 
-#include "dispatch/switches.hpp"
-#include "report.hpp"
+#include <fmt/format.h>
 
 namespace quantjit::llama {
+namespace {
+
+constexpr const char* kUnoffered = "the program offered them for no repacking";
+
+// Norms and biases have one row.
+bool is_matrix(const Tensor& tensor) { return tensor.is_leaf() && tensor.counts[1] > 1; }
+
+}  // namespace
 
 void Loads::begin() {
   const std::scoped_lock lock(mutex_);
   end_own();
-  current_.try_emplace(std::this_thread::get_id());
 }
 
 void Loads::end() {
   const std::scoped_lock lock(mutex_);
   end_own();
   std::erase_if(current_, [&](const auto& entry) {
-    const ModelLoad& model = entry.second.model;
-    const bool is_placed = model.is_real() && model.promised() == 0;
-    if (is_placed) report(model);
-    return is_placed;
+    const Load& load = entry.second;
+    const bool is_finished = load.is_placed && load.promised == 0;
+    if (is_finished) report(load);
+    return is_finished;
   });
 }
 
 void Loads::end_own() {
-  if (const auto own = current_.extract(std::this_thread::get_id())) report(own.mapped().model);
+  if (const auto own = current_.extract(std::this_thread::get_id())) report(own.mapped());
 }
 
-void Loads::report(const ModelLoad& model) {
-  // What follows a model and offers nothing is an adapter.
-  if (!model.is_real() || (saw_model_ && !model.was_offered())) return;
-  saw_model_ = true;
-  if (!model.is_all_taken() || qj::switched_on("QUANTJIT_VERBOSE")) say(model.summary());
+// llama.cpp also rehearses loads, to see what fits, and places no tensor then.
+void Loads::report(const Load& load) {
+  const std::vector<Outcome> matrices = load.tally.matrices();
+  if (!matrices.empty()) say(summary_of(matrices));
+  for (const Outcome& outcome : matrices) {
+    if (outcome.service == Service::left && !outcome.name.empty())
+      report_.decline(outcome.name, outcome.reason);
+  }
 }
 
 // A question that follows the buffers is about the next model.
-Loads::Current& Loads::asking() {
-  if (current_[std::this_thread::get_id()].model.is_real()) end_own();
-  return current_[std::this_thread::get_id()];
+Loads::Load& Loads::asking() {
+  if (own().is_placed) end_own();
+  return own();
 }
 
-std::string Loads::shortage_in(Current& load, const Tensor& weights) {
-  if (!load.budget) load.budget = users_budget_ ? *users_budget_ : measure_budget(held_);
-  std::uint64_t needed = held_ + host_.bytes_of(weights);
-  for (const auto& [thread, other] : current_) needed += other.model.promised();
-  return needed - load.model.taken_as(weights) <= load.budget->bytes ? "" : load.budget->refusal;
-}
-
-std::string Loads::shortage(const Tensor& weights) {
+std::string Loads::reserve(const Tensor& weights) {
   const std::scoped_lock lock(mutex_);
-  return shortage_in(asking(), weights);
+  Load& load = asking();
+  if (load.reserved.contains(weights.label())) return {};
+  if (!load.budget) {
+    load.budget = settings_.prepack_bytes
+                      ? MemoryBudget{*settings_.prepack_bytes,
+                                     "QUANTJIT_PREPACK is " + settings_.prepack_text}
+                      : measure_budget(held_);
+  }
+  const std::uint64_t bytes = host_.bytes_of(weights);
+  std::uint64_t needed = held_ + bytes;
+  for (const auto& [thread, other] : current_) needed += other.promised;
+  if (needed > load.budget->bytes) return load.budget->refusal;
+  if (!weights.label().empty()) load.reserved.emplace(weights.label());
+  load.promised += bytes;
+  return {};
 }
 
-std::string Loads::take(const Tensor& weights) {
+void Loads::keep_in_place(const Tensor& weights, const std::string& reason) {
   const std::scoped_lock lock(mutex_);
-  Current& load = asking();
-  std::string reason = shortage_in(load, weights);
-  if (reason.empty()) load.model.record(weights, host_.bytes_of(weights), "");
-  return reason;
-}
-
-void Loads::leave(const Tensor& weights, const std::string& reason) {
-  const std::scoped_lock lock(mutex_);
-  asking().model.record(weights, host_.bytes_of(weights), reason);
+  asking().reasons[host_.describe(weights)] = reason;
 }
 
 void Loads::note_allocated(std::uint64_t bytes) {
   const std::scoped_lock lock(mutex_);
   held_ += bytes;
-  if (const auto own = current_.find(std::this_thread::get_id()); own != current_.end())
-    own->second.model.record_allocation();
+  own().promised = 0;
 }
 
 void Loads::note_freed(std::uint64_t bytes) {
@@ -76,10 +83,49 @@ void Loads::note_freed(std::uint64_t bytes) {
   held_ -= bytes;
 }
 
+void Loads::note_tensor(const Tensor& tensor) {
+  if (!is_matrix(tensor) || host_.holds_results(tensor.buffer)) return;
+  const std::scoped_lock lock(mutex_);
+  if (host_.holds_weights(tensor.buffer)) return count(own(), tensor, kUnoffered);
+  Unmarked& buffer = own().unmarked[tensor.buffer];
+  if (!buffer.tensors.empty() && tensor.data <= buffer.tensors.back().data) buffer.tensors.clear();
+  buffer.buffer_bytes = host_.size_of(tensor.buffer);
+  buffer.tensors.push_back(tensor);
+}
+
 void Loads::note_weights(Words buffer) {
   const std::scoped_lock lock(mutex_);
-  if (const auto own = current_.find(std::this_thread::get_id()); own != current_.end())
-    own->second.model.record_buffer(host_.other_device_of(buffer), host_.size_of(buffer));
+  const auto entry = own().unmarked.extract(buffer);
+  if (!entry || entry.mapped().buffer_bytes != host_.size_of(buffer)) return;
+  for (const Tensor& tensor : entry.mapped().tensors) count(own(), tensor, kUnoffered);
+}
+
+void Loads::note_received(const Tensor& weights) {
+  if (!is_matrix(weights)) return;
+  const std::scoped_lock lock(mutex_);
+  count(own(), weights, "an RPC server's clients own the bytes");
+  awaits_graph_ = true;
+}
+
+void Loads::count(Load& load, const Tensor& weights, const char* unoffered) {
+  Outcome outcome = {.name = std::string(weights.label()), .bytes = host_.bytes_of(weights)};
+  const std::string place = host_.name_of_type(host_.type_of(weights.buffer));
+  if (!host_.is_on_cpu(weights.buffer)) {
+    outcome.reason = "they lie on " + place;
+  } else if (const TypeMap::Match& match = types_.match(weights); !match.format) {
+    outcome.reason = match.problem;
+  } else if (host_.is_ordinary(weights.buffer)) {
+    const auto given = load.reasons.find(host_.describe(weights));
+    outcome.service = Service::in_place;
+    outcome.reason = given != load.reasons.end() ? given->second : unoffered;
+  } else if (place == kBufferTypeName) {
+    outcome.service = Service::prepacked;
+  } else {
+    outcome.reason = fmt::format("ggml's {} kernels take them{}", place,
+                                 place == kAmxTypeName ? "; QUANTJIT_AMX=0 overrides that" : "");
+  }
+  load.tally.add(std::move(outcome));
+  load.is_placed = true;
 }
 
 }  // namespace quantjit::llama

@@ -5,12 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cstdlib>
 #include <fstream>
-#include <limits>
+#include <optional>
 #include <sstream>
-#include <stdexcept>
 #include <vector>
 
 #include "runtime/system/cgroups.hpp"
@@ -20,7 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kVariable = "QUANTJIT_PREPACK_MIB";
 constexpr const char* kMachine = "/proc/meminfo";
 constexpr const char* kProcess = "/proc/self/status";
 constexpr std::uint64_t kStrictOvercommit = 2;
@@ -102,53 +98,39 @@ std::vector<MappingLimit> mapping_limits() {
   return limits;
 }
 
-// The model's files are among them, and are mapped or read only after its weights are placed.
-std::uint64_t bytes_of_open_files() {
+// A model's files are open while it is loaded, and are mapped or read after its weights are placed.
+std::uint64_t bytes_of_open_models() {
   std::uint64_t bytes = 0;
   std::error_code error;
   for (const fs::directory_entry& file : fs::directory_iterator("/proc/self/fd", error)) {
     const std::uintmax_t size = file.file_size(error);
-    if (!error) bytes += size;
+    std::string magic(4, ' ');
+    if (!error && std::ifstream(file.path()).read(magic.data(), 4) && magic == "GGUF")
+      bytes += size;
   }
   return bytes;
 }
 
 }  // namespace
 
-std::optional<MemoryBudget> budget_from_environment() {
-  const char* variable = std::getenv(kVariable);
-  const std::string_view text = variable != nullptr ? variable : "";
-  if (text.empty()) return {};
-  std::uint32_t mebibytes = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), mebibytes);
-  if (error != std::errc() || end != text.end()) {
-    throw std::runtime_error(fmt::format("{} is '{}'; set it to a whole number of MiB, at most {}",
-                                         kVariable, text,
-                                         std::numeric_limits<std::uint32_t>::max()));
-  }
-  return MemoryBudget{mebibytes * kMebibyte, fmt::format("{} is {}", kVariable, mebibytes)};
-}
-
 MemoryBudget measure_budget(std::uint64_t held) {
-  // Panels are private memory. A model that only runs because its file is paged in and out would
-  // get the process killed if all of it were prepacked.
   const Memory memory = physical_memory();
+  const std::uint64_t model_bytes = bytes_of_open_models();
+  // Panels are private memory, which would only crowd out the pages of the rest.
+  if (model_bytes > memory.free) return {0, "the model is larger than the memory that is free"};
+
   const std::uint64_t resident = std::min(held, bytes_in(kProcess, "RssAnon:").value_or(0));
-  MemoryBudget budget{
-      std::min(memory.free + resident, memory.total) / 4 * 3,
-      fmt::format("a copy exceeds three quarters of the memory that is free; {} overrides that",
-                  kVariable)};
+  MemoryBudget budget{std::min(memory.free + resident, memory.total) / 4 * 3,
+                      "a copy exceeds three quarters of the memory that is free"};
 
   // The KV cache and the compute buffers come later, and nothing tells their size but that they fit
   // the memory. So only what a limit allows beyond that is known to be spare.
   for (const auto& [name, room] : mapping_limits()) {
     const std::uint64_t for_host =
-        memory.total + bytes_in(kMachine, "SwapTotal:").value_or(0) + bytes_of_open_files();
+        memory.total + bytes_in(kMachine, "SwapTotal:").value_or(0) + model_bytes;
     const std::uint64_t bytes = held + minus(room, for_host) / kMappingsPerByte;
     if (bytes >= budget.bytes) continue;
-    budget = {bytes, fmt::format("under {} a copy may leave the context no room; lift that limit, "
-                                 "or set {} to half the MiB that it can spare",
-                                 name, kVariable)};
+    budget = {bytes, fmt::format("under {} a copy may leave the context no room", name)};
   }
   return budget;
 }

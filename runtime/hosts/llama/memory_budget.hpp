@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 namespace quantjit::llama {
@@ -11,11 +10,8 @@ inline constexpr std::uint64_t kMebibyte = 1 << 20;
 
 struct MemoryBudget {
   std::uint64_t bytes;  // for all models together
-  std::string refusal;  // the reason for leaving a weight beyond that
+  std::string refusal;  // the reason for serving a weight in place beyond that
 };
-
-// The user's own figure. Throws if the variable holds anything else.
-std::optional<MemoryBudget> budget_from_environment();
 
 // What the system can spare now. The plug-in's buffers already hold `held` bytes of weights.
 MemoryBudget measure_budget(std::uint64_t held);

@@ -5,6 +5,7 @@
 
 #include "loads.hpp"
 #include "numa.hpp"
+#include "settings.hpp"
 #include "type_map.hpp"
 
 namespace quantjit::llama {
@@ -24,8 +25,11 @@ struct Plugin {
     }
   }
 
+  // What is left to say when a program ends, or a client leaves its server.
+  void summarize();
+
   const Host host;
-  const Activations mode;
+  const Settings settings;
   const std::vector<qj::CpuList> nodes;
   const Context context;  // without threads of its own, since ggml's do the work
   const std::uint64_t load_threads;

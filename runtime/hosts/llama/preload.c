@@ -1,6 +1,6 @@
-/* The library that quantjit-run preloads. It waits for llama.cpp to ask the CPU backend for its
- * extra buffer types, which it does before it places a weight, however the backend was loaded. It
- * then tells the plug-in how each load goes on.
+/* The library that quantjit-run preloads. It attaches the plug-in at the first sign of a model:
+ * when a program asks for the CPU backend's extra buffer types, places a tensor, or starts an RPC
+ * server. It then tells the plug-in how each load goes on.
  *
  * It needs libc alone, so it brings no second C++ runtime or other library into a process. */
 #include <dlfcn.h>
@@ -18,14 +18,17 @@
 #include "messages.h"
 
 typedef void* (*Lookup)(void* registry, const char* name);
+typedef void* (*FindRegistry)(const char* name);
+typedef int (*Place)(void* buffer, void* tensor, void* address);
 typedef void (*SetUsage)(void* buffer, int usage);
 
-enum { kWeightsUsage = 1, kLineBytes = 1024 };
+enum { kFailure = -1, kWeightsUsage = 1, kLineBytes = 1024 };
+static const char kExtraTypes[] = "ggml_backend_dev_get_extra_bufts";
 
 static _Atomic(const struct QuantjitLlamaEntries*) plugin;
-static _Atomic(void*) last_registry;
+static _Atomic(const void*) last_found; /* an address in ggml */
+static _Atomic(void*) cpu_registry;
 static atomic_bool saw_weights;
-static atomic_bool wanted_extra_types;
 static atomic_bool is_explained;
 static void (*real_numa_init)(int strategy);
 static struct QuantjitNuma numa;
@@ -41,12 +44,14 @@ static void* symbol_near(const void* address, const char* name) {
   return library != NULL ? dlsym(library, name) : NULL;
 }
 
-/* ggml's own function. Python loads libraries privately, where RTLD_NEXT does not look, so two
- * addresses in libraries that use ggml are tried as well. */
-static void* hooked(const char* name, const void* first, const void* second) {
+/* ggml's own function. Python loads libraries privately, where RTLD_NEXT does not look, so a
+ * library that uses ggml is tried as well, and then the one that served last. */
+static void* in_ggml(const char* name, const void* user) {
   void* function = dlsym(RTLD_NEXT, name);
-  if (function == NULL) function = symbol_near(first, name);
-  return function != NULL ? function : symbol_near(second, name);
+  if (function == NULL) function = symbol_near(user, name);
+  if (function == NULL) function = symbol_near(last_found, name);
+  if (function != NULL) last_found = function;
+  return function;
 }
 
 static void load_plugin(void) {
@@ -64,11 +69,24 @@ static void load_plugin(void) {
   say(line);
 }
 
-static void begin_load(void* registry) {
+static void attach(void* registry) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   is_explained = 1;
   pthread_once(&once, load_plugin);
-  if (plugin != NULL) plugin->begin_load(library_holding(registry), registry, numa, say);
+  if (plugin != NULL) plugin->attach(library_holding(registry), registry, numa, say);
+}
+
+/* For a program that has not asked the CPU backend about repacking, and may never. */
+static void attach_unasked(const void* user) {
+  if (is_explained) return;
+  void* registry = cpu_registry;
+  if (registry == NULL) {
+    const FindRegistry find = (FindRegistry)in_ggml("ggml_backend_reg_by_name", user);
+    if (find != NULL) registry = find("CPU");
+  }
+  const Lookup look_up = (Lookup)in_ggml("ggml_backend_reg_get_proc_address", user);
+  if (registry != NULL && look_up != NULL && look_up(registry, kExtraTypes) != NULL)
+    attach(registry);
 }
 
 static void note_numa(int strategy) {
@@ -78,43 +96,59 @@ static void note_numa(int strategy) {
 
 __attribute__((visibility("default"))) void* ggml_backend_reg_get_proc_address(void* registry,
                                                                                const char* name) {
-  const Lookup real = (Lookup)hooked(__func__, registry, __builtin_return_address(0));
+  Lookup real = (Lookup)in_ggml(__func__, registry);
+  if (real == NULL) real = (Lookup)in_ggml(__func__, __builtin_return_address(0));
   if (real == NULL) return NULL;
-  last_registry = registry;
   repeat_missed_lines();
+  if (!is_explained && real(registry, kExtraTypes) != NULL) cpu_registry = registry;
 
   void* found = real(registry, name);
-  if (strcmp(name, "ggml_backend_dev_get_extra_bufts") == 0) {
-    wanted_extra_types = 1;
-    if (found != NULL) begin_load(registry);
+  if (strcmp(name, kExtraTypes) == 0 && found != NULL) {
+    attach(registry);
+    if (plugin != NULL) plugin->begin_load();
   } else if (strcmp(name, "ggml_backend_cpu_numa_init") == 0 && found != NULL) {
     real_numa_init = (void (*)(int))found;
     return (void*)note_numa;
   } else if (strcmp(name, "ggml_backend_set_n_threads") == 0) {
     if (plugin != NULL) plugin->end_loads();
   } else if (strcmp(name, "ggml_backend_rpc_start_server") == 0) {
-    is_explained = 1;
-    say("not attached, because an RPC server offers its weights to no plug-in; it runs as usual");
+    attach_unasked(__builtin_return_address(0));
+    if (plugin != NULL) plugin->watch_server();
   }
   return found;
 }
 
+__attribute__((visibility("default"))) int ggml_backend_tensor_alloc(void* buffer, void* tensor,
+                                                                     void* address) {
+  /* Every node of a new graph comes this way, from one caller. */
+  static _Thread_local const void* caller;
+  static _Thread_local Place real;
+  if (caller != __builtin_return_address(0)) {
+    caller = __builtin_return_address(0);
+    real = (Place)in_ggml(__func__, caller);
+    attach_unasked(caller);
+  }
+  if (real == NULL) {
+    say("cannot find the ggml that this program calls; run it without quantjit-run");
+    return kFailure;
+  }
+  const int status = real(buffer, tensor, address);
+  if (plugin != NULL && status == 0) plugin->note_tensor(tensor, (const void*)real);
+  return status;
+}
+
 __attribute__((visibility("default"))) void ggml_backend_buffer_set_usage(void* buffer, int usage) {
-  /* A buffer that is made of others passes the call on to them. */
-  static _Thread_local int depth;
-  const SetUsage real = (SetUsage)hooked(__func__, __builtin_return_address(0), last_registry);
+  const SetUsage real = (SetUsage)in_ggml(__func__, __builtin_return_address(0));
   if (real == NULL) return;
-  ++depth;
   real(buffer, usage);
-  if (--depth != 0 || usage != kWeightsUsage) return;
+  if (usage != kWeightsUsage) return;
   saw_weights = 1;
+  attach_unasked(__builtin_return_address(0));
   if (plugin != NULL) plugin->note_weights(buffer, (const void*)real);
 }
 
 static const char* reason_for_absence(void) {
   if (!saw_weights) return "it loaded no model through llama.cpp's shared libraries";
-  if (last_registry != NULL && !wanted_extra_types)
-    return "it loaded no model with repacking on; leave out --no-repack, if you gave it";
   return "its ggml is too old to have extra buffer types, or is a fork without them; use a current "
          "llama.cpp";
 }

@@ -4,6 +4,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "formats/range.hpp"
+#include "in_place.hpp"
 #include "weight.hpp"
 
 namespace quantjit::llama {
@@ -60,7 +61,7 @@ class Node {
     });
   }
 
-  Matmul call(std::byte* staged, Activations mode) const {
+  Matmul call(const AnyWeights& weights, std::byte* staged, Activations mode) const {
     const std::uint64_t m = gathers_x() ? op_.rows() : x_.rows();
     const std::uint64_t stride = gathers_x() ? x_.counts[0] : x_stride_;
     MatmulOptions options = {.activations = mode};
@@ -71,7 +72,7 @@ class Node {
     return {m,
             std::span(gathers_x() ? gathered(staged) : x_.at<float>(0, 0), m * stride),
             stride,
-            weight_of(weights_)->served(),
+            weights,
             std::span(op_.at<float>(0, 0), op_.rows() * op_.counts[0]),
             0,
             options};
@@ -106,15 +107,22 @@ class Node {
 
 }  // namespace
 
+const AnyWeights& Product::weights_of(const Tensor& op) const {
+  const Tensor& weights = *op.sources[0];
+  return plugin_.host.is_ordinary(weights.stored().buffer) ? view_in_place(plugin_, weights)
+                                                           : weight_of(weights)->served();
+}
+
 std::size_t Product::work_bytes(const Tensor& op, int /*threads*/) const {
   const Node node(op);
-  return node.staged_bytes() + context().workspace_size(node.call(nullptr, mode_for(op)));
+  return node.staged_bytes() +
+         context().workspace_size(node.call(weights_of(op), nullptr, mode_for(op)));
 }
 
 void Product::run(const Tensor& op, Turn& turn) const {
   using Work = std::span<std::byte>;
   const Node node(op);
-  const Matmul call = node.call(turn.work().data(), mode_for(op));
+  std::optional<Matmul> call;
   const bool fits = node.staged_bytes() <= turn.work().size();
   if (node.gathers_x()) {
     turn.all([&](Work work, std::uint64_t ith, std::uint64_t nth) {
@@ -124,11 +132,12 @@ void Product::run(const Tensor& op, Turn& turn) const {
   turn.all([&](Work work, std::uint64_t ith, std::uint64_t nth) {
     // Only the first share reads the choices.
     if (ith == 0 && fits) node.stage_choices(work.data());
-    context().prepare(call, node.workspace(work), ith, nth);
+    call.emplace(node.call(weights_of(op), work.data(), mode_for(op)));
+    context().prepare(*call, node.workspace(work), ith, nth);
   });
-  turn.take_shares([&](std::uint64_t threads) { return context().share_count(call, threads); },
+  turn.take_shares([&](std::uint64_t threads) { return context().share_count(*call, threads); },
                    [&](Work work, std::uint64_t ith, std::uint64_t nth) {
-                     context().compute(call, node.workspace(work), ith, nth);
+                     context().compute(*call, node.workspace(work), ith, nth);
                    });
 }
 

@@ -10,11 +10,6 @@ namespace {
 
 std::atomic<void (*)(const char*)> print_line = nullptr;
 
-void say_declined(const std::string& first, std::size_t count, const std::string& reason) {
-  say(fmt::format("declined {}{}: {}", first,
-                  count > 1 ? fmt::format(" and {} more", count - 1) : "", reason));
-}
-
 }  // namespace
 
 void say_with(void (*printer)(const char* line)) { print_line = printer; }
@@ -24,14 +19,9 @@ void say(std::string line) {
   print_line.load()(line.c_str());
 }
 
-void Report::decline(const Tensor& tensor, const std::string& reason) {
-  std::string name = host_.describe(tensor);
+void Report::decline(const std::string& tensor, const std::string& reason) {
   const std::scoped_lock lock(mutex_);
-  if (name == tensor.label()) {
-    declined_[reason].insert(std::move(name));
-  } else {
-    ++nameless_[{std::move(name), reason}];
-  }
+  declined_[reason].insert(tensor);
 }
 
 void Report::warn(const std::string& line) {
@@ -43,8 +33,10 @@ void Report::summarize() {
   const std::scoped_lock lock(mutex_);
   if (served_ != 0 && !qj::switched_on("QUANTJIT_VERBOSE")) return;
   say(fmt::format("served {} matmuls and {} attention nodes", served_.load(), attended_.load()));
-  for (const auto& [reason, names] : declined_) say_declined(*names.begin(), names.size(), reason);
-  for (const auto& [key, count] : nameless_) say_declined(key.first, count, key.second);
+  for (const auto& [reason, names] : declined_) {
+    say(fmt::format("declined {}{}: {}", *names.begin(),
+                    names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : "", reason));
+  }
 }
 
 }  // namespace quantjit::llama

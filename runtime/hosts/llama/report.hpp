@@ -8,8 +8,6 @@
 #include <set>
 #include <string>
 
-#include "host.hpp"
-
 namespace quantjit::llama {
 
 // Writes a line to stderr, through the hook's function; see messages.h.
@@ -18,23 +16,19 @@ void say_with(void (*printer)(const char* line));
 
 class Report {
  public:
-  explicit Report(const Host& host) : host_(host) {}
-
   void count_product() { served_.fetch_add(1, std::memory_order_relaxed); }
   void count_attention() { attended_.fetch_add(1, std::memory_order_relaxed); }
-  void decline(const Tensor& tensor, const std::string& reason);
+  void decline(const std::string& tensor, const std::string& reason);
   // Says each line once, however often it comes.
   void warn(const std::string& line);
   // Under QUANTJIT_VERBOSE, or if nothing was served.
   void summarize();
 
  private:
-  const Host& host_;
   std::atomic<std::uint64_t> served_ = 0;
   std::atomic<std::uint64_t> attended_ = 0;
   std::mutex mutex_;
-  std::map<std::string, std::set<std::string>> declined_;        // tensors by reason
-  std::map<std::pair<std::string, std::string>, int> nameless_;  // counts by description and reason
+  std::map<std::string, std::set<std::string>> declined_;  // tensors by reason
   std::set<std::string> warnings_;
 };
 

@@ -1,9 +1,9 @@
-// Decides which weights the plug-in takes, and who computes each operation on them.
+// What ggml asks of the plug-in: whether it takes a weight, and who computes an operation.
 #pragma once
 
 #include "flash_attention.hpp"
+#include "placement.hpp"
 #include "product.hpp"
-#include "row_lookup.hpp"
 
 namespace quantjit::llama {
 
@@ -11,23 +11,21 @@ class Router : public ExtraBufferType {
  public:
   explicit Router(Plugin& plugin);
 
-  Words buffer_type() const { return buffer_type_; }
+  // Makes it the first that ggml asks. Throws if it is too late for that.
+  void install();
+
   bool supports(void* device, const Tensor* op) override;
   TensorTraits* traits_for(const Tensor* op) override;
 
  private:
-  bool is_ours(const Tensor* tensor) const;
-  // Null unless the plug-in can compute it from its first source.
-  TensorTraits* server_for(const Tensor& op);
-  bool takes(const Tensor& weights, const Tensor& op);
-  // Why the weight cannot be taken; empty if it can.
-  std::string obstacle(const Tensor& weights, const Tensor& op);
+  bool is_prepacked(const Tensor* tensor) const;
+  void restore_for(const Tensor& op, const Tensor& source);
 
   Plugin& plugin_;
   Words buffer_type_;
+  Placement placement_;
   Product product_;
   FlashAttention attention_;
-  RowLookup lookup_;
 };
 
 }  // namespace quantjit::llama

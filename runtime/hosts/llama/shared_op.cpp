@@ -30,7 +30,7 @@ bool SharedOp::Turn::finds_failure() const {
 }
 
 Activations SharedOp::mode_for(const Tensor& op) const {
-  return plugin_.host.wants_exact(op) ? Activations::f32 : plugin_.mode;
+  return plugin_.host.wants_exact(op) ? Activations::f32 : plugin_.settings.mode;
 }
 
 bool SharedOp::work_size(int threads, const Tensor* op, std::size_t& size) {

@@ -30,36 +30,37 @@ bool decodes_alike(const AnyWeights& sample, const TypeTraits& traits) {
 
 }  // namespace
 
-TypeMap::Match TypeMap::match(const Tensor& tensor) {
+const TypeMap::Match& TypeMap::match(const Tensor& tensor) {
+  static const Match& cut_short = *new Match{.problem = "its rows end inside a rotation"};
   const Match& found = find(tensor.type);
-  if (!found.format || tensor.counts[0] % found.format->info().in_multiple == 0) return found;
-  return {.problem = "its rows end inside a rotation"};
+  return !found.format || tensor.counts[0] % found.in_multiple == 0 ? found : cut_short;
 }
 
 const TypeMap::Match& TypeMap::find(int type) {
+  std::atomic<const Match*>& known = known_matches_.at(type);
+  if (const Match* found = known.load(std::memory_order_acquire)) return *found;
   const std::scoped_lock lock(mutex_);
-  const auto [found, is_new] = matches_.try_emplace(type);
-  Match& match = found->second;
-  if (!is_new) return match;
+  if (!matches_.contains(type)) matches_.emplace(type, examine(type));
+  return *(known = &matches_.at(type));
+}
+
+TypeMap::Match TypeMap::examine(int type) {
   std::string name = fmt::format("type {}", type);
   try {
     const TypeTraits& traits = host_.traits_of(type);
     name = traits.name;
-    if (traits.is_quantized) {
-      const Format format = verified_format(traits);
-      require_kernels(format);
-      match.format = format;
-    } else if (traits.block_bytes == 1 && traits.to_float != nullptr) {
-      // ggml does not count its 8-bit floats as quantized, but their users do.
-      match.problem = name + " holds 8-bit floats, and the plug-in takes only types with blocks";
-    } else {
-      match.problem = name + " is not quantized";
-    }
+    if (traits.to_float == nullptr) return {.problem = name + " is not quantized"};
+    const Format format = verified_format(traits);
+    require_kernels(format);
+    return {.format = format,
+            .is_quantized = traits.is_quantized,
+            .block_weights = traits.block_weights,
+            .in_multiple = static_cast<std::int64_t>(format.info().in_multiple)};
   } catch (const std::exception& error) {
-    match.problem = fmt::format("{} stays with ggml, because {}", name, error.what());
+    Match match = {.problem = fmt::format("{} stays with ggml, because {}", name, error.what())};
     report_.warn(match.problem);
+    return match;
   }
-  return match;
 }
 
 const TypeMap::CacheType& TypeMap::cache_type(int type) {
@@ -111,7 +112,7 @@ Format TypeMap::verified_format(const TypeTraits& traits) const {
 
 void TypeMap::require_kernels(const Format& format) const {
   const AnyWeights sample =
-      AnyWeights::random(format, Order::panel, {kSampleRows, format.info().in_multiple}, 1);
+      AnyWeights::random(format, Order::row_major, {kSampleRows, format.info().in_multiple}, 1);
   const qj_kernel_info kernel = context_.kernel(sample, 1, mode_);
   if (kernel.isa != context_.info().isa)
     throw std::runtime_error(fmt::format("it would be {}", kernel.reason));

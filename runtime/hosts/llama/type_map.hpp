@@ -18,13 +18,17 @@ class TypeMap {
   struct Match {
     std::optional<Format> format;
     std::string problem;  // without a format
+    bool is_quantized = false;
+    std::int64_t block_weights = 0;
+    std::int64_t in_multiple = 0;
   };
 
   TypeMap(const Host& host, Context context, Activations mode, Report& report)
       : host_(host), context_(std::move(context)), mode_(mode), report_(report) {}
 
-  // Without a format if the tensor's type has none, or its shape does not suit that.
-  Match match(const Tensor& tensor);
+  // Without a format if the tensor's type has none, or its shape does not suit that. It takes no
+  // lock once it knows the type.
+  const Match& match(const Tensor& tensor);
 
   struct CacheType {
     Format format;
@@ -36,6 +40,7 @@ class TypeMap {
 
  private:
   const Match& find(int type);
+  Match examine(int type);
   Format verified_format(const TypeTraits& traits) const;
   void require_kernels(const Format& format) const;
 
@@ -45,6 +50,7 @@ class TypeMap {
   Report& report_;
   std::mutex mutex_;
   std::map<int, Match> matches_;
+  std::array<std::atomic<const Match*>, 256> known_matches_{};
   std::map<int, std::variant<CacheType, std::string>> cache_types_;  // or the problem
   std::array<std::atomic<const CacheType*>, 256> known_cache_types_{};
 };

@@ -14,10 +14,6 @@ namespace {
 constexpr std::uint64_t kPanelRows = 16;
 constexpr std::uint64_t kPieceBytes = 1 << 19;
 
-AnyWeights view(const Format& format, Order order, const Shape& shape, const std::byte* bytes) {
-  return {format, order, shape, {bytes, format.packed_size(order, shape)}};
-}
-
 std::span<std::byte> writable(const AnyWeights& weights) {
   return {const_cast<std::byte*>(weights.bytes().data()), weights.bytes().size()};
 }
@@ -51,9 +47,13 @@ Shape shape_of(const Tensor& tensor) {
           .experts = static_cast<std::uint64_t>(tensor.counts[2] * tensor.counts[3])};
 }
 
+AnyWeights view_of(const Format& format, Order order, const Shape& shape, const std::byte* bytes) {
+  return {format, order, shape, {bytes, format.packed_size(order, shape)}};
+}
+
 Weight::Weight(const Format& format, const Tensor& tensor, std::byte* panels, Packers packers)
-    : plain_(view(format, Order::row_major, shape_of(tensor), tensor.data)),
-      packed_(view(format, Order::panel, shape_of(tensor), panels)),
+    : plain_(view_of(format, Order::row_major, shape_of(tensor), tensor.data)),
+      packed_(view_of(format, Order::panel, shape_of(tensor), panels)),
       packers_(packers) {
   if (packers.nodes.size() < 2) return;
   const std::span bytes = writable(packed_);
@@ -64,7 +64,7 @@ void Weight::store_whole(const std::byte* bytes) {
   const Format format = plain_.format();
   const std::uint64_t out = plain_.out();
   const AnyWeights source =
-      view(format, Order::row_major, {out, plain_.in(), plain_.experts()}, bytes);
+      view_of(format, Order::row_major, {out, plain_.in(), plain_.experts()}, bytes);
   const std::uint64_t panel_bytes = format.packed_size(Order::panel, {kPanelRows, plain_.in()});
   const std::int64_t piece_panels = 1 + kPieceBytes / panel_bytes;
   const std::int64_t panels = qj::ceil_div(out, kPanelRows);

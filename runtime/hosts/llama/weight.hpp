@@ -14,6 +14,7 @@
 namespace quantjit::llama {
 
 Shape shape_of(const Tensor& tensor);
+AnyWeights view_of(const Format& format, Order order, const Shape& shape, const std::byte* bytes);
 
 // Who prepacks: up to `threads` threads, dealt to the `nodes`, if there are any.
 struct Packers {

@@ -27,8 +27,7 @@ class Cache:
         info = _c.query(_c.FormatInfo, "qj_format_get_info", self.format._handle)
         if width % info.in_multiple:
             raise _c.ArgumentError(
-                f"the width is {width}; {self.format.name} needs a multiple of "
-                f"{info.in_multiple}"
+                f"the width is {width}; {self.format.name} needs a multiple of {info.in_multiple}"
             )
         self._width = width
         self._positions = 0

@@ -1,0 +1,61 @@
+#include "settings.hpp"
+
+#include <fmt/format.h>
+#include <strings.h>
+
+#include <charconv>
+#include <cstdlib>
+#include <limits>
+
+#include "memory_budget.hpp"
+
+namespace quantjit::llama {
+namespace {
+
+std::string text_of(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? text : "";
+}
+
+[[noreturn]] void refuse(const char* variable, const char* choices) {
+  throw std::runtime_error(
+      fmt::format("{} is '{}'; set it to {}", variable, text_of(variable), choices));
+}
+
+bool is_word(const char* text, const char* word) { return strcasecmp(text, word) == 0; }
+
+Activations activations_in(const char* variable) {
+  const std::string text = text_of(variable);
+  if (text.empty() || is_word(text.c_str(), "i8")) return Activations::i8;
+  if (is_word(text.c_str(), "f32")) return Activations::f32;
+  refuse(variable, "i8 or f32");
+}
+
+bool is_left_on(const char* variable) {
+  const std::string text = text_of(variable);
+  if (!text.empty() && text != "0" && text != "1") refuse(variable, "0 or 1");
+  return text != "0";
+}
+
+std::optional<std::uint64_t> bytes_in(const char* variable) {
+  const std::string text = text_of(variable);
+  if (text.empty()) return {};
+  if (text == "0") return 0;
+  if (text == "1") return std::numeric_limits<std::uint64_t>::max();
+  std::uint32_t count = 0;
+  const auto [unit, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error == std::errc() && is_word(unit, "MiB")) return count * kMebibyte;
+  if (error == std::errc() && is_word(unit, "GiB")) return count * kMebibyte << 10;
+  refuse(variable, "0 for none, 1 for all, or a whole size such as 512MiB or 8GiB");
+}
+
+}  // namespace
+
+Settings::Settings()
+    : mode(activations_in("QUANTJIT_ACT")),
+      serves_attention(is_left_on("QUANTJIT_ATTENTION")),
+      yields_to_amx(is_left_on("QUANTJIT_AMX")),
+      prepack_bytes(bytes_in("QUANTJIT_PREPACK")),
+      prepack_text(text_of("QUANTJIT_PREPACK")) {}
+
+}  // namespace quantjit::llama

@@ -1,0 +1,23 @@
+// The plug-in's environment variables.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <quantjit/quantjit.hpp>
+#include <string>
+
+namespace quantjit::llama {
+
+struct Settings {
+  // Throws if a variable holds anything unknown.
+  Settings();
+
+  Activations mode;
+  bool serves_attention;
+  bool yields_to_amx;
+  // All quantized weights are prepacked up to so many bytes. Without a figure, those that pay.
+  std::optional<std::uint64_t> prepack_bytes;
+  std::string prepack_text;  // as the user wrote it
+};
+
+}  // namespace quantjit::llama

@@ -1,0 +1,74 @@
+"""Runs generated models through llama-perplexity, with and without the plug-in."""
+
+import functools
+import re
+import time
+
+import models
+
+ARCHITECTURES = {
+    "dense": models.Architecture(),
+    "tied": models.Architecture(tied=True),
+    "experts": models.Architecture(experts=5),
+}
+CONTEXT = 64
+CHUNKS = 4
+# Seven matrices a layer and the output. The router of the experts is not quantized.
+PRODUCTS = 7 * 2 + 1
+# Mean Kullback-Leibler divergences. Rounded activations now and then pick another expert.
+ROUNDED = {"dense": 1e-3, "tied": 1e-3, "experts": 2e-2}
+EXACT = 1e-5
+
+
+class Bench:
+    def __init__(self, run, launcher, host, folder):
+        self.run, self.launcher, self.host, self.folder = run, launcher, host, folder
+        self.text = folder / "text"
+        self.text.write_text(" ".join(str(number**3) for number in range(60)))
+        self.model = functools.cache(self._model)
+        self.logits = functools.cache(self._logits)
+
+    def _model(self, kind, *recipes):
+        """The model in F32, converted by each recipe in turn."""
+        path = self.folder / f"{'-'.join((kind, *recipes))}.gguf"
+        if recipes:
+            source = self.model(kind, *recipes[:-1])
+            self.run(self.host / "llama-quantize", "--allow-requantize", source, path, recipes[-1])
+        else:
+            models.write_model(path, ARCHITECTURES[kind])
+        return path
+
+    def command(self, model, logits, *options):
+        fixed = f"-c {CONTEXT} -b {CONTEXT} --chunks {CHUNKS} -t 2 --no-warmup"
+        fixed += " -fa off -ctk f32 -ctv f32"
+        program = self.host / "llama-perplexity"
+        return [program, "-m", model, "--kl-divergence-base", logits, *fixed.split(), *options]
+
+    def _logits(self, model, *options):
+        path = self.folder / f"{abs(hash((model, options)))}.logits"
+        self.run(*self.command(model, path, "-f", self.text, *options))
+        return path
+
+    def compare(self, model, logits, *options, **variables):
+        """The divergence from `logits` under the plug-in, and the plug-in's lines."""
+        command = self.command(model, logits, "--kl-divergence", *options)
+        # llama.cpp logs on a thread, and on a busy machine may exit before the last lines.
+        for _ in range(5):
+            result = self.run(self.launcher, *command, **{"QUANTJIT_VERBOSE": 1} | variables)
+            if mean := re.search(r"Mean +KLD: +(\S+)", result.stdout + result.stderr):
+                break
+        divergence = float(mean[1])
+        return abs(divergence), "\n".join(re.findall(r"quantjit: .*", result.stderr))
+
+
+def served(said):
+    return int(re.findall(r"quantjit: served (\d+) matmuls", said)[-1])
+
+
+def wait_for(condition):
+    """Its first true result."""
+    for _ in range(1200):
+        if result := condition():
+            return result
+        time.sleep(0.05)
+    raise TimeoutError("the server did not get there in a minute")

@@ -1,0 +1,48 @@
+"""Where weights go. The host and its ggml's extra buffer type are STAND-INS; see loads.py."""
+
+import json
+
+import pytest
+
+OURS, PLAIN = "QUANTJIT", "CPU"
+
+
+@pytest.mark.parametrize(
+    ("variables", "places", "words"),
+    [
+        (
+            {},
+            [OURS, OURS, PLAIN],
+            "31% prepacked, 10% served in place, 59% left; in place because a",
+        ),
+        ({"QUANTJIT_PREPACK": 1}, [OURS] * 3, "41% prepacked, 0% served in place, 59% left; left"),
+        ({"QUANTJIT_PREPACK": 0}, [PLAIN] * 3, "in place because QUANTJIT_PREPACK is 0; left"),
+        ({"QUANTJIT_PREPACK": "2mib"}, [OURS, PLAIN, OURS], "QUANTJIT_PREPACK is 2mib"),
+        ({"RIVAL_TYPE": "AMX"}, ["AMX", "AMX", PLAIN], "10% served in place, 90% left"),
+        ({"RIVAL_TYPE": "AMX", "QUANTJIT_PREPACK": 1}, ["AMX", "AMX", OURS], "left mainly because"),
+        ({"RIVAL_TYPE": "AMX", "QUANTJIT_AMX": 0}, [OURS, OURS, PLAIN], "31% prepacked"),
+    ],
+)
+def test_it_copies_what_ggml_would_or_the_user_asks(stand_in, variables, places, words):
+    result = stand_in("mixed_model", **variables)
+    assert json.loads(result.stdout) == [*places, PLAIN]
+    assert words in result.stderr
+
+
+def test_it_says_what_it_leaves_to_amx(stand_in):
+    said = stand_in("mixed_model", RIVAL_TYPE="AMX").stderr
+    assert "blk.0 and 1 more: ggml's AMX kernels take them; QUANTJIT_AMX=0 overrides" in said
+
+
+def test_ggml_does_not_copy_what_exceeds_the_memory(stand_in):
+    assert json.loads(stand_in("huge_tensor").stdout) == PLAIN
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("PREPACK", value) for value in ("4G", "-1MiB", "1.5GiB", "512", "9" * 30 + "MiB", "yes")]
+    + [("AMX", "off")],
+)
+def test_a_bad_setting_is_refused(stand_in, name, value):
+    said = stand_in("stock", **{f"QUANTJIT_{name}": value}).stderr
+    assert f"not attached, because QUANTJIT_{name} is '{value}'; set it to 0" in said
