@@ -34,8 +34,8 @@ const AttentionSelection& AttentionTable::select(const FormatPtr& format, Isa is
   std::atomic<const Entry*>& bucket = buckets_[hash % buckets_.size()];
   const auto find = [&] {
     const Entry* entry = bucket.load(std::memory_order_acquire);
-    while (entry != nullptr && !(entry->variant == variant && entry->selection.isa == isa &&
-                                 mean_the_same(entry->format, format))) {
+    while (entry != nullptr && (entry->variant != variant || entry->selection.isa != isa ||
+                                !mean_the_same(entry->format, format))) {
       entry = entry->next;
     }
     return entry;

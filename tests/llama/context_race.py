@@ -11,29 +11,9 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from models import Architecture
-from race import LAUNCHER, run, write_random_q4_k_m
+from race import LAUNCHER, run
+from speed_models import SHAPES, write_model
 
-# Two layers of each, with a like share of the vocabulary.
-MODELS = {
-    "llama-3.2-3b": Architecture(
-        width=3072, hidden=8192, heads=24, key_heads=8, vocabulary=9216, tied=True
-    ),
-    "qwen3-30b-a3b": Architecture(
-        width=2048,
-        hidden=768,
-        heads=32,
-        key_heads=4,
-        head_width=128,
-        vocabulary=6400,
-        experts=128,
-        chosen=8,
-    ),
-}
-# Q4_K_M keeps these in Q6_K: the output, and two matrices in half of the layers.
-FINER = {
-    f"{name}.weight" for name in ("output", "blk.0.attn_v", "blk.0.ffn_down", "blk.0.ffn_down_exps")
-}
 GENERATED = 48
 
 
@@ -72,7 +52,7 @@ def main() -> None:
     parser.add_argument("llama_bench", help="llama.cpp's, built with native SIMD")
     parser.add_argument("--ik", help="ik_llama.cpp's llama-bench")
     parser.add_argument("--without-stock", action="store_true", help="it is slow with q8_0")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=SHAPES, default=list(SHAPES)[1:])
     parser.add_argument("--caches", nargs="+", default=["f16", "q8_0"])
     parser.add_argument("--depths", nargs="+", type=int, default=[8192])
     parser.add_argument("--threads", default="2")
@@ -85,8 +65,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.gguf"
         for model in options.models:
-            tied = {"token_embd.weight"} if MODELS[model].tied else set()
-            write_random_q4_k_m(path, MODELS[model], FINER | tied)
+            write_model(path, model)
             for cache, depth in itertools.product(options.caches, options.depths):
                 print(f"{model}, {cache} cache, {depth} tokens", flush=True)
                 settings = f"-t {options.threads} -fa 1 -ctk {cache} -ctv {cache} -p 0 -r 1 -o json"

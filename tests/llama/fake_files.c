@@ -15,4 +15,5 @@ FILE* fopen64(const char* path, const char* mode) {
   return real(access(fake, R_OK) == 0 || strstr(path, "cgroup") != NULL ? fake : path, mode);
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 FILE* fopen(const char* path, const char* mode) { return fopen64(path, mode); }

@@ -1,54 +1,24 @@
-"""Times llama-bench with and without the plug-in, in interleaved rounds, and prints the medians."""
+"""Times llama-bench with and without the plug-in, in interleaved rounds, and prints the medians.
+
+QUANTJIT_PREPACK and the plug-in's other variables apply.
+"""
 
 import argparse
+import contextlib
 import json
 import os
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-import gguf
-import models
-import numpy as np
-from gguf_files import finish
+import speed_models
 
 LAUNCHER = Path(__file__).resolve().parents[2] / "build" / "quantjit-run"
-# The shapes of Llama 3.2 1B.
-BILLION = models.Architecture(
-    width=2048, hidden=8192, layers=16, heads=32, key_heads=8, vocabulary=128256, tied=True
-)
-# Q4_K_M keeps these in Q6_K: the embeddings, and two matrices in half of the layers.
-FINER = {"token_embd.weight"} | {
-    f"blk.{layer}.{name}.weight"
-    for layer in (0, 1, 4, 7, 10, 13, 14, 15)
-    for name in ("attn_v", "ffn_down")
-}
-
-
-def write_random_q4_k_m(path: Path, architecture: models.Architecture, finer: set[str]) -> None:
-    writer = architecture.writer(path)
-    writer.add_tokenizer_model("none")
-    rng = np.random.default_rng(1)
-    for name, shape in architecture.shapes().items():
-        if len(shape) == 1:
-            writer.add_tensor(name, np.ones(shape, np.float32))
-            continue
-        if "gate_inp" in name:
-            writer.add_tensor(name, models.random_matrix(rng, shape))
-            continue
-        kind = gguf.GGMLQuantizationType["Q6_K" if name in finer else "Q4_K"]
-        weights, size = gguf.GGML_QUANT_SIZES[kind]
-        blocks = rng.integers(0, 256, (*shape[:-1], shape[-1] // weights, size), np.uint8)
-        # Scales that centre the weights on zero, at about a real model's size.
-        if name in finer:
-            blocks.view(np.float16)[..., -1] = 1.5e-5
-        else:
-            blocks.view(np.float16)[..., :2] = (1e-4, 7.5e-4)
-        writer.add_tensor(name, blocks.reshape(*shape[:-1], -1), raw_dtype=kind)
-    finish(writer)
 
 
 def run(command: list[str]) -> tuple[str, float, float]:
@@ -79,39 +49,66 @@ def measure(command: list[str]) -> dict[str, float]:
     }
 
 
-def compare(command: list[str], rounds: int) -> None:
-    stock: list[dict[str, float]] = []
-    ours: list[dict[str, float]] = []
+def compare(commands: dict[str, list[str]], rounds: int) -> None:
+    results: dict[str, list[dict[str, float]]] = {name: [] for name in commands}
     for index in range(rounds):
-        turns = [(stock, command), (ours, [str(LAUNCHER), *command])]
-        for results, turn in turns[:: 1 if index % 2 else -1]:
-            results.append(measure(turn))
-    for figure in stock[0]:
-        theirs, mine = ([result[figure] for result in results] for results in (stock, ours))
-        ratios = [b / a for a, b in zip(theirs, mine, strict=True)]
-        print(
-            f"  {figure:22} stock {statistics.median(theirs):8.2f}"
-            f"  quantjit {statistics.median(mine):8.2f}"
-            f"  ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-            flush=True,
-        )
+        for name in list(commands)[:: 1 if index % 2 else -1]:
+            results[name].append(measure(commands[name]))
+    ours = results.pop("quantjit")
+    for figure in ours[0]:
+        mine = [result[figure] for result in ours]
+        line = f"  {figure:22} quantjit {statistics.median(mine):8.2f}"
+        for name, theirs in results.items():
+            values = [result[figure] for result in theirs]
+            ratios = [a / b for a, b in zip(mine, values, strict=True)]
+            line += f"  {name} {statistics.median(values):8.2f} ({statistics.median(ratios):.2f}x,"
+            line += f" {min(ratios):.2f} to {max(ratios):.2f})"
+        print(line, flush=True)
+
+
+@contextlib.contextmanager
+def rpc_server(*command: str) -> Iterator[list[str]]:
+    """Gives the options that put a whole model on it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    arguments = [*command, "--host", "127.0.0.1", "--port", port]
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as server:
+        try:
+            time.sleep(2)
+            yield ["--rpc", f"127.0.0.1:{port}", "-ngl", "99", "-t", "1"]
+        finally:
+            server.kill()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("llama_bench", help="one built with native SIMD")
-    parser.add_argument("models", nargs="*", help="default: random Q4_K_M, 1.2 billion parameters")
+    parser.add_argument("model", nargs="?", help="default: random weights, as the next three say")
+    parser.add_argument("--shape", choices=speed_models.SHAPES, default="llama-3.2-1b")
+    parser.add_argument("--recipe", choices=speed_models.RECIPES, default="Q4_K_M")
+    parser.add_argument("--times", type=int, default=1, help="so many times the layers")
+    parser.add_argument("--rpc", metavar="SERVER", help="race two of these servers instead")
     parser.add_argument("--threads", default="2")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        paths = options.models or [Path(folder) / "random-1.2B-Q4_K_M.gguf"]
-        if not options.models:
-            write_random_q4_k_m(paths[0], BILLION, FINER)
-        for path in map(Path, paths):
-            print(path.name)
-            settings = ["-m", str(path), "-t", options.threads, "-r", "1", "-o", "json"]
-            compare([options.llama_bench, *settings], options.rounds)
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as servers:
+        path = Path(options.model or f"{folder}/model.gguf")
+        if not options.model:
+            speed_models.write_model(path, options.shape, options.recipe, options.times)
+        stock = [options.llama_bench, "-m", str(path), "-r", "1", "-o", "json"]
+        threads = ["-t", options.threads]
+        if options.rpc:
+            commands = {
+                name: stock + servers.enter_context(rpc_server(*prefix, options.rpc, *threads))
+                for name, prefix in (("stock", []), ("quantjit", [str(LAUNCHER)]))
+            }
+        else:
+            commands = {
+                "stock": [*stock, *threads],
+                "without repacking": [*stock, *threads, "--repack", "0"],
+                "quantjit": [str(LAUNCHER), *stock, *threads],
+            }
+        compare(commands, options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 #include <quantjit/attention.hpp>
 
+#include <algorithm>
+
 #include "cli/commands/commands.hpp"
 #include "io/progress.hpp"
 #include "io/random_operands.hpp"

@@ -18,7 +18,7 @@ struct AttentionShape {
 };
 
 struct AttentionWorkload {
-  AttentionWorkload(Format format, const AttentionShape& shape, std::uint64_t tokens,
+  AttentionWorkload(Format of, const AttentionShape& shape, std::uint64_t tokens,
                     std::uint64_t threads);
 
   std::uint64_t row_bytes() const { return format.packed_size(Order::row_major, {1, shape.width}); }
