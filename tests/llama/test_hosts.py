@@ -82,3 +82,4 @@ def test_whisper_hears_the_same_language(run, launcher, shipped, tmp_path, prepa
     # Six products in a layer of the encoder, ten in one of the decoder, and the output.
     assert served(said[1]) == 16 * whisper_model.LAYERS + 1
     assert (": 0% prepacked" in said[1]) == (prepack == 0)
+    assert re.search(r"declined a nameless f32 tensor of \d+ x \d+", said[1])

@@ -43,6 +43,24 @@ def test_it_serves_what_it_is_not_offered(bench, options):
     assert divergence < ROUNDED["experts"]
 
 
+@pytest.mark.parametrize("recipe", ["F16", "BF16"])
+def test_floats_are_served_where_that_is_faster(bench, recipe):
+    model = bench.model("dense", recipe)
+    logits = bench.logits(model)
+
+    def count(batch, **variables):
+        divergence, said = bench.compare(model, logits, "-ub", batch, **variables)
+        assert divergence < ROUNDED["dense"]
+        assert "ggml is faster on small matrices of floats" in said
+        assert ("ggml keeps batches of under 64 rows" in said) == (not variables)
+        return served(said)
+
+    # K and V are small. The last layer's feed-forward and the output see half of the tokens.
+    assert count(CONTEXT) == CHUNKS * (PRODUCTS - 4 - 4)
+    assert count(CONTEXT // 2) == 0
+    assert count(CONTEXT, QUANTJIT_PREPACK=1) == CHUNKS * (PRODUCTS - 4)
+
+
 def test_a_lora_applies(bench):
     model, lora = bench.model("dense", "Q4_K_M"), bench.folder / "lora.gguf"
     models.write_lora(lora, ARCHITECTURES["dense"])

@@ -1,5 +1,6 @@
 #include "in_place.hpp"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -43,7 +44,9 @@ bool serves_in_place(Plugin& plugin, const Tensor& op) {
   if (!is_weight(plugin.host, weights) || weights.counts[0] * op.counts[0] * op.rows() == 0)
     return false;
   const TypeMap::Match& match = plugin.types.match(weights);
-  return match.format && is_contiguous(weights, match.block_weights);
+  const std::int64_t matrices = std::min(weights.counts[2] * weights.counts[3], op.rows());
+  return match.format && is_contiguous(weights, match.block_weights) &&
+         op.rows() >= matrices * match.break_even.rows;
 }
 
 // Making a view would take every thread to the format's shared count of owners, at every node. A

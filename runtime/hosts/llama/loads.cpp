@@ -37,8 +37,7 @@ void Loads::report(const Load& load) {
   const std::vector<Outcome> matrices = load.tally.matrices();
   if (!matrices.empty()) say(summary_of(matrices));
   for (const Outcome& outcome : matrices) {
-    if (outcome.service == Service::left && !outcome.name.empty())
-      report_.decline(outcome.name, outcome.reason);
+    if (outcome.service == Service::left) report_.decline(outcome.description, outcome.reason);
   }
 }
 
@@ -108,16 +107,21 @@ void Loads::note_received(const Tensor& weights) {
 }
 
 void Loads::count(Load& load, const Tensor& weights, const char* unoffered) {
-  Outcome outcome = {.name = std::string(weights.label()), .bytes = host_.bytes_of(weights)};
+  Outcome outcome = {.name = std::string(weights.label()),
+                     .description = host_.describe(weights),
+                     .bytes = host_.bytes_of(weights)};
   const std::string place = host_.name_of_type(host_.type_of(weights.buffer));
   if (!host_.is_on_cpu(weights.buffer)) {
     outcome.reason = "they lie on " + place;
   } else if (const TypeMap::Match& match = types_.match(weights); !match.format) {
     outcome.reason = match.problem;
   } else if (host_.is_ordinary(weights.buffer)) {
-    const auto given = load.reasons.find(host_.describe(weights));
+    const auto given = load.reasons.find(outcome.description);
     outcome.service = Service::in_place;
     outcome.reason = given != load.reasons.end() ? given->second : unoffered;
+    if (match.break_even.rows > 1)
+      outcome.reason +=
+          fmt::format(" (ggml keeps batches of under {} rows)", match.break_even.rows);
   } else if (place == kBufferTypeName) {
     outcome.service = Service::prepacked;
   } else {

@@ -73,7 +73,6 @@ bool Placement::wants(const Tensor& op) const {
 
 // A copy that ggml would make anyway costs the user neither time, nor memory, nor a GPU's help.
 std::string Placement::reason_against_copy(const Tensor& op) const {
-  if (!plugin_.types.match(*op.sources[0]).is_quantized) return "floats are never copied";
   if (plugin_.settings.prepack_bytes ||
       std::ranges::any_of(rivals_, [&](const Rival& rival) { return rival.would_take(op); }))
     return {};

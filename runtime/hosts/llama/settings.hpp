@@ -15,7 +15,7 @@ struct Settings {
   Activations mode;
   bool serves_attention;
   bool yields_to_amx;
-  // All quantized weights are prepacked up to so many bytes. Without a figure, those that pay.
+  // All weights that it serves are prepacked up to so many bytes. Without a figure, those that pay.
   std::optional<std::uint64_t> prepack_bytes;
   std::string prepack_text;  // as the user wrote it
 };

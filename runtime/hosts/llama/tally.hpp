@@ -12,7 +12,8 @@ namespace quantjit::llama {
 enum class Service { in_place, left, prepacked };
 
 struct Outcome {
-  std::string name;  // may be empty
+  std::string name;         // may be empty
+  std::string description;  // the name, or else the type and shape
   std::uint64_t bytes = 0;
   Service service = Service::left;
   std::string reason;  // why it is not prepacked

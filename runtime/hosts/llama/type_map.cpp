@@ -32,7 +32,9 @@ bool decodes_alike(const AnyWeights& sample, const TypeTraits& traits) {
 
 const TypeMap::Match& TypeMap::match(const Tensor& tensor) {
   static const Match& cut_short = *new Match{.problem = "its rows end inside a rotation"};
+  static const Match& small = *new Match{.problem = "ggml is faster on small matrices of floats"};
   const Match& found = find(tensor.type);
+  if (tensor.counts[1] < found.break_even.outputs) return small;
   return !found.format || tensor.counts[0] % found.in_multiple == 0 ? found : cut_short;
 }
 
@@ -55,7 +57,8 @@ TypeMap::Match TypeMap::examine(int type) {
     return {.format = format,
             .is_quantized = traits.is_quantized,
             .block_weights = traits.block_weights,
-            .in_multiple = static_cast<std::int64_t>(format.info().in_multiple)};
+            .in_multiple = static_cast<std::int64_t>(format.info().in_multiple),
+            .break_even = break_even_of(format, static_cast<Isa>(context_.info().isa), mode_)};
   } catch (const std::exception& error) {
     Match match = {.problem = fmt::format("{} stays with ggml, because {}", name, error.what())};
     report_.warn(match.problem);

@@ -8,6 +8,7 @@
 #include <quantjit/quantjit.hpp>
 #include <variant>
 
+#include "break_even.hpp"
 #include "host.hpp"
 #include "report.hpp"
 
@@ -21,6 +22,7 @@ class TypeMap {
     bool is_quantized = false;
     std::int64_t block_weights = 0;
     std::int64_t in_multiple = 0;
+    BreakEven break_even;
   };
 
   TypeMap(const Host& host, Context context, Activations mode, Report& report)
