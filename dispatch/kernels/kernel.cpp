@@ -10,7 +10,7 @@ Walk walk(const Patch& patch, const void* start, std::int64_t to_next_strip,
           to_next_unit - patch.strips * to_next_strip};
 }
 
-KernelArgs weight_arguments(const Patch& patch, int prefetch_bytes) {
+KernelArgs weight_arguments(const Patch& patch, int pass_rows, int prefetch_bytes) {
   const Geometry& geometry = *patch.geometry;
   const std::int64_t first = geometry.unit_offset(patch.first_row, patch.first_unit);
   const std::uint64_t next_row = patch.first_row + patch.strip_gap * kPanelRows;
@@ -30,9 +30,9 @@ KernelArgs weight_arguments(const Patch& patch, int prefetch_bytes) {
   Walk& prefetch = args[Pointer::prefetch];
   const std::uint8_t* start = patch.data + first;
   if (geometry.order == Order::row_major) {
-    // The next strip, a few rows to a stream.
-    prefetch = walk(patch, start, to_strip, to_unit * (kPanelRows / kPrefetchStreams));
-    prefetch.start = patch.ahead != 0 ? patch.ahead : prefetch.start + kPanelRows * geometry.stride;
+    // The rows of the next pass, a few rows to a stream.
+    prefetch = walk(patch, start, to_strip, to_unit * kRowsInStream);
+    prefetch.start = patch.ahead != 0 ? patch.ahead : prefetch.start + pass_rows * geometry.stride;
     return args;
   }
   // The next unit of all strips. Each pass takes a part of every stream.
@@ -56,7 +56,8 @@ KernelArgs weight_arguments(const Patch& patch, int prefetch_bytes) {
 
 KernelCode emit_kernel(const Format& format, Order order, Target target, const Variant& variant) {
   const KernelPlan plan = plan_kernel(format, order, target, variant);
-  KernelCode code = {std::nullopt, assemble(plan.multiply), plan.expanded_unit_bytes};
+  KernelCode code = {std::nullopt, assemble(plan.multiply), plan.expanded_unit_bytes,
+                     plan.pass_rows};
   if (plan.expand) code.expand = assemble(*plan.expand);
   return code;
 }
@@ -70,18 +71,25 @@ Kernel::Kernel(const Format& format, Target target, const Variant& variant, cons
                       plan.stretch),
       multiply_code(code.multiply),
       expand_code(code.expand),
-      groups_in_unit_(format.unit_weights / plan.group) {}
+      groups_in_unit_(format.unit_weights / plan.group),
+      pass_rows_(code.pass_rows) {}
 
 void Kernel::multiply(const Patch& patch, const std::uint8_t* activations, float* sums,
                       int prefetch_bytes) const {
-  KernelArgs args = weight_arguments(patch, prefetch_bytes);
+  KernelArgs args = weight_arguments(patch, pass_rows_, prefetch_bytes);
   args[Pointer::activations] = walk(patch, activations, 0, variant.rows * activation_unit_bytes);
   args[Pointer::sums] = walk(patch, sums, variant.rows * kPanelRows * 4, 0);
   multiply_code(args);
+  for (int row = pass_rows_; row < kPanelRows; row += pass_rows_) {
+    for (const Pointer pointer : {Pointer::weights, Pointer::header, Pointer::prefetch})
+      args[pointer].start += pass_rows_ * args.stride;
+    args[Pointer::sums].start += pass_rows_ * sizeof(float);
+    multiply_code(args);
+  }
 }
 
 void Kernel::expand(const Patch& patch, std::uint8_t* expanded, std::int64_t stride) const {
-  KernelArgs args = weight_arguments(patch, 0);
+  KernelArgs args = weight_arguments(patch, kPanelRows, 0);
   args[Pointer::expanded] = walk(patch, expanded, stride, expanded_unit_bytes);
   (*expand_code)(args);
 }

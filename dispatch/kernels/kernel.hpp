@@ -32,6 +32,7 @@ struct KernelCode {
   std::optional<MachineCode> expand;
   MachineCode multiply;
   int expanded_unit_bytes = 0;
+  int pass_rows = kPanelRows;
 };
 
 KernelCode emit_kernel(const Format& format, Order order, Target target, const Variant& variant);
@@ -59,6 +60,7 @@ class Kernel {
 
  private:
   int groups_in_unit_;
+  int pass_rows_;
 };
 
 }  // namespace qj

@@ -14,15 +14,25 @@ constexpr int kExpandUnroll = 2;
 
 int vectors_in_strip(Target target) { return kPanelRows / target.lanes(); }
 
-// The lines that one pass over a strip's unit should ask for, alike in each of its trips.
-std::vector<Instruction> prefetches(const Format& format, Order order, int trips, bool one_stream) {
+// With nothing to share between two vectors but one row's broadcasts, rows in place are better
+// taken a vector at a time: fewer of them are read at once, and their transposition fits the
+// registers. Exact sums would change their last bits.
+int rows_in_pass(Order order, Target target, const DotPlan& plan, const Variant& variant) {
+  const bool splits =
+      order == Order::row_major && variant.rows == 1 && plan.mode == Activations::i8;
+  return splits ? target.lanes() : kPanelRows;
+}
+
+// The lines that one pass over a unit should ask for, alike in each of its trips.
+std::vector<Instruction> prefetches(const Format& format, Order order, int pass_rows, int trips,
+                                    bool one_stream) {
   const bool in_sequence = one_stream && order == Order::panel;
   // Each block of an input-major unit is a stream already.
   const bool by_block = order == Order::input_major && format.unit_blocks > 1;
-  const int streams = in_sequence ? 1 : by_block ? format.unit_blocks : kPrefetchStreams;
-  const int strides = order == Order::row_major ? kPanelRows / streams : 1;
+  const int streams = in_sequence ? 1 : by_block ? format.unit_blocks : pass_rows / kRowsInStream;
+  const int strides = order == Order::row_major ? kRowsInStream : 1;
   std::vector<Instruction> lines;
-  const int trip_bytes = ceil_div(kPanelRows * format.unit_bytes, streams * trips);
+  const int trip_bytes = ceil_div(pass_rows * format.unit_bytes, streams * trips);
   for (int trip = 0; trip < trips; ++trip) {
     for (int offset = 0; offset < trip_bytes; offset += kLineBytes) {
       for (int stream = 0; stream < streams; ++stream) {
@@ -40,11 +50,11 @@ class DecodedOperands : public OperandSource {
   DecodedOperands(Builder& builder, const Format& format, Order order, const DotPlan& plan,
                   int trip, const Variant& variant)
       : builder_(builder), format_(format), expands_(variant.rows == 0) {
-    for (int vector = 0; vector < vectors_in_strip(builder.target()); ++vector) {
-      decoders_.emplace_back(builder, format, order, plan, vector * builder.target().lanes());
-    }
+    const int pass_rows = rows_in_pass(order, builder.target(), plan, variant);
+    for (int row = 0; row < pass_rows; row += builder.target().lanes())
+      decoders_.emplace_back(builder, format, order, plan, row);
     if (!expands_)
-      lines_ = prefetches(format, order, format.unit_weights / trip, variant.one_stream);
+      lines_ = prefetches(format, order, pass_rows, format.unit_weights / trip, variant.one_stream);
   }
 
   Values next(Operand operand, int weight) override {
@@ -63,6 +73,7 @@ class DecodedOperands : public OperandSource {
     return values;
   }
 
+  int vectors() const { return static_cast<int>(decoders_.size()); }
   int expanded_bytes() const { return expanded_bytes_; }
 
  private:
@@ -131,7 +142,7 @@ int walk_weights(Builder& builder, const Format& format, Order order, const DotP
   builder.loop(kEachUnit);
   builder.loop(kEachStrip);
   DecodedOperands source(builder, format, order, plan, trip, variant);
-  Multiplier(builder, format, plan, source, vectors_in_strip(builder.target()), variant.rows, trip)
+  Multiplier(builder, format, plan, source, source.vectors(), variant.rows, trip)
       .multiply(format.unit_weights);
   builder.end_loop();
   builder.end_loop();
@@ -167,7 +178,8 @@ KernelPlan plan_kernel(const Format& format, Order order, Target target, const V
   Builder builder(target);
   if (!variant.batched()) {
     walk_weights(builder, format, order, plan, variant);
-    return {std::nullopt, roll_loops(builder.finish())};
+    return {.multiply = roll_loops(builder.finish()),
+            .pass_rows = rows_in_pass(order, target, plan, variant)};
   }
   const int expanded =
       walk_weights(builder, format, order, plan, {.rows = 0, .unroll = kExpandUnroll});

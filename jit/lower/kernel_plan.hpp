@@ -28,12 +28,14 @@ struct KernelPlan {
   std::optional<Program> expand;
   Program multiply;
   int expanded_unit_bytes = 0;  // for one strip
+  int pass_rows = kPanelRows;   // of each strip; the rest take further calls
 };
 
 // Most CPUs read memory fastest in several distant streams. While a direct kernel works on a unit
 // of a strip, it prefetches as many bytes from Pointer::prefetch, in turn from this many streams.
-// They lie KernelArgs::stride apart, or in row-major order as many rows apart as share a stream.
+// They lie KernelArgs::stride apart. In row-major order a stream is so many neighbouring rows.
 inline constexpr int kPrefetchStreams = 4;
+inline constexpr int kRowsInStream = kPanelRows / kPrefetchStreams;
 
 // While it multiplies, a batched kernel prefetches the weights to be expanded next, from a list of
 // offsets: this many in each stretch, so that two tiles fetch about all of them.

@@ -37,7 +37,8 @@ std::vector<LoweredFunction> lower(const Format& format, Order order, Isa isa,
   const KernelPlan plan = plan_kernel(format, order, isa, variant);
   std::vector<LoweredFunction> functions;
   const auto add = [&](const char* name, const Program& program, int rows, int row_weights) {
-    functions.push_back({name, program.text(), assemble(program), rows, kPanelRows * row_weights});
+    functions.push_back(
+        {name, program.text(), assemble(program), rows, plan.pass_rows * row_weights});
   };
   if (plan.expand) {
     add("expand", *plan.expand, 0, format.unit_weights);

@@ -235,12 +235,6 @@ def views(ggml):
     assert np.array_equal(ggml.read(w, blocks), blocks)
 
 
-def grid_rows(ggml):
-    w, _, values = ggml.weights(Type.IQ3_S, (21, 512))
-    for x in (floats(1, 512), floats(2, 512)):
-        ggml.check(lambda ctx, x=x: ggml("mul_mat", ctx, w, ggml.input(x)), x @ values.T, 0.03)
-
-
 def same_bits(ggml):
     blocks, x = random_blocks(Type.Q4_K, (53, 512)), floats(20, 512)
     tensors = [

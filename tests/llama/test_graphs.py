@@ -1,6 +1,5 @@
 """Graphs that the generated models lack, built on ggml itself; see graphs.py."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -48,11 +47,6 @@ def test_other_uses_of_a_packed_weight_get_its_plain_bytes(graph):
 
 def test_in_place_only_whole_rows_of_weights_are_served(graph):
     assert "served 2 matmuls" in graph("views", "in_place")  # on one thread and on three
-
-
-def test_with_avx2_ggml_keeps_one_row_of_a_grid_format(graph):
-    said = graph("grid_rows", "in_place", mode="i8")
-    assert f"served {2 if re.search('with avx(2|-vnni) ', said) else 4} matmuls" in said
 
 
 def test_in_place_gives_the_bits_of_panels(graph):

@@ -12,6 +12,13 @@ constexpr std::uint64_t kSampleRows = 16;
 // Of a row's largest value. Rotations are summed in different orders.
 constexpr float kTolerance = 1e-5F;
 
+// ggml multiplies 16-bit floats as they lie, while we first transpose them and copy x. Whoever asks
+// for exact results has put speed second.
+TypeMap::BreakEven break_even_of(const TypeTraits& traits, Activations mode) {
+  if (traits.block_weights > 1 || traits.block_bytes == 1 || mode == Activations::f32) return {};
+  return {.rows = 64, .outputs = 256};
+}
+
 bool decodes_alike(const AnyWeights& sample, const TypeTraits& traits) {
   std::vector<float> theirs(sample.in());
   const std::size_t row_bytes = sample.bytes().size() / sample.out();
@@ -58,7 +65,7 @@ TypeMap::Match TypeMap::examine(int type) {
             .is_quantized = traits.is_quantized,
             .block_weights = traits.block_weights,
             .in_multiple = static_cast<std::int64_t>(format.info().in_multiple),
-            .break_even = break_even_of(format, static_cast<Isa>(context_.info().isa), mode_)};
+            .break_even = break_even_of(traits, mode_)};
   } catch (const std::exception& error) {
     Match match = {.problem = fmt::format("{} stays with ggml, because {}", name, error.what())};
     report_.warn(match.problem);

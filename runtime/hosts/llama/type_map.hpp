@@ -8,7 +8,6 @@
 #include <quantjit/quantjit.hpp>
 #include <variant>
 
-#include "break_even.hpp"
 #include "host.hpp"
 #include "report.hpp"
 
@@ -16,13 +15,18 @@ namespace quantjit::llama {
 
 class TypeMap {
  public:
+  // From what size on a product of weights in place is faster than ggml's.
+  struct BreakEven {
+    std::int64_t rows = 1;     // of x, for each matrix
+    std::int64_t outputs = 1;  // of a matrix
+  };
   struct Match {
     std::optional<Format> format;
     std::string problem;  // without a format
     bool is_quantized = false;
     std::int64_t block_weights = 0;
     std::int64_t in_multiple = 0;
-    BreakEven break_even;
+    BreakEven break_even{};
   };
 
   TypeMap(const Host& host, Context context, Activations mode, Report& report)
