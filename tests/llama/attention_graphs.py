@@ -4,10 +4,9 @@ import ctypes as c
 import sys
 
 import numpy as np
-from graphs import RNG, Ggml, Type, floats
+from graphs import F8_E4M3, RNG, Ggml, Type, floats
 
 CACHE_TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL")
-F8_E4M3 = 43
 
 
 def cache(ggml, kind, shape):

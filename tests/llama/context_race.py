@@ -1,7 +1,7 @@
 """Times a long prompt, and generation after it, in interleaved rounds, and prints the medians.
 
-One run of llama-bench gives both: the prompt takes what is left of the run's time, without the
-generation and without the time of a run that only loads.
+From 4,096 tokens on, one run of llama-bench gives both: the prompt takes what is left of the run's
+time, without the generation and without the time of a run that only loads.
 """
 
 import argparse
@@ -15,19 +15,27 @@ from race import LAUNCHER, run
 from speed_models import SHAPES, write_model
 
 GENERATED = 48
+# A shorter prompt would drown in the noise of the load.
+LONG_PROMPT = 4096
+
+
+def speed_in(output: str) -> float:
+    return float(json.JSONDecoder().raw_decode(output, output.index("["))[0][0]["avg_ts"])
 
 
 def measure(engine: str, command: list[str], depth: int) -> tuple[float, float]:
     """Tokens a second in the prompt, and in generation."""
     if engine == "ik_llama.cpp":
         command = [*command, "-rtr", "1", "-w", "0"]
-        test = ["-n", "0", "-gp", f"{depth},{GENERATED}"]
+        test = ["-p", "0", "-n", "0", "-gp", f"{depth},{GENERATED}"]
     else:
         command = [*command, "--no-warmup"]
-        test = ["-n", str(GENERATED), "-d", str(depth)]
-    _, loading, _ = run([*command, "-n", "1"])
+        test = ["-p", "0", "-n", str(GENERATED), "-d", str(depth)]
     output, seconds, _ = run([*command, *test])
-    generation = json.JSONDecoder().raw_decode(output, output.index("["))[0][0]["avg_ts"]
+    generation = speed_in(output)
+    if depth < LONG_PROMPT:
+        return speed_in(run([*command, "-n", "0", "-p", str(depth)])[0]), generation
+    _, loading, _ = run([*command, "-n", "1", "-p", "0"])
     return depth / (seconds - loading - GENERATED / generation), generation
 
 
@@ -68,7 +76,7 @@ def main() -> None:
             write_model(path, model)
             for cache, depth in itertools.product(options.caches, options.depths):
                 print(f"{model}, {cache} cache, {depth} tokens", flush=True)
-                settings = f"-t {options.threads} -fa 1 -ctk {cache} -ctv {cache} -p 0 -r 1 -o json"
+                settings = f"-t {options.threads} -fa 1 -ctk {cache} -ctv {cache} -r 1 -o json"
                 race(engines, ["-m", str(path), *settings.split()], depth, options.rounds)
 
 

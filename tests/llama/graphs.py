@@ -9,6 +9,7 @@ import numpy as np
 
 Type = gguf.GGMLQuantizationType
 GOLDEN_TYPES = [kind for kind in gguf.quants._type_traits if kind != Type.BF16]
+F8_E4M3 = 43
 WEIGHTS_USAGE = 1
 IN_PLACE = sys.argv[3:] == ["in_place"]
 RNG = np.random.default_rng(3)
@@ -109,6 +110,17 @@ def every_type(ggml):
         ggml.check(
             lambda context, w=w, x=x: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T
         )
+
+
+def eight_bit_floats(ggml):
+    if not hasattr(ggml.library, "ggml_flash_attn_ext_rows"):  # as new as this type
+        return
+    codes, x = RNG.integers(0, 127, (21, 77)), floats(1, 77)
+    values = np.where(codes < 8, codes / 8, 1 + codes % 8 / 8) * 2.0 ** (np.maximum(codes // 8, 1) - 7)
+    ggml.first_extra_type()
+    w = ggml.tensor(F8_E4M3, codes.shape, ggml("backend_cpu_buffer_type"))
+    ggml.write(w, codes.astype(np.uint8))
+    ggml.check(lambda context: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T)
 
 
 def heads(ggml):

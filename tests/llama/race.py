@@ -31,7 +31,7 @@ def run(command: list[str]) -> tuple[str, float, float]:
         output.seek(0)
         errors.seek(0)
         said = errors.read()
-        idle = "quantjit: attached" not in said or "served 0" in said
+        idle = "quantjit: attached" not in said or "served 0 matmuls and 0" in said
         if status != 0 or (command[0] == str(LAUNCHER) and idle):
             sys.exit(f"{' '.join(command)} failed, or ran without the plug-in:\n{said}")
         return output.read(), seconds, usage.ru_maxrss / 1024

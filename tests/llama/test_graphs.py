@@ -49,6 +49,13 @@ def test_in_place_only_whole_rows_of_weights_are_served(graph):
     assert "served 2 matmuls" in graph("views", "in_place")  # on one thread and on three
 
 
+def test_eight_bit_floats_are_served_at_any_size(graph):
+    said = graph("eight_bit_floats", "in_place", mode="i8")
+    if "attached to ggml" not in said:
+        pytest.skip("this ggml has no F8 type")
+    assert "served 2 matmuls" in said
+
+
 def test_in_place_gives_the_bits_of_panels(graph):
     assert "served 4 matmuls" in graph("same_bits", mode="i8")
 
