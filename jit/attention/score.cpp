@@ -3,6 +3,7 @@
 #include "jit/attention/score.hpp"
 
 #include "formats/arithmetic.hpp"
+#include "formats/range.hpp"
 #include "jit/attention/prefetch.hpp"
 #include "jit/lower/row_decoder.hpp"
 
@@ -14,22 +15,27 @@ constexpr int kQuadsInStrip = kPanelRows / kQuad;
 // By position of the quad, and then by row of q.
 using QuadParts = std::array<std::vector<Value>, kQuad>;
 
+// A sum for each pair, a key for each position, and a few for q and for decoding.
+bool fits_registers(Target target, std::int64_t positions, std::int64_t rows) {
+  return positions * (rows + 1) + 4 <= target.registers();
+}
+
 // These positions share each load of q.
 void multiply_positions(Builder& builder, const Format& format, const AttentionVariant& variant,
-                        int first, int count, QuadParts& parts) {
+                        Range rows, int first, int count, QuadParts& parts) {
   std::vector<RowDecoder> decoders;
   for (int position = first; position < first + count; ++position) {
     decoders.emplace_back(builder, format, variant.width, position);
-    parts[position].assign(variant.rows, kNoValue);
+    parts[position].assign(rows.size(), kNoValue);
   }
   std::vector<Value> keys(count);
   for (int column = 0; column < variant.width; column += builder.target().lanes()) {
     for (int i = 0; i < count; ++i) keys[i] = decoders[i].decode(column);
-    for (int row = 0; row < variant.rows; ++row) {
+    for (auto row = static_cast<int>(rows.first); row < rows.last; ++row) {
       const int offset = 4 * (row * padded_query_floats(variant.width) + column);
       const Value q = builder.load(Op::load_carried, {attention_pointer::kQueries, offset});
       for (int i = 0; i < count; ++i) {
-        Value& part = parts[first + i][row];
+        Value& part = parts[first + i][row - rows.first];
         part = builder.multiply_add(part, keys[i], q);
       }
     }
@@ -38,25 +44,24 @@ void multiply_positions(Builder& builder, const Format& format, const AttentionV
 
 // Every 128 bits of a result hold a part of each of the four positions' scores.
 std::vector<Value> multiply_quad(Builder& builder, const Format& format,
-                                 const AttentionVariant& variant) {
+                                 const AttentionVariant& variant, Range rows) {
   const auto add_across = [&](Op low, Op high, Value a, Value b) {
     const Value lows = builder(low, a, b);
     return builder(Op::add_float, lows, builder(high, a, b));
   };
   int together = kQuad;
-  while (together > 1 && together * (variant.rows + 1) + 4 > builder.target().registers())
-    together /= 2;
+  while (together > 1 && !fits_registers(builder.target(), together, rows.size())) together /= 2;
   QuadParts parts;
   for (int position = 0; position < kQuad; ++position) {
     if (position % together == 0)
-      multiply_positions(builder, format, variant, position, together, parts);
-    for (int row = 0; position % 2 == 1 && row < variant.rows; ++row) {
+      multiply_positions(builder, format, variant, rows, position, together, parts);
+    for (int row = 0; position % 2 == 1 && row < rows.size(); ++row) {
       parts[position][row] = add_across(Op::interleave_low32, Op::interleave_high32,
                                         parts[position - 1][row], parts[position][row]);
     }
   }
-  std::vector<Value> quads(variant.rows);
-  for (int row = 0; row < variant.rows; ++row)
+  std::vector<Value> quads(rows.size());
+  for (int row = 0; row < rows.size(); ++row)
     quads[row] =
         add_across(Op::interleave_low64, Op::interleave_high64, parts[1][row], parts[3][row]);
   return quads;
@@ -76,11 +81,18 @@ void emit_score(Builder& builder, const Format& format, const AttentionVariant& 
   builder.loop(kQuadsInStrip);
   prefetch_listed_lines(builder, attention_pointer::kExpanded,
                         kQuad * ceil_div(row_bytes_of(format, variant.width), kLineBytes));
-  const std::vector<Value> quads = multiply_quad(builder, format, variant);
-  for (int row = 0; row < variant.rows; ++row) {
-    Address place = kept(row, 0);
-    place.trip_bytes = vector_bytes;
-    builder.store(place, quads[row]);
+  // Decoding the keys twice costs less than a load of q for every product.
+  const std::uint64_t bands = fits_registers(builder.target(), 2, variant.rows) ? 1 : 2;
+  for (std::uint64_t band = 0; band < bands; ++band) {
+    // This ends the block, so that no key is kept.
+    if (band != 0) builder.advance(attention_pointer::kScores, 0);
+    const Range rows = Share{band, bands}.of(variant.rows);
+    auto row = static_cast<int>(rows.first);
+    for (const Value quad : multiply_quad(builder, format, variant, rows)) {
+      Address place = kept(row++, 0);
+      place.trip_bytes = vector_bytes;
+      builder.store(place, quad);
+    }
   }
   builder.load(Op::step, {attention_pointer::kStored});
   builder.end_loop();
