@@ -3,6 +3,7 @@
 import ctypes as c
 import sys
 
+import gguf
 import numpy as np
 from graphs import F8_E4M3, RNG, Ggml, Type, floats
 
@@ -73,6 +74,29 @@ def options(ggml):
         rows[:, 280:] = -1
         nodes.append(node(ggml, rows=rows))
     compare(ggml, nodes, 1e-5)
+
+
+def rounding(ggml):
+    """Prints, for each cache type, the plug-in's error over ggml's."""
+
+    def error_of(kind):
+        q = 3 * floats(4, 16, 128)
+        blocks = [gguf.quantize(floats(4, 512, 128), kind) for _ in "kv"]
+        k, v = (gguf.dequantize(part, kind).astype(np.float64) for part in blocks)
+        weights = np.exp(q @ k.mT / 11)
+        exact = (weights / weights.sum(-1, keepdims=True) @ v).swapaxes(0, 1)
+        caches = [ggml.tensor(kind, k.shape, ggml("backend_cpu_buffer_type")) for _ in blocks]
+        for tensor, part in zip(caches, blocks, strict=True):
+            ggml.write(tensor, part)
+        operands = (ggml.input(q), *caches, None, *map(c.c_float, (1 / 11, 0, 0)))
+        return lambda: np.linalg.norm(
+            ggml.run(lambda ctx: ggml("flash_attn_ext", ctx, *operands), exact.shape, 1) - exact
+        )
+
+    errors = [error_of(Type[name]) for name in ("F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1")]
+    stock = [error() for error in errors]
+    ggml.first_extra_type()
+    print(*(error() / theirs for error, theirs in zip(errors, stock, strict=True)))
 
 
 def repeating_mask(ggml):

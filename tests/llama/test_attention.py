@@ -16,11 +16,11 @@ def attended(said):
 
 @pytest.fixture
 def nodes(run, launcher, host):
-    def nodes(case):
+    def nodes(case, mode="f32"):
         libraries = host if any(host.glob("libggml-cpu*")) else host.parent / "lib"
         script = Path(__file__).with_name("attention_graphs.py")
-        result = run(launcher, sys.executable, script, libraries, case, QUANTJIT_ACT="f32")
-        return int(result.stdout), result.stderr
+        result = run(launcher, sys.executable, script, libraries, case, QUANTJIT_ACT=mode)
+        return result.stdout, result.stderr
 
     return nodes
 
@@ -28,7 +28,14 @@ def nodes(run, launcher, host):
 @pytest.mark.parametrize("case", ["cache_types", "options"])
 def test_nodes_match_stock(nodes, case):
     count, said = nodes(case)
-    assert attended(said) == 2 * count  # on one thread and on three
+    assert attended(said) == 2 * int(count)  # on one thread and on three
+
+
+def test_rounding_errs_no_more_than_stock(nodes):
+    ratios, said = nodes("rounding", mode="i8")
+    assert attended(said) == len(ratios.split())
+    # Where both round q alike, they differ in how they round its scale.
+    assert max(map(float, ratios.split())) < 1.02
 
 
 def test_what_it_cannot_serve_is_declined_and_reported(nodes):
@@ -43,6 +50,7 @@ def test_a_model_stays_close_to_stock(bench, cache, batch):
     options = ("-fa", "on", "-ctk", cache, "-ctv", cache, "-ub", batch)
     divergence, said = bench.compare(model, bench.logits(model, *options), *options)
     assert attended(said) >= CHUNKS * LAYERS
+    assert said.count("MiB of weights") == 1
     assert divergence < ROUNDED["dense"]
 
 

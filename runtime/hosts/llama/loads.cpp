@@ -7,8 +7,11 @@ namespace {
 
 constexpr const char* kUnoffered = "the program offered them for no repacking";
 
-// Norms and biases have one row.
-bool is_matrix(const Tensor& tensor) { return tensor.is_leaf() && tensor.counts[1] > 1; }
+// Norms and biases have one row. llama.cpp marks some of its caches as weights, too.
+bool is_matrix(const Tensor& tensor) {
+  return tensor.is_leaf() && tensor.counts[1] > 1 &&
+         tensor.label().find("cache") == std::string_view::npos;
+}
 
 }  // namespace
 
