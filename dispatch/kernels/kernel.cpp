@@ -54,7 +54,12 @@ KernelArgs weight_arguments(const Patch& patch, int pass_rows, int prefetch_byte
 
 }  // namespace
 
-KernelCode emit_kernel(const Format& format, Order order, Target target, const Variant& variant) {
+KernelCode emit_kernel(const Format& format, Order order, Target target, const Variant& variant,
+                       const KernelCode* sibling) {
+  if (variant.batched() && sibling != nullptr) {
+    return {sibling->expand, assemble(plan_tile(format, target, variant)),
+            sibling->expanded_unit_bytes};
+  }
   const KernelPlan plan = plan_kernel(format, order, target, variant);
   KernelCode code = {std::nullopt, assemble(plan.multiply), plan.expanded_unit_bytes,
                      plan.pass_rows};

@@ -35,7 +35,10 @@ struct KernelCode {
   int pass_rows = kPanelRows;
 };
 
-KernelCode emit_kernel(const Format& format, Order order, Target target, const Variant& variant);
+// A batched kernel takes its first function from `sibling`, if there is one: the code for another
+// tile in the same mode.
+KernelCode emit_kernel(const Format& format, Order order, Target target, const Variant& variant,
+                       const KernelCode* sibling = nullptr);
 
 // `activations` points at the first unit to multiply. Sums are added to; see Multiplier.
 class Kernel {

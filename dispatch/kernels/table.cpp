@@ -96,6 +96,7 @@ const Selection& KernelTable::select(Entry& entry, Variant variant) {
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
   const Selection& selection = *slot.owned;
   if (selection.kernel) ++kernel_count_;
+  if (selection.code) entry.batched_code_[static_cast<int>(variant.mode)] = selection.code.get();
   const bool serves = selection.kernel || entry.isa() == Isa::scalar;
   // A call may pass through an ISA on its way to a lower one that was noted before.
   const Selection* noted = fallback_;
@@ -126,7 +127,8 @@ Selection KernelTable::make_selection(const Entry& entry, const Variant& variant
   if (isa == Isa::scalar) return {nullptr, isa, name, "served by the interpreter: " + why};
   try {
     const std::uint64_t check_steps = first_use_steps(format, variant);
-    const KernelCode code = emitter_(format, entry.order_, isa, variant);
+    const KernelCode* sibling = entry.batched_code_[static_cast<int>(variant.mode)];
+    const KernelCode code = emitter_(format, entry.order_, isa, variant, sibling);
     auto kernel = std::make_unique<const Kernel>(format, isa, variant, code);
     check_first_use(format, entry.order_, *kernel, driver_);
     if (const std::string problem = add_to_perf_map(name, *kernel); !problem.empty() && log_)
@@ -136,7 +138,13 @@ Selection KernelTable::make_selection(const Entry& entry, const Variant& variant
                         : fmt::format("served by {} kernels: {}", isa_name(isa), why);
     if (format.effective(variant.mode) != variant.mode)
       reason += "; the exact kernel serves i8, as the weights are no small integers";
-    return {std::move(kernel), isa, name, reason, false, check_steps + emission_steps(code)};
+    return {std::move(kernel),
+            isa,
+            name,
+            reason,
+            false,
+            check_steps + emission_steps(code),
+            code.expand && sibling == nullptr ? std::make_unique<const KernelCode>(code) : nullptr};
   } catch (const Error& error) {
     return {nullptr, isa, name, fmt::format("{} was refused, because {}", name, error.what()),
             error.fault() == Fault::unsupported};

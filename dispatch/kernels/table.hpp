@@ -23,12 +23,14 @@ struct Selection {
   std::string reason;
   bool past_a_limit = false;  // it was refused for a cause that a lower ISA would not mend
   std::uint64_t steps = 0;    // that it took to emit and check
+  std::unique_ptr<const KernelCode> code;  // of an entry's first batched kernel, for the next
 };
 
 class KernelTable {
  public:
   using Log = std::function<void(const std::string& line)>;
-  using Emitter = std::function<KernelCode(const Format&, Order, Isa, const Variant&)>;
+  using Emitter = std::function<KernelCode(const Format&, Order, Isa, const Variant&,
+                                           const KernelCode* sibling)>;
 
   // All variants for one key: descriptor content, block order and ISA.
   class Entry {
@@ -56,6 +58,7 @@ class KernelTable {
     std::array<Tuning, 2> tunings_;
     // By mode, tile strips and rows.
     std::array<std::array<std::array<Slot, kMaxTileRows>, kMaxTileStrips + 1>, 2> slots_;
+    std::array<std::atomic<const KernelCode*>, 2> batched_code_{};  // by mode
     std::atomic<Entry*> lower_ = nullptr;
     Entry* next_ = nullptr;  // in its bucket
   };

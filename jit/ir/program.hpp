@@ -110,11 +110,12 @@ enum class Op : std::uint8_t {
 #undef QJ_ENUMERATOR
 };
 
-constexpr bool has_trait(Op op, unsigned trait) {
 #define QJ_TRAITS(name, traits) static_cast<unsigned>(traits),
-  constexpr std::array kTraits = {QJ_OPS(QJ_TRAITS)};
+inline constexpr std::array kOpTraits = {QJ_OPS(QJ_TRAITS)};
 #undef QJ_TRAITS
-  return (kTraits[static_cast<int>(op)] & trait) == trait;
+
+constexpr bool has_trait(Op op, unsigned trait) {
+  return (kOpTraits[static_cast<int>(op)] & trait) == trait;
 }
 
 // These read their one operand from memory, at `step`.

@@ -149,8 +149,10 @@ int walk_weights(Builder& builder, const Format& format, Order order, const DotP
   return source.expanded_bytes();
 }
 
-Program plan_tile(const Format& format, Target target, const DotPlan& plan,
-                  const Variant& variant) {
+}  // namespace
+
+Program plan_tile(const Format& format, Target target, const Variant& variant) {
+  const DotPlan plan(format, target, variant.mode, true);
   Builder builder(target);
   ExpandedOperands source(builder, variant.tile_strips, plan.stretch,
                           stretch_prefetches(format, plan, variant));
@@ -164,8 +166,6 @@ Program plan_tile(const Format& format, Target target, const DotPlan& plan,
   builder.end_loop();
   return roll_loops(builder.finish());
 }
-
-}  // namespace
 
 int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant& variant) {
   const int bytes =
@@ -183,7 +183,7 @@ KernelPlan plan_kernel(const Format& format, Order order, Target target, const V
   }
   const int expanded =
       walk_weights(builder, format, order, plan, {.rows = 0, .unroll = kExpandUnroll});
-  return {roll_loops(builder.finish()), plan_tile(format, target, plan, variant), expanded};
+  return {roll_loops(builder.finish()), plan_tile(format, target, variant), expanded};
 }
 
 }  // namespace qj

@@ -42,5 +42,7 @@ inline constexpr int kRowsInStream = kPanelRows / kPrefetchStreams;
 int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant& variant);
 
 KernelPlan plan_kernel(const Format& format, Order order, Target target, const Variant& variant);
+// Only the second function of a batched kernel. The first is the same for all tiles.
+Program plan_tile(const Format& format, Target target, const Variant& variant);
 
 }  // namespace qj

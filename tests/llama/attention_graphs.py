@@ -93,7 +93,9 @@ def rounding(ggml):
             ggml.run(lambda ctx: ggml("flash_attn_ext", ctx, *operands), exact.shape, 1) - exact
         )
 
-    errors = [error_of(Type[name]) for name in ("F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1")]
+    errors = [
+        error_of(Type[name]) for name in ("F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1")
+    ]
     stock = [error() for error in errors]
     ggml.first_extra_type()
     print(*(error() / theirs for error, theirs in zip(errors, stock, strict=True)))

@@ -116,7 +116,9 @@ def eight_bit_floats(ggml):
     if not hasattr(ggml.library, "ggml_flash_attn_ext_rows"):  # as new as this type
         return
     codes, x = RNG.integers(0, 127, (21, 77)), floats(1, 77)
-    values = np.where(codes < 8, codes / 8, 1 + codes % 8 / 8) * 2.0 ** (np.maximum(codes // 8, 1) - 7)
+    values = np.where(codes < 8, codes / 8, 1 + codes % 8 / 8) * 2.0 ** (
+        np.maximum(codes // 8, 1) - 7
+    )
     ggml.first_extra_type()
     w = ggml.tensor(F8_E4M3, codes.shape, ggml("backend_cpu_buffer_type"))
     ggml.write(w, codes.astype(np.uint8))

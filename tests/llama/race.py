@@ -72,7 +72,9 @@ def rpc_server(*command: str) -> Iterator[list[str]]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
     arguments = [*command, "--host", "127.0.0.1", "--port", port]
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
         try:
             time.sleep(2)
             yield ["--rpc", f"127.0.0.1:{port}", "-ngl", "99", "-t", "1"]
