@@ -16,9 +16,7 @@ void outrank_blas(Plugin& shared) {
   static const auto supports = reinterpret_cast<Supports>(*slot);
   *slot = reinterpret_cast<void*>(+[](void* device, const Tensor* op) {
     bool is_ours = false;
-    plugin.attempt("look at a node", [&] {
-      is_ours = serves_in_place(plugin, *op) && plugin.types.match(*op->sources[0]).is_quantized;
-    });
+    plugin.attempt("look at a node", [&] { is_ours = serves_in_place(plugin, *op); });
     return !is_ours && supports(device, op);
   });
 }

@@ -62,7 +62,6 @@ TypeMap::Match TypeMap::examine(int type) {
     const Format format = verified_format(traits);
     require_kernels(format);
     return {.format = format,
-            .is_quantized = traits.is_quantized,
             .block_weights = traits.block_weights,
             .in_multiple = static_cast<std::int64_t>(format.info().in_multiple),
             .break_even = break_even_of(traits, mode_)};

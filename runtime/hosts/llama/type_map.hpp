@@ -23,7 +23,6 @@ class TypeMap {
   struct Match {
     std::optional<Format> format;
     std::string problem;  // without a format
-    bool is_quantized = false;
     std::int64_t block_weights = 0;
     std::int64_t in_multiple = 0;
     BreakEven break_even{};
