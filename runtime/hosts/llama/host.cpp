@@ -104,7 +104,7 @@ void Host::recognize_version() {
 }
 
 void Host::recognize_buffers() {
-  const Words type = plain_buffer_type();
+  Words type = plain_buffer_type();
   for (const auto layout : type_slot::kLayouts) {
     if (matches(layout, type_slot::kPlain, type)) type_slots = layout;
   }
@@ -209,7 +209,7 @@ Words Host::blas_support_slot() const {
   const auto device_named =
       reinterpret_cast<Words (*)(const char*)>(dlsym(RTLD_DEFAULT, "ggml_backend_dev_by_name"));
   if (device_named == nullptr || static_cast<void*>(device_named("CPU")) != device) return nullptr;
-  const Words blas = device_named("BLAS");
+  Words blas = device_named("BLAS");
   if (blas == nullptr) return nullptr;
   int called = 0;
   Table probe = []<int... slots>(std::integer_sequence<int, slots...>) {

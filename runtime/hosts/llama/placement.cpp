@@ -10,7 +10,7 @@ namespace {
 // ggml's BLAS would take every large batch on ordinary memory, and expand its weights to floats.
 void outrank_blas(Plugin& shared) {
   using Supports = bool (*)(void* device, const Tensor* op);
-  const Words slot = shared.host.blas_support_slot();
+  Words slot = shared.host.blas_support_slot();
   if (slot == nullptr) return;
   static Plugin& plugin = shared;
   static const auto supports = reinterpret_cast<Supports>(*slot);
@@ -46,7 +46,7 @@ bool Placement::Rival::would_take(const Tensor& op) const {
 }
 
 void Placement::outrank(std::span<const Words> types) {
-  for (const Words type : types) {
+  for (Words type : types) {
     if (type != nullptr && plugin_.host.handler_of(type) != nullptr)
       rivals_.emplace_back(*this, type);
   }

@@ -51,7 +51,7 @@ void release(Words buffer) {
 }
 
 Words allocate_watched(Words type, std::size_t size) {
-  const Words buffer = allocate_plain(type, size);
+  Words buffer = allocate_plain(type, size);
   if (buffer == nullptr) return nullptr;
   const std::scoped_lock lock(mutex);
   free_plain = swap_in(buffer, server->host.buffer_slots, buffer_slot::free_buffer, release);
