@@ -12,7 +12,7 @@ target_include_directories(quantjit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(quantjit_tests PRIVATE QUANTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Tests spend their time in the library, so they are built for a quick compile.
-target_compile_options(quantjit_tests PRIVATE -Og)
+target_compile_options(quantjit_tests PRIVATE $<IF:$<CONFIG:Sanitize>,-O0,-Og>)
 set_source_files_properties(support/slow_search.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(quantjit_tests PRIVATE
   quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime
