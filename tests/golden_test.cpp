@@ -75,6 +75,7 @@ BOOST_AUTO_TEST_CASE(every_format_has_its_sizes_and_id) {
     BOOST_TEST(info.name == name);
     BOOST_TEST(info.block_weights == index.at(name).at("block_size").get<std::uint64_t>());
     BOOST_TEST(info.block_bytes == index.at(name).at("bytes_per_block").get<std::uint64_t>());
+    BOOST_TEST(info.row_header_bytes == index.at(name).value("row_header_bytes", 0U));
     BOOST_TEST(info.rotation == index.at(name).value("group_size", 0U));
     // The rotated formats exist only in forks, and so own no id.
     BOOST_TEST(info.gguf_type ==

@@ -131,9 +131,11 @@ BOOST_AUTO_TEST_CASE(a_search_without_a_bound_is_refused) {
 }
 
 // A search takes ten to a hundred times as long.
-BOOST_AUTO_TEST_CASE(no_built_in_format_needs_a_search) {
+BOOST_AUTO_TEST_CASE(only_built_in_formats_with_raised_levels_need_a_search) {
   for (const qj::FormatPtr& format : qj::builtin_formats()) {
-    if (qj::can_quantize(*format)) BOOST_TEST(!qj::recipe_of(*format).search, format->name);
+    if (!qj::can_quantize(*format)) continue;
+    const bool raises = std::ranges::count(format->fields, "raised", &qj::Field::name) != 0;
+    BOOST_TEST(static_cast<bool>(qj::recipe_of(*format).search) == raises, format->name);
   }
 }
 

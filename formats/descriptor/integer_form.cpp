@@ -19,13 +19,36 @@ constexpr int kMaxRoundedBits = 4;
 constexpr int kMaxSubScale = 256;
 // An offset for fewer weights costs less as a part of their codes.
 constexpr int kCheapOffsetSpan = 16;
+// One for up to so many, under a sub-scale, costs less as a lift.
+constexpr int kMostLiftedSpan = 32;
+// Without VNNI, greater codes need two multiplications.
+constexpr int kMostNarrowCode = 129;
 
-// product(code) * product(scale) + product(offset); no offset if that list is empty.
+// (product(code) + lift) * product(scale) + product(offset); no offset if that list is empty.
 struct Terms {
   std::vector<int> code;
   std::vector<int> scale;
   std::vector<int> offset;
+  std::optional<int> lift{};
 };
+
+// An expression of nothing but one bit.
+struct Flag {
+  int field;
+  float clear;
+  float set;
+};
+
+std::optional<Flag> as_flag(const Format& format, const Expression& nodes, int node) {
+  const std::vector<int> used = nodes.fields(node);
+  if (used.size() != 1) return {};
+  const Field& field = format.fields[used[0]];
+  if (field.type != FieldType::uint || field.width != 1) return {};
+  const auto at = [&](float bit) {
+    return nodes.evaluate(node, std::vector(format.fields.size(), bit));
+  };
+  return Flag{used[0], at(0), at(1)};
+}
 
 void append(std::vector<int>& to, const std::vector<int>& more) {
   to.insert(to.end(), more.begin(), more.end());
@@ -34,8 +57,8 @@ void append(std::vector<int>& to, const std::vector<int>& more) {
 class Splitter {
  public:
   // What does not hold for whole multiples of `coarse_span` weights becomes part of the code.
-  Splitter(const Format& format, Expression& nodes, int coarse_span)
-      : format_(format), nodes_(nodes), coarse_span_(coarse_span) {}
+  Splitter(const Format& format, Expression& nodes, int coarse_span, bool lifts)
+      : format_(format), nodes_(nodes), coarse_span_(coarse_span), lifts_(lifts) {}
 
   std::optional<Terms> split(int node) {
     if (is_coarse(node)) return {};
@@ -50,6 +73,10 @@ class Splitter {
     if (!terms) return {};
     std::vector<int> coarse = nodes_.factors(fine_on_left ? n.right : n.left);
     if (n.kind == Kind::multiply) return scaled(*terms, coarse);
+    if (lifts_ && n.kind == Kind::add && terms->scale.empty() && !terms->lift) {
+      terms->lift = nodes_.product(coarse);
+      return terms;
+    }
     if (n.kind == Kind::subtract && fine_on_left) coarse.push_back(nodes_.constant(-1));
     if (n.kind == Kind::subtract && !fine_on_left) terms = scaled(*terms, {nodes_.constant(-1)});
     if (!terms->offset.empty()) {
@@ -74,6 +101,7 @@ class Splitter {
     std::optional<Terms> left = split(node.left);
     const std::optional<Terms> right = split(node.right);
     if (!left || !right || !left->offset.empty() || !right->offset.empty()) return {};
+    if (left->lift || right->lift) return {};
     append(left->code, right->code);
     append(left->scale, right->scale);
     return left;
@@ -82,6 +110,7 @@ class Splitter {
   const Format& format_;
   Expression& nodes_;
   int coarse_span_;
+  bool lifts_;
 };
 
 // The value of `code` for every index; empty if the index needs more than a byte.
@@ -214,13 +243,39 @@ std::optional<SubScale> as_sub_scale(const Format& format, const Expression& nod
   return SubScale{used[0], static_cast<int>(multiply), static_cast<int>(add)};
 }
 
-std::optional<IntegerForm> regroup(const Format& format, int coarse_span) {
+// Whether `node` adds a whole number of steps that the codes have room for.
+bool take_lift(const Format& format, IntegerForm& form, int node, float step) {
+  const std::optional<Flag> flag = as_flag(format, form.nodes, node);
+  if (!flag || flag->clear != 0 || !form.rounded_levels.empty()) return false;
+  const float steps = flag->set / step;
+  const int room = (form.max_code <= kMostNarrowCode ? kMostNarrowCode : UINT8_MAX) - form.max_code;
+  if (!(steps >= 1 && steps <= static_cast<float>(room)) || steps != std::rint(steps)) return false;
+  form.lift = {flag->field, static_cast<int>(steps)};
+  form.max_code += form.lift->steps;
+  return true;
+}
+
+// Moves a sign from the factors of the scale to the sub-scale, so that sums stay integers longer.
+void take_sign(const Format& format, IntegerForm& form, std::vector<int>& factors) {
+  for (auto factor = factors.begin(); factor != factors.end(); ++factor) {
+    const std::optional<Flag> flag = as_flag(format, form.nodes, *factor);
+    if (!flag || flag->clear != 1 || flag->set != -1) continue;
+    const int span = format.fields[flag->field].span;
+    if (span % form.group == 0 || span % format.fields[form.sub_scale->field].span != 0) continue;
+    form.sub_scale->sign = flag->field;
+    factors.erase(factor);
+    return;
+  }
+}
+
+std::optional<IntegerForm> regroup(const Format& format, int coarse_span, bool lifts = false) {
   IntegerForm form;
   form.nodes = format.value;
-  std::optional<Terms> terms = Splitter(format, form.nodes, coarse_span).split(format.root());
+  std::optional<Terms> terms =
+      Splitter(format, form.nodes, coarse_span, lifts).split(format.root());
   if (!terms) return {};
   const float step = choose_codes(format, form, form.nodes.product(terms->code));
-  if (step == 0) return {};
+  if (step == 0 || (terms->lift && !take_lift(format, form, *terms->lift, step))) return {};
   if (step != 1) terms->scale.push_back(form.nodes.constant(step));
   form.group = choose_group(format, form.nodes, terms->scale);
 
@@ -234,6 +289,7 @@ std::optional<IntegerForm> regroup(const Format& format, int coarse_span) {
       break;
     }
   }
+  if (form.sub_scale) take_sign(format, form, terms->scale);
   form.scale = form.nodes.product(terms->scale);
 
   std::vector<int> outer;
@@ -250,9 +306,15 @@ std::optional<IntegerForm> regroup(const Format& format, int coarse_span) {
 
 std::optional<IntegerForm> find_integer_form(const Format& format) {
   std::optional<IntegerForm> form = regroup(format, kQuad);
-  if (form && form->offset && format.span(form->nodes, *form->offset) < kCheapOffsetSpan) {
+  if (!form || !form->offset) return form;
+  const int offset_span = format.span(form->nodes, *form->offset);
+  if (offset_span < kCheapOffsetSpan) {
     std::optional<IntegerForm> joined = regroup(format, kCheapOffsetSpan);
     if (joined && !joined->offset) return joined;
+  }
+  if (form->sub_scale && offset_span <= kMostLiftedSpan) {
+    std::optional<IntegerForm> lifted = regroup(format, kQuad, true);
+    if (lifted && !lifted->offset) return lifted;
   }
   return form;
 }

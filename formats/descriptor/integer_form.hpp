@@ -21,14 +21,23 @@ struct SubScale {
   int field = 0;
   int multiply = 1;
   int add = 0;
+  std::optional<int>
+      sign{};  // a field of one bit that negates it, and holds for as many weights or more
+};
+
+// A field of one bit that adds `steps` to the codes of whole quads.
+struct Lift {
+  int field = 0;
+  int steps = 0;
 };
 
 struct IntegerForm {
   std::vector<int> code_fields;     // their level indices, joined low bits first, are the index
   std::vector<std::uint8_t> codes;  // code by index; if empty, code = index ^ flip
   std::uint8_t flip = 0;
+  std::optional<Lift> lift;
   int bias = 0;
-  int max_code = 0;
+  int max_code = 0;  // with the lift
   // If a codebook of floats had to be rounded: the values that its field then takes.
   std::vector<float> rounded_levels;
 

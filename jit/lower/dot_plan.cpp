@@ -23,11 +23,13 @@ std::pair<int, int> scaled_code_range(const Format& format) {
   const int low = -form.bias;
   const int high = form.max_code - form.bias;
   if (!form.sub_scale) return std::minmax({0, low, high});
-  const auto [field, multiply, add] = *form.sub_scale;
+  const auto [field, multiply, add, sign] = *form.sub_scale;
   const auto [least, most] = std::ranges::minmax(format.fields[field].levels);
   const int first = multiply * static_cast<int>(least) + add;
   const int last = multiply * static_cast<int>(most) + add;
-  return std::minmax({0, first * low, first * high, last * low, last * high});
+  const auto [bottom, top] = std::minmax({0, first * low, first * high, last * low, last * high});
+  const int largest = std::max(-bottom, top);
+  return sign ? std::pair(-largest, largest) : std::pair(bottom, top);
 }
 
 }  // namespace

@@ -38,15 +38,18 @@ std::string describe_integer_form(const Format& format) {
   std::string text = fmt::format("weight = SCALE{} * {}{}\n", form.sub_scale ? " * SUB_SCALE" : "",
                                  form.bias != 0 ? fmt::format("(CODE - {})", form.bias) : "CODE",
                                  form.offset ? " + OFFSET" : "");
-  text += fmt::format("CODE: 0 to {}, {} {}{}\n", form.max_code,
-                      form.codes.empty() ? "from" : "looked up by", fmt::join(sources, " and "),
-                      form.rounded_levels.empty() ? "" : ", whose table is rounded to integers");
+  text += fmt::format(
+      "CODE: 0 to {}, {} {}{}{}\n", form.max_code, form.codes.empty() ? "from" : "looked up by",
+      fmt::join(sources, " and "),
+      form.rounded_levels.empty() ? "" : ", whose table is rounded to integers",
+      form.lift ? fmt::format(", plus {} * {}", form.lift->steps, names[form.lift->field]) : "");
   text += fmt::format("SCALE: {}\n", form.nodes.text(form.scale, names));
   if (form.sub_scale) {
-    const auto [field, multiply, add] = *form.sub_scale;
-    text += fmt::format("SUB_SCALE: {}{}{}\n", multiply != 1 ? fmt::format("{} * ", multiply) : "",
-                        names[field],
-                        add != 0 ? fmt::format(" {} {}", add < 0 ? '-' : '+', std::abs(add)) : "");
+    const auto [field, multiply, add, sign] = *form.sub_scale;
+    text += fmt::format("SUB_SCALE: {}{}{}{}\n",
+                        multiply != 1 ? fmt::format("{} * ", multiply) : "", names[field],
+                        add != 0 ? fmt::format(" {} {}", add < 0 ? '-' : '+', std::abs(add)) : "",
+                        sign ? ", negated by " + names[*sign] : "");
   }
   if (form.offset) {
     Expression nodes = form.nodes;

@@ -70,8 +70,12 @@ Value OperandDecoder::codes(int weight) {
     index = builder_.accumulate(Op::bit_or, index, levels);
     bits += format_.fields[id].level_bits();
   }
-  if (!form.codes.empty()) return look_up_bytes(builder_, form.codes, index);
-  return form.flip == 0 ? index : builder_(Op::bit_xor, index, builder_.splat8(form.flip));
+  Value code = form.codes.empty() ? index : look_up_bytes(builder_, form.codes, index);
+  if (form.flip != 0) code = builder_(Op::bit_xor, code, builder_.splat8(form.flip));
+  if (!form.lift) return code;
+  const auto [flags, byte] = fields_.level_byte(format_.fields[form.lift->field], weight);
+  const Value lifts = builder_(Op::multiply16, flags, builder_.splat16(form.lift->steps));
+  return builder_(Op::add8, code, builder_.move_bytes(lifts, {byte, byte, byte, byte}));
 }
 
 Value OperandDecoder::words(int weight, int first) {
@@ -93,7 +97,7 @@ Value OperandDecoder::scaled_codes(int weight) {
 }
 
 Value OperandDecoder::sub_scale_words(int weight) {
-  const auto [id, multiply, add] = *format_.integer_form->sub_scale;
+  const auto [id, multiply, add, sign] = *format_.integer_form->sub_scale;
   const Field& field = format_.fields[id];
   const auto [levels, byte] = fields_.level_byte(field, weight);
   Value scale = kNoValue;
@@ -108,7 +112,12 @@ Value OperandDecoder::sub_scale_words(int weight) {
   if (multiply == 2) scale = builder_(Op::add16, scale, scale);
   if (multiply != 1 && multiply != 2)
     scale = builder_(Op::multiply16, scale, builder_.splat16(multiply));
-  return add != 0 ? builder_(Op::add16, scale, builder_.splat16(add)) : scale;
+  if (add != 0) scale = builder_(Op::add16, scale, builder_.splat16(add));
+  if (!sign) return scale;
+  const auto [flags, own] = fields_.level_byte(format_.fields[*sign], weight);
+  const Value flag = builder_.move_bytes(flags, {own, -1, own, -1});
+  const Value minus_twice = builder_(Op::multiply16, flag, builder_.splat16(-2));
+  return builder_(Op::multiply16, scale, builder_(Op::add16, minus_twice, builder_.splat16(1)));
 }
 
 }  // namespace qj
