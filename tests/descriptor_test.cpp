@@ -67,6 +67,7 @@ BOOST_AUTO_TEST_CASE(an_error_gives_the_line_the_key_and_the_fix) {
       {"q = { ", "q = { table = [1, 2], ",
        ":8: field.q.table: the table has 2 rows, but an index of 4 bits needs 16"},
       {"q = { ", "q = { table = \"levels\", ", ":8: field.q.table: there is no table 'levels'"},
+      {"q = { ", "q = { i8_step = 1, ", ":8: field.q.i8_step: is for tables"},
       {"q = { ", "q = { bias = 8, ", ":8: field.q.bias: is for power-of-two fields"},
       {"[field]", "transform = [{ hadamard = 6 }]\n[field]",
        ":6: transform[0].hadamard: must be a power of two"},

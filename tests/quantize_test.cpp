@@ -18,14 +18,16 @@ constexpr std::uint64_t kIn = 768;
 
 // The relative MSE on Gaussian data that each format must stay under.
 const std::map<std::string, double> kLimits = {
-    {"f32", 1e-30},    {"f16", 5e-8},      {"bf16", 3e-6},        {"q8_0", 2.8e-5},
-    {"q6_k", 3.4e-4},  {"q5_0", 1.8e-3},   {"q5_1", 1.3e-3},      {"q5_k", 1.4e-3},
-    {"q4_0", 7e-3},    {"q4_1", 5.6e-3},   {"q4_k", 5.5e-3},      {"iq4_nl", 6e-3},
-    {"iq4_xs", 6e-3},  {"mxfp4", 0.0135},  {"nvfp4", 9e-3},       {"q3_k", 0.022},
-    {"q2_k", 0.075},   {"q2_0", 0.15},     {"tq2_0", 0.155},      {"tq1_0", 0.2},
-    {"q1_0", 0.38},    {"tq3_1s", 0.023},  {"tq4_1s", 5.2e-3},    {"turbo2", 0.125},
-    {"turbo3", 0.036}, {"turbo4", 0.0105}, {"turbo3_b32", 0.036}, {"turbo3_b32_g64", 0.036},
-    {"f8_e4m3", 8e-4}};
+    {"f32", 1e-30},     {"f16", 5e-8},      {"bf16", 3e-6},        {"q8_0", 2.8e-5},
+    {"q6_k", 3.4e-4},   {"q5_0", 1.8e-3},   {"q5_1", 1.3e-3},      {"q5_k", 1.4e-3},
+    {"q4_0", 7e-3},     {"q4_1", 5.6e-3},   {"q4_k", 5.5e-3},      {"iq4_nl", 6e-3},
+    {"iq4_xs", 6e-3},   {"mxfp4", 0.0135},  {"nvfp4", 9e-3},       {"q3_k", 0.022},
+    {"q2_k", 0.075},    {"q2_0", 0.15},     {"tq2_0", 0.155},      {"tq1_0", 0.2},
+    {"q1_0", 0.38},     {"tq3_1s", 0.023},  {"tq4_1s", 5.2e-3},    {"turbo2", 0.125},
+    {"turbo3", 0.036},  {"turbo4", 0.0105}, {"turbo3_b32", 0.036}, {"turbo3_b32_g64", 0.036},
+    {"f8_e4m3", 8e-4},  {"q6_0", 4.5e-4},   {"iq2_k", 0.08},       {"iq3_k", 0.018},
+    {"iq4_k", 4e-3},    {"iq5_k", 1e-3},    {"iq6_k", 2.3e-4},     {"iq2_ks", 0.1},
+    {"iq3_ks", 0.0235}, {"iq4_ks", 5.5e-3}, {"iq5_ks", 1.3e-3},    {"iq2_bn", 0.16}};
 
 AnyWeights quantized(const Format& format, const Floats& values) {
   return AnyWeights::quantize(format, Order::row_major, {.out = values.size() / kIn, .in = kIn},

@@ -165,7 +165,7 @@ class DescriptorReader {
       if (std::isdigit(name[0]) != 0) source.reject("a field's name must not start with a digit");
       if (!source.is_table())
         source.reject("a field is a table with `bits`; any other key goes above [field]");
-      source.allow_keys({"bits", "type", "table", "bias", "scope"});
+      source.allow_keys({"bits", "type", "table", "bias", "scope", "i8_step"});
       Field& field = format_.fields.emplace_back();
       field.name = name;
       field.scope = read_scope(source);
@@ -173,6 +173,7 @@ class DescriptorReader {
       read_type(source, field);
       check_entries(source, field);
       tabulate(field);
+      if (const auto step = source.find("i8_step")) read_i8_step(*step, field);
     }
     std::ranges::sort(format_.fields, {}, [](const Field& field) {
       return std::pair(field.scope != Scope::row, field.cells[0][0].first);
@@ -227,6 +228,18 @@ class DescriptorReader {
       field.bias = source.at("bias").integer(std::max(0, (1 << field.width) - 129), 149);
     } else if (const auto bias = source.find("bias")) {
       bias->reject("is for power-of-two fields; subtract any other bias in `value`");
+    }
+  }
+
+  static void read_i8_step(const TomlValue& step, Field& field) {
+    if (field.type != FieldType::table || field.levels.empty())
+      step.reject("is for tables of up to 256 different values; remove it");
+    field.i8_step = step.number();
+    const auto [low, high] = std::ranges::minmax(field.levels);
+    const auto steps = [&](float value) { return std::rint(value / field.i8_step); };
+    if (!std::isnormal(field.i8_step) || field.i8_step < 0 ||
+        steps(std::max(high, 0.0F)) - steps(std::min(low, 0.0F)) > UINT8_MAX) {
+      step.reject("must be positive, and so large that 255 steps span zero and the table");
     }
   }
 

@@ -50,6 +50,7 @@ struct Field {
   Scope scope = Scope::block;
   int width = 0;  // bits in a cell
   int bias = 0;
+  float i8_step = 0;  // if not 0, i8 mode rounds a table to its multiples
   int columns = 1;
   std::vector<Cell> cells;
   std::vector<Entry> entries;

@@ -32,6 +32,7 @@ std::string canonical_content(const Format& format) {
       }
     }
     if (field.type == FieldType::table) add_floats(field.values);
+    if (field.i8_step != 0) fmt::format_to(out, "~{}", std::bit_cast<std::uint32_t>(field.i8_step));
   }
   for (int index = 0; index < format.value.size(); ++index) {
     const Node& node = format.value[index];

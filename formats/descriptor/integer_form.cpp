@@ -179,8 +179,8 @@ float choose_codes(const Format& format, IntegerForm& form, int code) {
   float step = exact_step(values);
   const Field& first = format.fields[form.code_fields[0]];
   if (step == 0 && form.nodes[code].kind == Kind::field && first.type == FieldType::table &&
-      first.level_bits() <= kMaxRoundedBits) {
-    step = rounding_step(values);
+      (first.i8_step != 0 || first.level_bits() <= kMaxRoundedBits)) {
+    step = first.i8_step != 0 ? first.i8_step : rounding_step(values);
     for (const float level : first.levels) {
       form.rounded_levels.push_back(step * std::rint(level / step));
     }
@@ -246,7 +246,7 @@ std::optional<SubScale> as_sub_scale(const Format& format, const Expression& nod
 // Whether `node` adds a whole number of steps that the codes have room for.
 bool take_lift(const Format& format, IntegerForm& form, int node, float step) {
   const std::optional<Flag> flag = as_flag(format, form.nodes, node);
-  if (!flag || flag->clear != 0 || !form.rounded_levels.empty()) return false;
+  if (!flag || flag->clear != 0) return false;
   const float steps = flag->set / step;
   const int room = (form.max_code <= kMostNarrowCode ? kMostNarrowCode : UINT8_MAX) - form.max_code;
   if (!(steps >= 1 && steps <= static_cast<float>(room)) || steps != std::rint(steps)) return false;
@@ -308,13 +308,13 @@ std::optional<IntegerForm> find_integer_form(const Format& format) {
   std::optional<IntegerForm> form = regroup(format, kQuad);
   if (!form || !form->offset) return form;
   const int offset_span = format.span(form->nodes, *form->offset);
-  if (offset_span < kCheapOffsetSpan) {
-    std::optional<IntegerForm> joined = regroup(format, kCheapOffsetSpan);
-    if (joined && !joined->offset) return joined;
-  }
   if (form->sub_scale && offset_span <= kMostLiftedSpan) {
     std::optional<IntegerForm> lifted = regroup(format, kQuad, true);
     if (lifted && !lifted->offset) return lifted;
+  }
+  if (offset_span < kCheapOffsetSpan) {
+    std::optional<IntegerForm> joined = regroup(format, kCheapOffsetSpan);
+    if (joined && !joined->offset) return joined;
   }
   return form;
 }

@@ -123,7 +123,8 @@ void Quantizer::store(std::span<const float> values,
   const Format& format = *geometry_.format;
   const std::size_t in = geometry_.in;
   const std::size_t row_bytes = Geometry(format, Order::row_major, 1, in).size;
-  RowQuantizer rows(format, recipe_, in, Effort::single_trial);
+  RowQuantizer rows(format, recipe_.unselected ? *recipe_.unselected : recipe_, in,
+                    Effort::single_trial);
   std::vector<std::uint8_t> bytes(row_bytes + format.unit_bytes + kCellSlack);
   for (std::int64_t row = 0; row * in < values.size(); ++row) {
     std::ranges::fill(bytes, 0);

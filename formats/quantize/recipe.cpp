@@ -98,18 +98,29 @@ void arrange(const Format& format, Recipe& recipe) {
 }
 
 // For a recipe that is not arranged yet.
+std::unique_ptr<const Recipe> with_only(const Levels& variant, const Format& format,
+                                        const Recipe& recipe) {
+  auto single =
+      std::make_unique<Recipe>(Recipe{.variants = {variant},
+                                      .level_range = {variant.lowest(), variant.highest()},
+                                      .scale = recipe.scale,
+                                      .offset = recipe.offset});
+  arrange(format, *single);
+  return single;
+}
+
 void add_rival(const Format& format, Recipe& recipe) {
   const auto regular = std::ranges::find_if(recipe.variants, &Levels::is_regular);
   if (regular == recipe.variants.end() || std::ranges::all_of(recipe.variants, &Levels::is_regular))
     return;
-  auto rival =
-      std::make_unique<Recipe>(Recipe{.variants = {*regular},
-                                      .level_range = {regular->lowest(), regular->highest()},
-                                      .scale = recipe.scale,
-                                      .offset = recipe.offset});
-  arrange(format, *rival);
-  recipe.rival = std::move(rival);
+  recipe.rival = with_only(*regular, format, recipe);
   recipe.rival_variant = regular - recipe.variants.begin();
+}
+
+void add_unselected(const Format& format, Recipe& recipe) {
+  if (recipe.selectors.empty() || !recipe.levels().is_regular()) return;
+  recipe.unselected = with_only(recipe.levels(), format, recipe);
+  if (recipe.unselected->search) recipe.unselected.reset();
 }
 
 class RecipeFinder {
@@ -132,6 +143,7 @@ class RecipeFinder {
     multiply(recipe.offset, nodes_.factors(offset_.value_or(nodes_.constant(0))), false);
     check(recipe);
     add_rival(format_, recipe);
+    add_unselected(format_, recipe);
     arrange(format_, recipe);
     return recipe;
   }

@@ -54,6 +54,8 @@ struct Recipe {
   // A search among unlike variants can be misled, so it has a rival that keeps to one of them.
   std::unique_ptr<const Recipe> rival;
   std::uint32_t rival_variant = 0;
+  // For caches, if it spares the search: the recipe that leaves all selectors at zero.
+  std::unique_ptr<const Recipe> unselected;
 
   const Levels& levels() const { return variants[0]; }
   bool has_factors() const {

@@ -11,6 +11,9 @@
 namespace qj {
 namespace {
 
+// Of a table's index. Each further one doubles the shuffles of a lookup.
+constexpr int kMostShuffledBits = 5;
+
 // For each row of the field's table, the levels of up to `count` columns, each at position(column).
 template <class Word>
 std::vector<Word> pack_levels(const Field& field, int first, int count, auto position) {
@@ -147,10 +150,29 @@ LaneBit FieldDecoder::permuted_level(const Field& field, int weight) {
   return {known->second, place.column % kQuad * 8 + 4 + within_nibble(place.column)};
 }
 
+// Each column of a small table is looked up for four cells at once, and the quad picks its bytes.
+Value FieldDecoder::shuffled_quad(const Field& field, int weight, int step, int shift) {
+  std::map<Value, std::array<int, kQuad>> picks;
+  for (int byte = 0; byte < kQuad; ++byte) {
+    const int own = weight + byte * step;
+    const auto [codes, part] = neighbouring_codes(field, own, kQuad);
+    const auto column = pack_levels<std::uint8_t>(field, format_.place(field, own).column, 1,
+                                                  [&](int /*column*/) { return shift; });
+    const Value levels = look_up_bytes(builder_, column, codes);
+    picks.try_emplace(levels, std::array{-1, -1, -1, -1}).first->second[byte] = part;
+  }
+  Value quad = kNoValue;
+  for (const auto& [levels, bytes] : picks)
+    quad = builder_.accumulate(Op::bit_or, quad, builder_.move_bytes(levels, bytes));
+  return quad;
+}
+
 Value FieldDecoder::table_quad(const Field& field, int weight, int step, int shift) {
   const bool permutes = builder_.target().has(kAvx512) &&
                         field.level_of.size() <= kMostPermutedWords * field.columns &&
                         ceil_div(field.columns, kQuad) * field.level_bits() <= 4;
+  if (!permutes && field.width <= kMostShuffledBits && field.columns <= kQuad)
+    return shuffled_quad(field, weight, step, shift);
   // The bits above a gathered level are zero, and taking them along can spare a mask.
   const int bits = !permutes && field.columns <= kQuad && shift == 0 ? 8 : field.level_bits();
   std::vector<Wire> wires;

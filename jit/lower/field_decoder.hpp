@@ -31,6 +31,7 @@ class FieldDecoder {
   Value gather_row(const Field& field, int weight, const Address& table);
   LaneBit gathered_level(const Field& field, int weight);
   LaneBit permuted_level(const Field& field, int weight);
+  Value shuffled_quad(const Field& field, int weight, int step, int shift);
   Value table_quad(const Field& field, int weight, int step, int shift);
   Value level_value(const Field& field, int weight);
 

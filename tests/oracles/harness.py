@@ -38,11 +38,14 @@ class Format:
             descriptor.get("gguf_type"),
             descriptor["block_weights"],
             descriptor["block_bytes"],
-            any(table.endswith("_grid") for table in tables),
+            any(str(table).endswith("_grid") for table in tables),
         )
 
 
-FORMATS = [Format.read(path) for path in sorted(BUILTIN.glob("*.toml"))]
+# Neither ggml nor gguf-py knows the types from this id on, which are ik_llama.cpp's.
+FIRST_FOREIGN_TYPE = 128
+ALL_FORMATS = map(Format.read, sorted(BUILTIN.glob("*.toml")))
+FORMATS = [format for format in ALL_FORMATS if (format.gguf_type or 0) < FIRST_FOREIGN_TYPE]
 SCALAR_FORMATS = [format for format in FORMATS if not format.has_grid]
 
 

@@ -67,16 +67,19 @@ std::vector<GgmlStorage> repackings_of(const GgmlLibrary& ggml) {
 // ggml cannot be asked how many types it has, and it aborts or reads out of bounds on an id past
 // the last. So a child process asks.
 bool has_type(const GgmlLibrary& ggml, const qj_format_info& format) {
-  if (format.gguf_type < 0 || format.row_header_bytes != 0) return false;
+  if (format.gguf_type < 0) return false;
   const auto block_weights = ggml.function<std::uint64_t(int)>("ggml_blck_size");
   const auto block_bytes = ggml.function<std::uint64_t(int)>("ggml_type_size");
+  const auto row_bytes = ggml.function<std::uint64_t(int, std::uint64_t)>("ggml_row_size");
   const pid_t child = fork();
   if (child == 0) {
     const rlimit no_core_dump{0, 0};
     setrlimit(RLIMIT_CORE, &no_core_dump);
     close(STDERR_FILENO);
     const bool same_block = block_weights(format.gguf_type) == format.block_weights &&
-                            block_bytes(format.gguf_type) == format.block_bytes;
+                            block_bytes(format.gguf_type) == format.block_bytes &&
+                            row_bytes(format.gguf_type, format.block_weights) ==
+                                format.row_header_bytes + format.block_bytes;
     _exit(same_block ? EXIT_SUCCESS : EXIT_FAILURE);
   }
   int status = 0;
