@@ -63,6 +63,14 @@ constexpr TypeRow kTypeRows[] = {
     {223, "IQ4_XS_R8", kForksInterleaved, 23},
     {229, "IQ1_M_R4", kForksInterleaved, 29},
     {230, "BF16_R16", kForksInterleaved, 30},
+    {233, "Q6_0_R4", kForksInterleaved, 133},
+    {335, "IQ2_BN_R4", kForksInterleaved, 135},
+    {337, "IQ2_K_R4", kForksInterleaved, 137},
+    {338, "IQ3_K_R4", kForksInterleaved, 138},
+    {339, "IQ4_K_R4", kForksInterleaved, 139},
+    {340, "IQ5_K_R4", kForksInterleaved, 140},
+    {344, "IQ4_KS_R4", kForksInterleaved, 144},
+    {352, "IQ5_KS_R4", kForksInterleaved, 152},
     {353, "MXFP4_R8", kForksInterleaved, 39},
 };
 
