@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <csignal>
 #include <latch>
 
 #include "runtime/hosts/llama/numa.hpp"
@@ -33,6 +34,19 @@ std::vector<qj::CpuList> cpus_by_seat(qj::ThreadPool& pool) {
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(pool)
+
+BOOST_AUTO_TEST_CASE(only_the_caller_takes_signals) {
+  qj::ThreadPool pool(3, {{}});
+  std::atomic<int> takers = 0;
+  std::latch all(3);
+  pool.run(3, [&](std::size_t /*seat*/) {
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+    takers += 1 - sigismember(&blocked, SIGTERM);
+    all.arrive_and_wait();
+  });
+  BOOST_TEST(takers == 1);
+}
 
 BOOST_AUTO_TEST_CASE(every_task_runs_once_in_every_run) {
   qj::ThreadPool pool(13, {{}, {}, {}});

@@ -3,6 +3,7 @@
 #include <immintrin.h>
 
 #include <chrono>
+#include <csignal>
 #include <system_error>
 #include <utility>
 
@@ -36,6 +37,25 @@ bool wait_awake(Done done) {
   return true;
 }
 
+// Threads that start meanwhile leave the program's signals to its own threads, but for their own
+// faults and a profiler's ticks.
+class HeldSignals {
+ public:
+  HeldSignals() {
+    sigset_t held;
+    sigfillset(&held);
+    for (const int own : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGPROF})
+      sigdelset(&held, own);
+    pthread_sigmask(SIG_BLOCK, &held, &before_);
+  }
+  HeldSignals(const HeldSignals&) = delete;
+  HeldSignals& operator=(const HeldSignals&) = delete;
+  ~HeldSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_;
+};
+
 }  // namespace
 
 std::vector<std::size_t> nodes_of_seats(std::size_t seats, const std::vector<CpuList>& nodes) {
@@ -55,6 +75,7 @@ Crew::Crew(std::size_t seats, const std::vector<CpuList>& nodes) : seats_(seats)
     seats_[seat].node = {first - node_of.begin(), last - node_of.begin()};
   }
   try {
+    const HeldSignals held;
     for (std::size_t seat = 1; seat < seats; ++seat) {
       confine(helpers_.emplace_back(&Crew::help, this, seat).native_handle(), nodes[node_of[seat]]);
     }
