@@ -29,7 +29,7 @@ struct Terms {
   std::vector<int> code;
   std::vector<int> scale;
   std::vector<int> offset;
-  std::optional<int> lift{};
+  std::optional<int> lift;
 };
 
 // An expression of nothing but one bit.

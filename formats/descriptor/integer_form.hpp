@@ -21,8 +21,9 @@ struct SubScale {
   int field = 0;
   int multiply = 1;
   int add = 0;
-  std::optional<int>
-      sign{};  // a field of one bit that negates it, and holds for as many weights or more
+  // A field of one bit that negates it, and holds for as many weights or more.
+  std::optional<int> sign;
+};  // a field of one bit that negates it, and holds for as many weights or more
 };
 
 // A field of one bit that adds `steps` to the codes of whole quads.
