@@ -23,7 +23,6 @@ struct SubScale {
   int add = 0;
   // A field of one bit that negates it, and holds for as many weights or more.
   std::optional<int> sign;
-};  // a field of one bit that negates it, and holds for as many weights or more
 };
 
 // A field of one bit that adds `steps` to the codes of whole quads.

@@ -118,12 +118,13 @@ std::vector<std::optional<Extremes>> find_extremes(const Format& format) {
     const auto [least, greatest] = std::ranges::minmax(field.levels);
     extremes[form.sub_scale->field] = {nearest_code(field, least), nearest_code(field, greatest)};
   }
+  if (form.lift) extremes[form.lift->field] = {0, 1};
   const auto index_of = [&](int code) -> std::size_t {
     if (form.codes.empty()) return code ^ form.flip;
     return std::ranges::find(form.codes, code) - form.codes.begin();
   };
   std::array indices = {index_of(form.codes.empty() ? 0 : std::ranges::min(form.codes)),
-                        index_of(form.max_code)};
+                        index_of(form.max_code - (form.lift ? form.lift->steps : 0))};
   for (const int id : form.code_fields) {
     const Field& field = format.fields[id];
     Extremes& codes = extremes[id].emplace();
