@@ -249,7 +249,7 @@ bool take_lift(const Format& format, IntegerForm& form, int node, float step) {
   if (!flag || flag->clear != 0) return false;
   const float steps = flag->set / step;
   const int room = (form.max_code <= kMostNarrowCode ? kMostNarrowCode : UINT8_MAX) - form.max_code;
-  if (!(steps >= 1 && steps <= static_cast<float>(room)) || steps != std::rint(steps)) return false;
+  if (steps < 1 || steps > static_cast<float>(room) || steps != std::rint(steps)) return false;
   form.lift = {flag->field, static_cast<int>(steps)};
   form.max_code += form.lift->steps;
   return true;
