@@ -14,6 +14,8 @@ target_include_directories(jitbench_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(jitbench_cli PUBLIC quantjit::quantjit fmt::fmt PRIVATE CLI11::CLI11)
 
 add_executable(jitbench ${sources})
+# For a few inline helpers. Of the library itself, it can link only the public API.
+target_include_directories(jitbench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(jitbench PRIVATE
   jitbench_cli benchmark::benchmark nlohmann_json::nlohmann_json Threads::Threads Zydis::Zydis ${CMAKE_DL_LIBS})
 set_target_properties(jitbench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}

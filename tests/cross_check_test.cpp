@@ -100,7 +100,7 @@ BOOST_AUTO_TEST_CASE(the_sample_holds_every_entry_of_every_table) {
   int tables = 0;
   for (const qj::FormatPtr& format : formats) {
     for (const qj::Field& field : format->fields) {
-      if (field.type != qj::FieldType::table) continue;
+      if (field.type != qj::FieldType::table || field.is_computed()) continue;
       ++tables;
       for (const qj::Variant& variant : {kExact, kIntegers})
         BOOST_TEST(sampled_codes(*format, field, variant).size() == 1U << field.width,

@@ -36,6 +36,26 @@ std::string error_finding(const std::string& name) {
 
 BOOST_AUTO_TEST_SUITE(descriptor)
 
+BOOST_AUTO_TEST_CASE(a_computed_code_is_checked) {
+  const auto computing = [](const std::string& keys) {
+    return error_for(replaced(kValid, "q = { ", "q = { " + keys + ", "));
+  };
+  BOOST_TEST(computing("compute = [{ multiply = 17 }]") == "no error");
+  for (const auto& [keys, cause] : std::vector<std::pair<const char*, const char*>>{
+           {"compute = [{ multiply = 18 }]", "may reach 270"},
+           {"compute = [{ and = 0 }]", "must vary"},
+           {"compute = [{ add = 1, and = 3 }]", "exactly one operation"},
+           {"compute = [{ add = [1, 2] }, { and = [1, 2, 3] }]", "an earlier step lists 2"},
+           {"compute = [{ add = 0xFFFFFFFF }, { distance = 1 }]", "below 2^31"},
+           {"compute = [{ shift_right = 32 }]", "from 0 to 31"},
+           {"compute = [{ and = 3 }], table = [1, 2]", "list of 4 numbers"},
+           {"compute = [{ and = 3 }], type = \"int\"", "is unsigned"}}) {
+    BOOST_TEST(mentions(computing(keys), cause), computing(keys));
+  }
+  const std::string backwards = replaced(kValid, "[[8, 4]]", R"([[2, "-column"], [4, 4]])");
+  BOOST_TEST(mentions(error_for(backwards), "raise first_column"));
+}
+
 BOOST_AUTO_TEST_CASE(an_error_gives_the_line_the_key_and_the_fix) {
   BOOST_TEST(error_for(kValid) == "no error");
   const std::vector<std::array<const char*, 3>> mistakes = {

@@ -98,6 +98,21 @@ BOOST_AUTO_TEST_CASE(tensors_are_out_by_in_views_that_outlive_the_file) {
   BOOST_TEST(mentions(error_for(gguf_bytes({{"wq", {32}, 8, q8_block(1)}})), "no tensor 'w'"));
 }
 
+BOOST_AUTO_TEST_CASE(metadata_is_read_by_key_and_item) {
+  const Gguf file(
+      write(gguf_bytes({kMatrix}, {u16_key("layers", 60000), string("shift") + u32(5) + u32(-7),
+                                   string("epsilon") + u32(6) + bytes_of(0.25F)})));
+  BOOST_TEST(file.value("layers").integer == 60000);
+  BOOST_TEST(file.value("shift").number == -7);
+  BOOST_TEST(file.value("epsilon").number == 0.25);
+  const qj_value token = file.value("tokens", 1);
+  BOOST_TEST(std::string(token.text, token.text_size) == "bc");
+  const qj_key_info tokens = file.keys().back();
+  BOOST_TEST((tokens.type == QJ_VALUE_STRING && tokens.is_list == 1 && tokens.count == 2));
+  BOOST_TEST(mentions(error_of([&] { file.value("tokens", 2); }), "below 2"));
+  BOOST_TEST(mentions(error_of([&] { file.value("absent"); }), "no metadata key 'absent'"));
+}
+
 BOOST_AUTO_TEST_CASE(an_expert_of_a_3d_tensor_is_a_matrix) {
   const Bytes data = repeated(q8_block(1), 5) + repeated(q8_block(2), 5) + repeated(q8_block(3), 5);
   const auto experts = Gguf(write(gguf_bytes({{"w", {32, 5, 3}, 8, data}}))).weights("w");
@@ -246,9 +261,8 @@ BOOST_AUTO_TEST_CASE(a_known_type_is_named_with_what_to_do) {
   };
   BOOST_TEST(mentions(error_for(of_type(26)), "type 26 is I32, which holds plain numbers"));
   for (int id = 0; id <= 40; ++id) BOOST_TEST(!mentions(error_for(of_type(id)), "unknown"), id);
-  for (const auto& [id, name, plain] : {std::tuple(31, "Q4_0_4_4", "q4_0"),
-                                        {37, "IQ4_NL_4_8", "iq4_nl"},
-                                        {202, "Q4_0_R8", "q4_0"}}) {
+  for (const auto& [id, name, plain] :
+       {std::tuple(31, "Q4_0_4_4", "q4_0"), {37, "IQ4_NL_4_8", "iq4_nl"}}) {
     BOOST_TEST(mentions(error_for(of_type(id)), name));
     BOOST_TEST(mentions(error_for(of_type(id)), "plain file"));
     const Gguf chosen(write(of_type(id)), {{id, Format::find(plain)}});

@@ -27,7 +27,8 @@ const std::map<std::string, double> kLimits = {
     {"turbo3", 0.036},  {"turbo4", 0.0105}, {"turbo3_b32", 0.036}, {"turbo3_b32_g64", 0.036},
     {"f8_e4m3", 8e-4},  {"q6_0", 4.5e-4},   {"iq2_k", 0.08},       {"iq3_k", 0.018},
     {"iq4_k", 4e-3},    {"iq5_k", 1e-3},    {"iq6_k", 2.3e-4},     {"iq2_ks", 0.1},
-    {"iq3_ks", 0.0235}, {"iq4_ks", 5.5e-3}, {"iq5_ks", 1.3e-3},    {"iq2_bn", 0.16}};
+    {"iq3_ks", 0.0235}, {"iq4_ks", 5.5e-3}, {"iq5_ks", 1.3e-3},    {"iq2_bn", 0.16},
+    {"iq1_bn", 0.2}};
 
 AnyWeights quantized(const Format& format, const Floats& values) {
   return AnyWeights::quantize(format, Order::row_major, {.out = values.size() / kIn, .in = kIn},
@@ -82,7 +83,7 @@ BOOST_AUTO_TEST_CASE(every_format_is_accurate_or_a_grid) {
       if (kLimits.contains(name)) {
         BOOST_TEST(loss(Format::find(name), values) <= kLimits.at(name));
       } else {
-        BOOST_TEST(mentions(refusal(Format::find(name)), "vector"));
+        BOOST_TEST(mentions(refusal(Format::find(name)), "codes can be searched"));
       }
     }
   }

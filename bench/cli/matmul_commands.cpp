@@ -10,11 +10,25 @@ void add_options(CLI::App& app, VerifyOptions& options) {
 }
 
 void add_options(CLI::App& app, QuantizeOptions& options) {
-  add_npy(app, "weights", options.values, "W as floats, of shape (N, K)");
+  app.add_option("weights", options.source.path, "MODEL.gguf, or W.npy: floats of shape (N, K)")
+      ->required()
+      ->type_name("FILE");
   add_format(app, options.format)->required();
+  repeatable(app.add_option("--tensor", options.patterns,
+                            "The format, or `keep`, for the matrices whose names match a regular "
+                            "expression; the first match holds"))
+      ->type_name("PATTERN=FORMAT");
+  add_format(app, options.fallback, "--fallback")
+      ->description("The format for rows that do not fit theirs");
+  app.add_option("--imatrix", options.importance, "An importance matrix from llama-imatrix")
+      ->type_name("FILE");
+  add_types(app, options.source);
+  add_threads(app, options.threads);
   add_choice(app, "--order", options.order, kAllOrders,
              "The block order to write; row-major, as in GGUF, by default");
-  app.add_option("--out", options.out, "Receives the raw blocks")->required()->type_name("FILE");
+  app.add_option("--out", options.out, "Receives the model, or the raw blocks")
+      ->required()
+      ->type_name("FILE");
 }
 
 void add_options(CLI::App& app, DequantOptions& options) {
@@ -33,7 +47,7 @@ void add_options(CLI::App& app, MatmulOptions& options) {
 
 void add_matmul_commands(CLI::App& app) {
   add_command<VerifyOptions>(app, "verify", "Compare every kernel with the interpreter");
-  add_command<QuantizeOptions>(app, "quantize", "Encode floats as blocks");
+  add_command<QuantizeOptions>(app, "quantize", "Quantize a whole model, or one matrix");
   add_command<DequantOptions>(app, "dequant", "Decode weights to floats");
   add_command<MatmulOptions>(app, "matmul", "Compute y = x * W^T");
 }

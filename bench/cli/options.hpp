@@ -85,10 +85,14 @@ inline void add_isa(CLI::App& app, Isa& isa) {
   add_choice(app, "--isa", isa, all_isas(), "Use this instruction set, not the CPU's best");
 }
 
+inline void add_threads(CLI::App& app, std::uint64_t& threads) {
+  add_number(app, "--threads", threads, 0, kMostThreads,
+             "Threads; 0, the default, means all that are allowed");
+}
+
 inline void add_context(CLI::App& app, quantjit::ContextOptions& context) {
   add_isa(app, context.isa);
-  add_number(app, "--threads", context.threads, 0, kMostThreads,
-             "Threads; 0, the default, means all that are allowed");
+  add_threads(app, context.threads);
 }
 
 inline CLI::Option* add_types(CLI::App& app, ModelSource& model) {

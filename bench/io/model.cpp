@@ -1,6 +1,7 @@
 #include "io/model.hpp"
 
 #include <charconv>
+#include <fstream>
 #include <optional>
 
 #include "io/terminal.hpp"
@@ -27,15 +28,6 @@ TypeChoice parse_type_choice(const std::string& text) {
   return choice;
 }
 
-quantjit::Gguf open_gguf(const ModelSource& source) {
-  std::vector<std::pair<std::int64_t, Format>> types;
-  for (const std::string& text : source.types) {
-    const TypeChoice choice = parse_type_choice(text);
-    types.emplace_back(choice.id, find_format(choice.format));
-  }
-  return quantjit::Gguf(source.path, types);
-}
-
 Dimensions shape_of(const qj_tensor_info& info) {
   if (info.dimensions > 2) return {info.experts, info.out, info.in};
   return info.dimensions == 2 ? Dimensions{info.out, info.in} : Dimensions{info.in};
@@ -52,11 +44,32 @@ std::optional<AnyWeights> readable_weights(const quantjit::Gguf& file, const std
 
 }  // namespace
 
+bool starts_as_gguf(const std::filesystem::path& path) {
+  // Reading a pipe would use its bytes up.
+  if (std::error_code error; !is_regular_file(path, error)) return false;
+  std::string start(4, ' ');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == "GGUF";
+}
+
+quantjit::Gguf open_gguf(const ModelSource& source) {
+  std::vector<std::pair<std::int64_t, Format>> types;
+  for (const std::string& text : source.types) {
+    const TypeChoice choice = parse_type_choice(text);
+    types.emplace_back(choice.id, find_format(choice.format));
+  }
+  return quantjit::Gguf(source.path, types);
+}
+
+std::string blocks_name(const qj_tensor_info& tensor) {
+  return std::string(tensor.name) + (tensor.problem != nullptr ? kStored : "");
+}
+
 Model open_model(const ModelSource& source) {
   const quantjit::Gguf file = open_gguf(source);
   Model model;
   for (const qj_tensor_info& info : file.tensors()) {
-    const std::string name = std::string(info.name) + (info.problem != nullptr ? kStored : "");
+    const std::string name = blocks_name(info);
     const std::optional<AnyWeights> weights = readable_weights(file, name);
     if (!weights) {
       note(fmt::format("skipping tensor {}: {}", printable(info.name), info.problem));

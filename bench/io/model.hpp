@@ -27,6 +27,11 @@ struct Model {
   std::uint64_t unusable = 0;
 };
 
+bool starts_as_gguf(const std::filesystem::path& path);
+quantjit::Gguf open_gguf(const ModelSource& source);
+// The name that gives a tensor's blocks, even if a factor or a rotation belongs to them.
+std::string blocks_name(const qj_tensor_info& tensor);
+
 // For checking and timing kernels, to which a tensor's blocks alone matter. Notes each tensor whose
 // blocks cannot be read on stderr, and fails only if no other is left.
 Model open_model(const ModelSource& source);

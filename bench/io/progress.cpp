@@ -2,22 +2,18 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
 
 #include "io/terminal.hpp"
+#include "runtime/system/held_signals.hpp"
 
 namespace jitbench {
 
 Progress::Progress(std::string activity, std::uint64_t steps)
     : activity_(std::move(activity)), steps_(steps) {
   // A handler on the new thread would remove a temporary file while the command goes on with it.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, &before);
+  const qj::HeldSignals held;
   reporter_ = std::jthread([this](const std::stop_token& stop) { report_until(stop); });
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 void Progress::report_until(const std::stop_token& stop) const {

@@ -49,7 +49,7 @@ FormatPtr load_format(const std::filesystem::path& path) {
 FormatPtr find_format(std::string_view name) {
   // The user's come first, so that a later release's new built-in cannot displace one.
   if (FormatPtr format = find_on_path(name)) return format;
-  if (const EmbeddedFile* file = builtin_file(name)) return builtin(*file);
+  if (FormatPtr format = builtin_named(name)) return format;
   // This looks at every file, so even one that has only just been given the name is found.
   const FormatsOnPath users = formats_on_path();
   if (FormatPtr format = find_on_path(name)) return format;
@@ -70,13 +70,28 @@ std::vector<std::string> format_names() {
   return names_with(users.formats);
 }
 
-FormatPtr builtin_with_gguf_type(std::int64_t id) {
-  // Looking at the text first saves parsing every grid to open a model that has none.
+// Looking at the text first saves parsing every grid to open a model that has none.
+const EmbeddedFile* file_with_gguf_type(std::span<const EmbeddedFile> files, std::int64_t id) {
   const std::string line = fmt::format("\ngguf_type = {}\n", id);
-  for (const EmbeddedFile& file : embedded_builtin()) {
-    if (file.text.find(line) != std::string_view::npos) return builtin(file);
+  for (const EmbeddedFile& file : files) {
+    if (file.text.find(line) != std::string_view::npos) return &file;
   }
   return nullptr;
+}
+
+FormatPtr builtin_with_gguf_type(std::int64_t id) {
+  const EmbeddedFile* file = file_with_gguf_type(embedded_builtin(), id);
+  return file != nullptr ? builtin(*file) : nullptr;
+}
+
+FormatPtr builtin_named(std::string_view name) {
+  const EmbeddedFile* file = builtin_file(name);
+  return file != nullptr ? builtin(*file) : nullptr;
+}
+
+std::int64_t public_gguf_type(const Format& format) {
+  const FormatPtr owner = builtin_with_gguf_type(format.gguf_type);
+  return owner && owner->content == format.content ? format.gguf_type : -1;
 }
 
 std::vector<FormatPtr> builtin_formats() {

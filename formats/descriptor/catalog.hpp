@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/descriptor/embedded.hpp"
 #include "formats/descriptor/format.hpp"
 
 namespace qj {
@@ -13,8 +14,13 @@ FormatPtr load_format(const std::filesystem::path& path);
 FormatPtr find_format(std::string_view name);
 std::vector<std::string> format_names();
 
-// Null if no built-in format owns the id.
+// These give null if there is none.
+const EmbeddedFile* file_with_gguf_type(std::span<const EmbeddedFile> files, std::int64_t id);
 FormatPtr builtin_with_gguf_type(std::int64_t id);
+FormatPtr builtin_named(std::string_view name);
+
+// The format's id, if the built-in format with that id means the same; otherwise -1.
+std::int64_t public_gguf_type(const Format& format);
 std::vector<FormatPtr> builtin_formats();
 
 }  // namespace qj

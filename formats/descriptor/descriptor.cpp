@@ -165,12 +165,15 @@ class DescriptorReader {
       if (std::isdigit(name[0]) != 0) source.reject("a field's name must not start with a digit");
       if (!source.is_table())
         source.reject("a field is a table with `bits`; any other key goes above [field]");
-      source.allow_keys({"bits", "type", "table", "bias", "scope", "i8_step"});
+      source.allow_keys({"bits", "type", "table", "bias", "scope", "i8_step", "compute"});
       Field& field = format_.fields.emplace_back();
       field.name = name;
       field.scope = read_scope(source);
-      (field.scope == Scope::row ? header : block).assign(source.at("bits"), field);
-      read_type(source, field);
+      const bool is_computed = source.find("compute").has_value();
+      (field.scope == Scope::row ? header : block)
+          .assign(source.at("bits"), field,
+                  is_computed ? Region::Sharing::any_runs : Region::Sharing::whole_cells);
+      is_computed ? read_computed_type(source, field) : read_type(source, field);
       check_entries(source, field);
       tabulate(field);
       if (const auto step = source.find("i8_step")) read_i8_step(*step, field);
@@ -186,6 +189,29 @@ class DescriptorReader {
     }
     block.require_all_owned(root_.at("block_bytes"));
     if (format_.header_bytes != 0) header.require_all_owned(root_.at("row_header_bytes"));
+  }
+
+  void read_computed_type(const TomlValue& source, Field& field) {
+    const TomlValue steps = source.at("compute");
+    for (const char* key : {"type", "bias"}) {
+      if (const auto given = source.find(key))
+        given->reject("a computed code is unsigned, or indexes a `table`; remove this key");
+    }
+    field.computation = read_computation(steps, field.width);
+    field.columns = column_count(field.computation);
+    const std::uint32_t most = result_bound(field.computation, field.width);
+    if (most == 0 || most > UINT8_MAX) {
+      steps.reject("its result may reach {}, but must vary within a byte; end it with `and`", most);
+    }
+    const auto reference = source.find("table");
+    if (!reference) return;
+    const Table table = find_table(*reference);
+    if (table.columns != 1 || table.values.size() != std::bit_ceil(most + 1)) {
+      reference->reject("codes of up to {} need a plain list of {} numbers", most,
+                        std::bit_ceil(most + 1));
+    }
+    field.type = FieldType::table;
+    field.values = table.values;
   }
 
   void read_type(const TomlValue& source, Field& field) {

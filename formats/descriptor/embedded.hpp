@@ -1,4 +1,4 @@
-// The files of builtin/ and tables/, which the build copies into the library.
+// The files of builtin/, interleaved/ and tables/, which the build copies into the library.
 #pragma once
 
 #include <span>
@@ -12,6 +12,7 @@ struct EmbeddedFile {
 };
 
 std::span<const EmbeddedFile> embedded_builtin();
+std::span<const EmbeddedFile> embedded_interleaved();
 std::span<const EmbeddedFile> embedded_tables();
 
 }  // namespace qj

@@ -5,6 +5,7 @@
 #include <cfloat>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "formats/arithmetic.hpp"
 #include "formats/half.hpp"
@@ -25,7 +26,7 @@ float small_float(std::uint32_t code, int mantissa_bits, int bias) {
          std::bit_cast<float>(scale << 23);
 }
 
-float compute(const Field& field, std::uint32_t code, int column) {
+float number_of(const Field& field, std::uint32_t code, int column) {
   switch (field.type) {
     case FieldType::sint: {
       const int unused = 32 - field.width;
@@ -52,8 +53,8 @@ float compute(const Field& field, std::uint32_t code, int column) {
 
 }  // namespace
 
-float Field::decode(std::uint32_t code, int column) const {
-  return values.empty() ? compute(*this, code, column) : values[code * columns + column];
+float Field::decode(std::uint32_t bits, int column) const {
+  return values.empty() ? number_of(*this, bits, column) : values[item(bits, column)];
 }
 
 int Field::level_bits() const {
@@ -61,10 +62,16 @@ int Field::level_bits() const {
 }
 
 void tabulate(Field& field) {
+  if (field.is_computed()) {
+    field.values.resize(result_bound(field.computation, field.width) + 1);
+    if (field.type != FieldType::table) std::iota(field.values.begin(), field.values.end(), 0.0F);
+    field.levels = field.values;
+    return;
+  }
   if (field.type != FieldType::table && field.width <= 8) {
     for (std::uint32_t code = 0; code < 1U << field.width; ++code) {
       for (int column = 0; column < field.columns; ++column) {
-        field.values.push_back(compute(field, code, column));
+        field.values.push_back(number_of(field, code, column));
       }
     }
   }

@@ -1,12 +1,16 @@
 // A field is a set of numbers stored in a block. Each distinct group of bits is a *cell*. The
 // field's *entries* spread evenly over the block's weights, and each reads one cell. Entries that
 // share a cell may read different *columns* of it, such as the eight values of one grid index.
+// A cell's bits are the *code* that the type or table reads, unless the field computes one from
+// them.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "formats/descriptor/computation.hpp"
 
 namespace qj {
 
@@ -34,7 +38,7 @@ enum class Scope {
 struct BitRun {
   int first = 0;
   int width = 0;
-  bool operator==(const BitRun&) const = default;
+  auto operator<=>(const BitRun&) const = default;
 };
 
 using Cell = std::vector<BitRun>;  // low bits first
@@ -52,18 +56,23 @@ struct Field {
   int bias = 0;
   float i8_step = 0;  // if not 0, i8 mode rounds a table to its multiples
   int columns = 1;
+  Computation computation;
   std::vector<Cell> cells;
   std::vector<Entry> entries;
   int span = 0;  // consecutive weights that share an entry
 
-  // Values by code * columns + column. Empty for wide numbers, which are computed.
+  // Values by `item`. Empty for wide numbers, which are worked out.
   std::vector<float> values;
   // If the field takes at most 256 values: those values, and the index among them for each item of
   // `values`. `level_of` is empty where the code itself is that index.
   std::vector<float> levels;
   std::vector<std::uint8_t> level_of;
 
-  float decode(std::uint32_t code, int column) const;
+  bool is_computed() const { return !computation.empty(); }
+  std::size_t item(std::uint32_t bits, int column) const {
+    return is_computed() ? compute_code(computation, bits, column) : bits * columns + column;
+  }
+  float decode(std::uint32_t bits, int column) const;
   bool is_integer() const { return type == FieldType::uint || type == FieldType::sint; }
   bool is_float() const { return type >= FieldType::f16 && type <= FieldType::power_of_two; }
   int level_bits() const;

@@ -1,6 +1,7 @@
 #include "formats/descriptor/format.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
@@ -32,6 +33,8 @@ std::string canonical_content(const Format& format) {
       }
     }
     if (field.type == FieldType::table) add_floats(field.values);
+    for (const auto& [kind, operands] : field.computation)
+      fmt::format_to(out, "@{}:{}", static_cast<int>(kind), fmt::join(operands, ":"));
     if (field.i8_step != 0) fmt::format_to(out, "~{}", std::bit_cast<std::uint32_t>(field.i8_step));
   }
   for (int index = 0; index < format.value.size(); ++index) {

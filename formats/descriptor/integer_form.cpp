@@ -21,8 +21,8 @@ constexpr int kMaxSubScale = 256;
 constexpr int kCheapOffsetSpan = 16;
 // One for up to so many, under a sub-scale, costs less as a lift.
 constexpr int kMostLiftedSpan = 32;
-// Without VNNI, greater codes need two multiplications.
-constexpr int kMostNarrowCode = 129;
+// Up to so many codes are looked up by one shuffle.
+constexpr std::size_t kFewCodes = 16;
 
 // (product(code) + lift) * product(scale) + product(offset); no offset if that list is empty.
 struct Terms {
@@ -43,7 +43,7 @@ std::optional<Flag> as_flag(const Format& format, const Expression& nodes, int n
   const std::vector<int> used = nodes.fields(node);
   if (used.size() != 1) return {};
   const Field& field = format.fields[used[0]];
-  if (field.type != FieldType::uint || field.width != 1) return {};
+  if (field.type != FieldType::uint || field.width != 1 || field.is_computed()) return {};
   const auto at = [&](float bit) {
     return nodes.evaluate(node, std::vector(format.fields.size(), bit));
   };
@@ -169,6 +169,22 @@ float rounding_step(const std::vector<float>& values) {
   return best_step;
 }
 
+std::optional<int> find_negator(const Format& format, const IntegerForm& form) {
+  if (form.code_fields.size() != 2 || form.codes.size() <= kFewCodes) return {};
+  for (const int place : {0, 1}) {
+    if (format.fields[form.code_fields[place]].level_bits() != 1) continue;
+    const Field& magnitude = format.fields[form.code_fields[1 - place]];
+    const auto code = [&](int level, int sign) {
+      return form.codes[place == 0 ? level << 1 | sign : sign << magnitude.level_bits() | level];
+    };
+    bool fits = true;
+    for (int level = 0; level < std::ssize(magnitude.levels); ++level)
+      fits &= code(level, 0) == form.bias + level && code(level, 1) == form.bias - level;
+    if (fits) return place;
+  }
+  return {};
+}
+
 // Sets the code's members of `form`, and returns the value of one step of the code, or 0.
 float choose_codes(const Format& format, IntegerForm& form, int code) {
   form.code_fields = form.nodes.fields(code);
@@ -199,6 +215,7 @@ float choose_codes(const Format& format, IntegerForm& form, int code) {
     form.flip = form.codes[0];
     form.codes.clear();
   }
+  form.negator = find_negator(format, form);
   return step;
 }
 

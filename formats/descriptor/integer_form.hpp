@@ -16,6 +16,9 @@ namespace qj {
 
 struct Format;
 
+// Without VNNI, greater codes need two multiplications, or a pair of products could saturate.
+inline constexpr int kMostNarrowCode = INT16_MAX / (2 * 127);
+
 // multiply * field + add, for an integer field of at most 8 bits.
 struct SubScale {
   int field = 0;
@@ -35,6 +38,9 @@ struct IntegerForm {
   std::vector<int> code_fields;     // their level indices, joined low bits first, are the index
   std::vector<std::uint8_t> codes;  // code by index; if empty, code = index ^ flip
   std::uint8_t flip = 0;
+  // If `codes` is bias + one field's level, negated by a field of one bit: that one's place in
+  // `code_fields`.
+  std::optional<int> negator;
   std::optional<Lift> lift;
   int bias = 0;
   int max_code = 0;  // with the lift

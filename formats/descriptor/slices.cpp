@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace qj {
 namespace {
@@ -23,7 +24,8 @@ std::vector<Region::Piece> Region::expand(const TomlValue& slice) const {
   const auto first =
       8 * slice.at("byte").integer(0, kMaxBit) + slice.integer_or("bit", 0, 0, kMaxBit);
   const auto width = slice.at("width").integer(1, kMaxBit);
-  std::vector<Piece> pieces = {{{static_cast<int>(first), static_cast<int>(width)}, 0}};
+  const auto column = static_cast<int>(slice.integer_or("first_column", 0, 0, kMaxEntries));
+  std::vector<Piece> pieces = {{{static_cast<int>(first), static_cast<int>(width)}, column}};
   int columns = 1;
   const std::optional<TomlValue> repeat = slice.find("repeat");
   for (const TomlValue& axis : repeat ? repeat->items(kMaxAxes) : std::vector<TomlValue>()) {
@@ -35,12 +37,16 @@ std::vector<Region::Piece> Region::expand(const TomlValue& slice) const {
     const std::size_t inner = pieces.size();
     if (inner * count > kMaxEntries)
       axis.reject("gives over {} entries; lower a count", kMaxEntries);
-    const bool steps_columns = pair[1].is_text() && pair[1].choice({"column"}) == 0;
+    const bool steps_columns = pair[1].is_text();
+    const int column_step = !steps_columns                               ? 0
+                            : pair[1].choice({"column", "-column"}) == 0 ? columns
+                                                                         : -columns;
     const int step = steps_columns ? 0 : static_cast<int>(pair[1].integer(-kMaxBit, kMaxBit));
     for (std::size_t i = inner; i < inner * count; ++i) {
       Piece piece = pieces[i - inner];
       piece.run.first += step;
-      piece.column += steps_columns ? columns : 0;
+      piece.column += column_step;
+      if (piece.column < 0) axis.reject("reaches below column 0; raise first_column");
       pieces.push_back(piece);
     }
     columns *= steps_columns ? count : 1;
@@ -68,10 +74,10 @@ void Region::claim(const TomlValue& where, BitRun run, const std::string& owner)
   }
 }
 
-void Region::assign(const TomlValue& slices, Field& field) {
+void Region::assign(const TomlValue& slices, Field& field, Sharing sharing) {
   std::vector<Cell> bits;
   for (const TomlValue& slice : slices.items(kMaxSlices)) {
-    slice.allow_keys({"byte", "bit", "width", "repeat", "first_entry"});
+    slice.allow_keys({"byte", "bit", "width", "repeat", "first_entry", "first_column"});
     std::size_t entry = slice.integer_or("first_entry", 0, 0, kMaxEntries);
     for (const Piece& piece : expand(slice)) {
       bits.resize(std::max(bits.size(), entry + 1));
@@ -89,7 +95,8 @@ void Region::assign(const TomlValue& slices, Field& field) {
     }
   }
   field.width = width_of(bits[0]);
-  std::map<int, int> cell_by_first_bit;
+  std::map<Cell, int> cell_numbers;
+  std::set<BitRun> claimed;
   for (std::size_t entry = 0; entry < bits.size(); ++entry) {
     const Cell& cell = bits[entry];
     if (cell.empty())
@@ -98,9 +105,12 @@ void Region::assign(const TomlValue& slices, Field& field) {
       slices.reject("entry {} has {} bits but entry 0 has {}; check first_entry and the counts",
                     entry, width_of(cell), field.width);
     }
-    const auto [known, is_new] = cell_by_first_bit.emplace(cell[0].first, field.cells.size());
-    if (is_new || field.cells[known->second] != cell) {
-      for (const BitRun& run : cell) claim(slices, run, fmt::format("{}[{}]", field.name, entry));
+    const auto [known, is_new] = cell_numbers.emplace(cell, field.cells.size());
+    if (is_new) {
+      for (const BitRun& run : cell) {
+        if (sharing == Sharing::whole_cells || claimed.insert(run).second)
+          claim(slices, run, fmt::format("{}[{}]", field.name, entry));
+      }
       field.cells.push_back(cell);
     }
     field.entries[entry].cell = known->second;

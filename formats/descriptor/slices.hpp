@@ -15,8 +15,9 @@ class Region {
   Region(std::string name, int bytes)
       : name_(std::move(name)), owners_(8 * static_cast<std::size_t>(bytes)) {}
 
+  enum class Sharing { whole_cells, any_runs };
   // Sets the width, cells and entries of `field`.
-  void assign(const TomlValue& slices, Field& field);
+  void assign(const TomlValue& slices, Field& field, Sharing sharing = Sharing::whole_cells);
   void reserve(const TomlValue& slice);
   void require_all_owned(const TomlValue& size_key) const;
 

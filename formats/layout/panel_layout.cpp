@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
-#include <set>
 #include <span>
+#include <utility>
 
 #include "formats/descriptor/format.hpp"
 
@@ -56,15 +56,20 @@ class PanelDealer {
 
   void collect(const Format& format, const Field& field) {
     std::vector<Bits> cells;
-    std::set<int> seen;
+    std::vector<char> seen(layout_.places_.size());
+    bool overlaps = false;
     for (int weight = 0; weight < format.unit_weights; weight += field.span) {
       const EntryPlace place = format.place(field, weight);
       Bits bits = cell_bits(*place.cell, place.byte_offset);
-      if (seen.insert(bits[0]).second) cells.push_back(std::move(bits));
+      const auto shared =
+          std::erase_if(bits, [&](int bit) { return std::exchange(seen[bit], 1) != 0; });
+      if (bits.empty()) continue;
+      overlaps |= shared != 0;
+      cells.push_back(std::move(bits));
     }
     std::size_t next = 0;
     // A cell whose columns serve neighbouring weights is decoded alone.
-    const bool read_alone = field.entries.size() > 1 && field.entries[1].column != 0;
+    const bool read_alone = overlaps || (field.entries.size() > 1 && field.entries[1].column != 0);
     for (; field.width <= 8 && !read_alone && next + kQuad <= cells.size(); next += kQuad) {
       quads_.push_back(
           {{cells[next], cells[next + 1], cells[next + 2], cells[next + 3]}, field.span});

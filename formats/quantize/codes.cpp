@@ -9,6 +9,11 @@ namespace qj {
 
 void require_scalar_codes(const Format& format) {
   for (const Field& field : format.fields) {
+    if (field.is_computed()) {
+      refuse_to_quantize(format, fmt::format("the code of '{}' is computed from its bits, and only "
+                                             "stored codes can be searched",
+                                             field.name));
+    }
     std::set<std::pair<int, int>> places;
     for (const Entry& entry : field.entries) places.emplace(entry.cell, entry.column);
     const bool is_vector = field.columns > 1 && field.type != FieldType::base3;

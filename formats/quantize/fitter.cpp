@@ -17,8 +17,17 @@ constexpr std::size_t kShortRun = 16;
 // Levels as close as this gain little from a single trial.
 constexpr float kFineGap = 1.0F / 24;
 
-// Sums over levels and their misses. Unlike sums over the values, these cannot underflow or cancel.
+// Below this share of its terms, the spread of the levels is a rounding error.
+constexpr double kLeastSpread = 1e-6;
+// Where a few values matter most, the best line may lie anywhere, so trials are many and close.
+constexpr float kFirstWeightedOvershoot = -1;
+constexpr float kWeightedStep = 0.2F;
+constexpr int kWeightedTrials = 16;
+
+// Sums over levels and their misses, weighted by importance. Unlike sums over the values, these
+// cannot underflow or cancel.
 struct Sums {
+  double count;
   double level;
   double miss;
   double level_level;
@@ -32,32 +41,45 @@ Values position_on(Line line, Values values) {
   return (values - line.offset) / line.scale;
 }
 
-template <class AnyLadder>
-Sums sum_up(const AnyLadder& ladder, std::span<const float> values, Line line) {
-  lanes::Floats levels{}, misses{}, level_level{}, level_miss{}, miss_miss{};
-  const auto add = [&](lanes::Floats position, lanes::Floats level) {
+template <bool kWeighted, class AnyLadder>
+Sums sum_up(const AnyLadder& ladder, Fitter::Run run, std::size_t length, Line line) {
+  lanes::Floats count{}, levels{}, misses{}, level_level{}, level_miss{}, miss_miss{};
+  const auto add = [&](lanes::Floats position, lanes::Floats level, lanes::Floats importance) {
     const lanes::Floats miss = position - level;
-    levels += level;
-    misses += miss;
-    level_level += level * level;
-    level_miss += level * miss;
-    miss_miss += miss * miss;
+    const lanes::Floats weighted_level = kWeighted ? importance * level : level;
+    const lanes::Floats weighted_miss = kWeighted ? importance * miss : miss;
+    count += importance;
+    levels += weighted_level;
+    misses += weighted_miss;
+    level_level += weighted_level * level;
+    level_miss += weighted_level * miss;
+    miss_miss += weighted_miss * miss;
   };
   std::size_t i = 0;
-  for (; i + lanes::kCount <= values.size(); i += lanes::kCount) {
-    const lanes::Floats position = position_on(line, lanes::load(&values[i]));
-    add(position, ladder.round(position));
+  for (; i + lanes::kCount <= length; i += lanes::kCount) {
+    const lanes::Floats position = position_on(line, lanes::load(run.values + i));
+    add(position, ladder.round(position),
+        kWeighted ? lanes::load(run.importance + i) : lanes::Floats{});
   }
-  for (; i < values.size(); ++i) {
-    const float position = position_on(line, values[i]);
-    add(lanes::Floats{position}, lanes::Floats{ladder.value(ladder.rank(position))});
+  for (; i < length; ++i) {
+    const float position = position_on(line, run.values[i]);
+    add(lanes::Floats{position}, lanes::Floats{ladder.value(ladder.rank(position))},
+        lanes::Floats{kWeighted ? run.importance[i] : 0});
   }
   using lanes::total;
-  return {total(levels), total(misses), total(level_level), total(level_miss), total(miss_miss)};
+  return {kWeighted ? total(count) : static_cast<double>(length),
+          total(levels),
+          total(misses),
+          total(level_level),
+          total(level_miss),
+          total(miss_miss)};
 }
 
-Sums sum_up(const Levels& levels, std::span<const float> values, Line line) {
-  return levels.with_ladder([&](const auto& ladder) { return sum_up(ladder, values, line); });
+Sums sum_up(const Levels& levels, Fitter::Run run, std::size_t length, Line line) {
+  return levels.with_ladder([&](const auto& ladder) {
+    return run.importance != nullptr ? sum_up<true>(ladder, run, length, line)
+                                     : sum_up<false>(ladder, run, length, line);
+  });
 }
 
 double square(double value) { return value * value; }
@@ -73,16 +95,38 @@ Fitter::Fitter(const Levels& levels, std::size_t length, Effort effort)
     : levels_(levels),
       length_(length),
       effort_(effort),
-      inverse_length_(1.0 / static_cast<double>(length)),
       relative_gap_(relative_gap(levels)),
       positions_(length) {}
 
-Fit Fitter::fit(const float* values, Interval scales, Interval offsets) const {
-  const Fit covering = cover(values, scales, offsets);
+Fit Fitter::fit_weighted(Run run, const Fit& covering, Interval scales, Interval offsets) const {
+  // With a free offset, a shorter line may keep either end of the covering one, or its middle.
+  const std::array pivots = {covering.mean_level, levels_.lowest(), levels_.highest()};
+  Trial best{covering, INFINITY};
+  const auto try_line = [&](Line line) {
+    const Trial trial = refine(run, line, scales, offsets);
+    if (trial.squared_error < best.squared_error) best = trial;
+  };
+  for (const float pivot : std::span(pivots).first(offsets.is_point() ? 1 : pivots.size())) {
+    for (int step = 0; step < kWeightedTrials; ++step) {
+      const float overshoot = kFirstWeightedOvershoot + kWeightedStep * static_cast<float>(step);
+      const float scale = covering.line.scale / std::max(1 + overshoot * relative_gap_, 0.5F);
+      try_line(
+          {scale, static_cast<float>(offsets.clamp(Fit{covering.line, pivot}.offset_for(scale)))});
+      if (offsets.is_point() && scales.has_sign_of(-scale))
+        try_line({-scale, covering.line.offset});
+    }
+  }
+  try_line(best.fit.line);
+  return best.fit;
+}
+
+Fit Fitter::fit(Run run, Interval scales, Interval offsets) const {
+  const Fit covering = cover(run.values, scales, offsets);
+  if (run.importance != nullptr) return fit_weighted(run, covering, scales, offsets);
   const auto try_overshoot = [&](float overshoot) {
     const float scale = covering.line.scale / (1 + overshoot * relative_gap_);
     const auto offset = static_cast<float>(offsets.clamp(covering.offset_for(scale)));
-    return refine(values, {scale, offset}, scales, offsets);
+    return refine(run, {scale, offset}, scales, offsets);
   };
   if (effort_ == Effort::single_trial) {
     // The longer a run, the further its outermost value lies from the rest.
@@ -105,17 +149,19 @@ Fit Fitter::fit(const float* values, Interval scales, Interval offsets) const {
   }
   // A short run seldom changes its levels after the first correction.
   if (length_ <= kShortRun) return best.fit;
-  const Trial again = refine(values, best.fit.line, scales, offsets);
+  const Trial again = refine(run, best.fit.line, scales, offsets);
   return again.squared_error < best.squared_error ? again.fit : best.fit;
 }
 
-double Fitter::squared_error(const float* values, Line line) const {
+double Fitter::squared_error(Run run, Line line) const {
   if (line.scale == 0) {
     double sum = 0;
-    for (const float value : std::span(values, length_)) sum += square(value - line.offset);
+    for (std::size_t i = 0; i < length_; ++i)
+      sum +=
+          square(run.values[i] - line.offset) * (run.importance != nullptr ? run.importance[i] : 1);
     return sum;
   }
-  return square(line.scale) * sum_up(levels_, {values, length_}, line).miss_miss;
+  return square(line.scale) * sum_up(levels_, run, length_, line).miss_miss;
 }
 
 void Fitter::encode(const float* values, Line line, std::uint32_t* codes) {
@@ -152,17 +198,16 @@ Fit Fitter::cover(const float* values, Interval scales, Interval offsets) const 
 }
 
 // Rounds by `line`, then moves it to the least squares for those levels.
-Fitter::Trial Fitter::refine(const float* values, Line line, Interval scales,
-                             Interval offsets) const {
+Fitter::Trial Fitter::refine(Run run, Line line, Interval scales, Interval offsets) const {
   if (line.scale == 0) return {{line}, INFINITY};
-  const Sums sums = sum_up(levels_, {values, length_}, line);
-  const auto count = static_cast<double>(length_);
+  const Sums sums = sum_up(levels_, run, length_, line);
+  const double count = sums.count;
   const double inverse_scale = 1.0 / line.scale;
 
   // miss = stretch * level + shift
   double offset = line.offset;
   const double spread = count * sums.level_level - square(sums.level);
-  if (!offsets.is_point() && spread > 0) {
+  if (!offsets.is_point() && spread > kLeastSpread * count * sums.level_level) {
     const double moment = sums.level_level * sums.miss - sums.level * sums.level_miss;
     offset = offsets.clamp(offset + line.scale * moment / spread);
   }
@@ -175,8 +220,7 @@ Fitter::Trial Fitter::refine(const float* values, Line line, Interval scales,
   const double remaining = sums.miss_miss + shift * (shift * count - 2 * sums.miss) +
                            stretch * (stretch * sums.level_level - 2 * unexplained);
   const Line moved{static_cast<float>(scale), static_cast<float>(offset)};
-  return {{moved, static_cast<float>(sums.level * inverse_length_)},
-          square(line.scale) * remaining};
+  return {{moved, static_cast<float>(sums.level / count)}, square(line.scale) * remaining};
 }
 
 }  // namespace qj

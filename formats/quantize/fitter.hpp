@@ -28,12 +28,17 @@ enum class Effort { full, single_trial };
 // Rounds runs of `length` values to levels, and seeks the line that loses least.
 class Fitter {
  public:
+  struct Run {
+    const float* values;
+    const float* importance;  // null if all matter alike
+  };
+
   Fitter(const Levels& levels, std::size_t length, Effort effort = Effort::full);
 
   // The line of least scale that clips no value.
   Fit cover(const float* values, Interval scales, Interval offsets) const;
-  Fit fit(const float* values, Interval scales, Interval offsets) const;
-  double squared_error(const float* values, Line line) const;
+  Fit fit(Run run, Interval scales, Interval offsets) const;
+  double squared_error(Run run, Line line) const;
   void encode(const float* values, Line line, std::uint32_t* codes);
 
  private:
@@ -42,12 +47,12 @@ class Fitter {
     double squared_error;
   };
 
-  Trial refine(const float* values, Line line, Interval scales, Interval offsets) const;
+  Fit fit_weighted(Run run, const Fit& covering, Interval scales, Interval offsets) const;
+  Trial refine(Run run, Line line, Interval scales, Interval offsets) const;
 
   const Levels& levels_;
   std::size_t length_;
   Effort effort_;
-  double inverse_length_;
   float relative_gap_;            // between the two outermost levels
   std::vector<float> positions_;  // in units of levels
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "formats/error.hpp"
@@ -15,6 +16,8 @@ namespace {
 
 // Leaves room to round a scale up without decoding to infinity.
 constexpr double kMaxScaledValue = 0x1p120;
+// An input that a calibration never saw may still be used.
+constexpr float kLeastImportance = 1e-9F;
 
 // A search may use any level of any dial, where the quick method keeps to a term's bounds.
 std::pair<Interval, Interval> scales_and_offsets(const Recipe& recipe) {
@@ -50,6 +53,22 @@ double most_growth(const Transform& transform) {
     growth *= std::max(1.001 / std::abs(least), 1.0);
   }
   return growth;
+}
+
+// What each value before the transform matters, up to 1. Empty if all matter alike.
+std::vector<float> stored_importance(const Transform& transform, std::span<const float> given) {
+  if (given.empty() || std::ranges::min(given) == std::ranges::max(given)) return {};
+  const float most = std::ranges::max(given);
+  std::vector<float> importance;
+  for (const float value : given) importance.push_back(std::max(value / most, kLeastImportance));
+  // A Hadamard stage spreads each error evenly over its inputs.
+  for (const TransformStage& stage : transform.stages) {
+    for (auto first = importance.begin(); stage.hadamard != 0 && first != importance.end();) {
+      const float sum = std::accumulate(first, first + stage.hadamard, 0.0F);
+      first = std::fill_n(first, stage.hadamard, sum / static_cast<float>(stage.hadamard));
+    }
+  }
+  return importance;
 }
 
 bool are_all_within(std::span<const float> values, Interval range) {
@@ -108,10 +127,12 @@ void Quantizer::reject(std::span<const float> values, std::size_t index) const {
        format.transform.stages.empty() ? "" : " after its transform");
 }
 
-void Quantizer::quantize(const float* values, Range part, std::uint8_t* data) const {
+void Quantizer::quantize(const float* values, std::span<const float> importance, bool favours_large,
+                         Range part, std::uint8_t* data) const {
   const std::size_t in = geometry_.in;
   if (in == 0) return pack_rows([](std::uint64_t, std::uint8_t*) {}, geometry_, part, data);
-  RowQuantizer rows(*geometry_.format, recipe_, in);
+  RowQuantizer rows(*geometry_.format, recipe_, in, Effort::full,
+                    {stored_importance(geometry_.format->transform, importance), favours_large});
   const auto produce = [&](std::uint64_t row, std::uint8_t* bytes) {
     rows.quantize({values + row * in, in}, bytes);
   };

@@ -20,8 +20,10 @@ class Quantizer {
 
   // Throws, naming the element, unless the format can hold all these whole matrices.
   void check(std::span<const float> values) const;
-  // A part of the rows, as for pack_rows, of one matrix of checked values.
-  void quantize(const float* values, Range part, std::uint8_t* data) const;
+  // A part of the rows, as for pack_rows, of one matrix of checked values. `importance` is empty,
+  // or has a value for each input.
+  void quantize(const float* values, std::span<const float> importance, bool favours_large,
+                Range part, std::uint8_t* data) const;
   // Any number of checked rows, each to the place for its index, with Effort::single_trial.
   void store(std::span<const float> values,
              const std::function<std::uint8_t*(std::int64_t row)>& place_of) const;

@@ -9,6 +9,9 @@
 namespace qj {
 namespace {
 
+// Where large values are favoured; one of the row's mean square gets 1 more.
+constexpr double kImportanceOfZero = 2;
+
 // What `chosen` must be multiplied by to give `wanted`.
 float missing_factor(double wanted, double chosen) {
   return chosen == 0 ? 0 : static_cast<float>(wanted / chosen);
@@ -35,30 +38,51 @@ class Candidates {
 }  // namespace
 
 RowQuantizer::RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in,
-                           Effort effort)
+                           Effort effort, Weighing weighing)
     : format_(format),
       recipe_(recipe),
       stored_(in),
+      weighing_(std::move(weighing)),
+      importance_(weighing_.by_input),
       segment_length_(weights_in(recipe.segment())),
       fitter_(recipe.levels(), segment_length_, effort),
       segments_(in / segment_length_),
       codes_(std::max(in, 2 * segments_.size())) {
   if (recipe.search) search_.emplace(recipe, in);
-  if (recipe.rival) rival_ = std::make_unique<RowQuantizer>(format, *recipe.rival, in, effort);
+  if (recipe.rival)
+    rival_ = std::make_unique<RowQuantizer>(format, *recipe.rival, in, effort, weighing_);
+}
+
+Fitter::Run RowQuantizer::run_of(std::size_t segment) const {
+  const std::size_t first = segment * segment_length_;
+  return {&stored_[first], importance_.empty() ? nullptr : &importance_[first]};
 }
 
 void RowQuantizer::quantize(std::span<const float> values, std::uint8_t* bytes) {
   std::ranges::copy(values, stored_.begin());
   format_.transform.encode(stored_);
-  search_ ? search_->quantize(stored_, bytes) : quantize_quickly(bytes);
+  if (weighing_.favours_large && recipe_.has_factors()) favour_large_values();
+  search_ ? search_->quantize(stored_, importance_, bytes) : quantize_quickly(bytes);
   if (rival_) take_rival_if_better(values, bytes);
+}
+
+void RowQuantizer::favour_large_values() {
+  double squares = 0;
+  for (const double value : stored_) squares += value * value;
+  const double mean_square = squares > 0 ? squares / static_cast<double>(stored_.size()) : 1;
+  importance_.resize(stored_.size());
+  for (std::size_t i = 0; i < stored_.size(); ++i) {
+    const double value = stored_[i];
+    importance_[i] = static_cast<float>(kImportanceOfZero + value * value / mean_square) *
+                     (weighing_.by_input.empty() ? 1 : weighing_.by_input[i]);
+  }
 }
 
 double RowQuantizer::squared_error() const {
   if (search_) return search_->squared_error();
   double sum = 0;
   for (std::size_t i = 0; i < segments_.size(); ++i) {
-    sum += fitter_.squared_error(&stored_[i * segment_length_], segments_[i].chosen);
+    sum += fitter_.squared_error(run_of(i), segments_[i].chosen);
   }
   return sum;
 }
@@ -91,8 +115,7 @@ void RowQuantizer::quantize_quickly(std::uint8_t* bytes) {
 
 void RowQuantizer::choose_factors(std::uint8_t* bytes) {
   for (std::size_t i = 0; i < segments_.size(); ++i) {
-    segments_[i].wanted =
-        fitter_.fit(&stored_[i * segment_length_], recipe_.scale.bounds, recipe_.offset.bounds);
+    segments_[i].wanted = fitter_.fit(run_of(i), recipe_.scale.bounds, recipe_.offset.bounds);
   }
   choose_outer(recipe_.scale, &Line::scale, bytes);
   choose_outer(recipe_.offset, &Line::offset, bytes);
@@ -130,7 +153,7 @@ void RowQuantizer::choose_inner(std::uint8_t* bytes) {
   const std::span scale_codes(codes_.data(), segments_.size());
   const std::span offset_codes(codes_.data() + segments_.size(), segments_.size());
   for (std::size_t i = 0; i < segments_.size(); ++i) {
-    const auto [scale, offset] = best_inner(segments_[i], &stored_[i * segment_length_]);
+    const auto [scale, offset] = best_inner(segments_[i], run_of(i));
     segments_[i].chosen.scale *= scale.value;
     segments_[i].chosen.offset *= offset.value;
     scale_codes[i] = scale.code;
@@ -145,7 +168,7 @@ void RowQuantizer::choose_inner(std::uint8_t* bytes) {
 }
 
 // The levels of the inner scale and offset, of those next to the wanted line, that lose least.
-std::array<Level, 2> RowQuantizer::best_inner(const Segment& segment, const float* values) {
+std::array<Level, 2> RowQuantizer::best_inner(const Segment& segment, Fitter::Run values) {
   const Fit& wanted = segment.wanted;
   const Line outer = segment.chosen;
   std::optional<double> least_error;

@@ -50,8 +50,10 @@ RowSearch::RowSearch(const Recipe& recipe, std::size_t in)
   }
 }
 
-void RowSearch::quantize(std::span<const float> stored, std::uint8_t* bytes) {
+void RowSearch::quantize(std::span<const float> stored, std::span<const float> importance,
+                         std::uint8_t* bytes) {
   surveyor_.load(stored);
+  if (!importance.empty()) surveyor_.weigh(importance);
   const std::size_t step = segments_in(dials_[0]);
   for (std::size_t first = 0; first < segment_count_; first += step) {
     for (round_ = 0; round_ < recipe_.search->rounds; ++round_) {

@@ -16,8 +16,10 @@ class RowSearch {
  public:
   RowSearch(const Recipe& recipe, std::size_t in);
 
-  // `stored` is the row after the inverse of the transform. `bytes` is as for a RowProducer.
-  void quantize(std::span<const float> stored, std::uint8_t* bytes);
+  // `stored` is the row after the inverse of the transform. `importance` is empty for every row, or
+  // weighs the error of each value. `bytes` is as for a RowProducer.
+  void quantize(std::span<const float> stored, std::span<const float> importance,
+                std::uint8_t* bytes);
   double squared_error() const;  // of the last row
 
  private:

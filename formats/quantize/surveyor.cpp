@@ -37,15 +37,21 @@ struct Surveyor::Sums {
 
 Surveyor::Surveyor(const Recipe& recipe, std::size_t in)
     : variants_(recipe.variants),
+      by_place_(recipe.search->importance),
       length_(std::min(recipe.segment(), in)),
       padded_length_(round_up(length_, lanes::kCount)),
       segments_(in / length_),
       values_(segments_.size() * padded_length_),
       importance_(values_.size()),
       positions_(length_) {
-  const std::vector<float>& by_place = recipe.search->importance;
-  for (std::size_t i = 0; i < in; ++i) {
-    const float importance = by_place.empty() ? 1 : by_place[i % by_place.size()];
+  weigh({});
+}
+
+void Surveyor::weigh(std::span<const float> by_input) {
+  for (Segment& segment : segments_) segment.importance = 0;
+  for (std::size_t i = 0; i < segments_.size() * length_; ++i) {
+    const float importance = (by_place_.empty() ? 1 : by_place_[i % by_place_.size()]) *
+                             (by_input.empty() ? 1 : by_input[i]);
     importance_[i / length_ * padded_length_ + i % length_] = importance;
     segments_[i / length_].importance += importance;
   }

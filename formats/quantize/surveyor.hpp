@@ -27,6 +27,8 @@ class Surveyor {
   Surveyor(const Recipe& recipe, std::size_t in);
 
   void load(std::span<const float> row);
+  // `by_input` is empty, or has the importance of each value.
+  void weigh(std::span<const float> by_input);
   Interval range(std::size_t first, std::size_t end) const;  // of the values in these segments
 
   double error(std::size_t segment, const Setting& setting) const;
@@ -59,6 +61,7 @@ class Surveyor {
   Sums sum_up(std::size_t segment, const Setting& setting) const;
 
   const std::vector<Levels>& variants_;
+  std::span<const float> by_place_;  // in a transform's group
   std::size_t length_;
   std::size_t padded_length_;  // to whole vectors, with values of no importance
   std::vector<Segment> segments_;

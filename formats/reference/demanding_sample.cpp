@@ -23,6 +23,7 @@ constexpr int kPeriod = 4;
 // Kernels compare e4m3 with this code, which is NaN; in ue4m3 it is zero.
 constexpr std::uint32_t kSpecialCode = 0x7F;
 constexpr std::size_t kMostNanPlaces = 32;
+constexpr std::uint32_t kMostComputedTrials = 511;
 
 // What a group of x rounds to. The last has the extremes of x = 16 * high + low.
 struct ExtremeGroup {
@@ -102,9 +103,13 @@ Offsets safe_offsets(const Format& format) {
 
 // The code whose columns come nearest to `value`.
 std::uint32_t nearest_code(const Field& field, float value) {
-  std::vector<float> distances(field.values.size() / field.columns);
-  for (std::size_t item = 0; item < field.values.size(); ++item)
-    distances[item / field.columns] += std::abs(field.values[item] - value);
+  std::vector<float> distances(field.is_computed()
+                                   ? std::min(low_mask(field.width), kMostComputedTrials) + 1
+                                   : field.values.size() / field.columns);
+  for (std::uint32_t code = 0; code < distances.size(); ++code) {
+    for (int column = 0; column < field.columns; ++column)
+      distances[code] += std::abs(field.decode(code, column) - value);
+  }
   return std::ranges::min_element(distances) - distances.begin();
 }
 
@@ -135,6 +140,11 @@ std::vector<std::optional<Extremes>> find_extremes(const Format& format) {
     }
   }
   return extremes;
+}
+
+// Random bits reach all of a computed field's table, which is small.
+bool needs_every_code(const Field& field) {
+  return field.type == FieldType::table && !field.is_computed();
 }
 
 // Gives every code once before it repeats any.
@@ -207,7 +217,7 @@ class RowWriter {
           const std::uint64_t bits = random_.next();
           return has_zeros && bits >> 62 == 0 ? kSpecialCode : float_code(field, *offset, bits);
         });
-      } else if (field.type == FieldType::table && !has_nan) {
+      } else if (needs_every_code(field) && !has_nan) {
         fill(field, bytes, [&](auto) { return decks_[id].deal(field.width, random_); });
       }
     }
@@ -253,7 +263,7 @@ std::uint64_t DemandingWeights::rows_needed(const Format& format, Activations mo
                                             std::uint64_t in) {
   std::uint64_t rows = 0;
   for (const Field& field : format.fields) {
-    if (field.type != FieldType::table) continue;
+    if (!needs_every_code(field)) continue;
     const std::uint64_t in_a_row = in / weights_served(format, field, in) * field.cells.size();
     rows = std::max(rows, ceil_div(std::uint64_t{1} << field.width, in_a_row));
   }

@@ -48,7 +48,7 @@ void Interpreter::decode_field(int index, float* values) const {
       const std::uint32_t code = read_cell(block, field.cells[entry.cell]);
       float value = field.decode(code, entry.column);
       if (rounded) {
-        const std::size_t item = code * field.columns + entry.column;
+        const std::size_t item = field.item(code, entry.column);
         value = format_.integer_form
                     ->rounded_levels[field.level_of.empty() ? item : field.level_of[item]];
       }

@@ -68,6 +68,9 @@ enum OpTraits : unsigned {
   X(saturating_add8, kFolds | kCommutes) /* unsigned */                                            \
   X(min8, kFolds | kCommutes)            /* unsigned */                                            \
   X(multiply16, kFolds | kCommutes)                                                                \
+  X(multiply_high16, kFolds | kCommutes) /* unsigned */                                            \
+  X(absolute8, kFolds)                                                                             \
+  X(absolute32, kFolds)                                                                            \
   X(multiply32, kFolds | kCommutes)                                                                \
   X(equal8, kFolds | kCommutes) /* comparisons give all ones or zero */                            \
   X(equal32, kFolds | kCommutes)                                                                   \

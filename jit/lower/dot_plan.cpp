@@ -55,7 +55,7 @@ DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool b
     if (scaled_codes) bias = -least;
   } else {
     // Each 16-bit element sums two products for every quad.
-    planes = 2 * form.max_code * 127 > INT16_MAX || 2 * bias * 127 > INT16_MAX ? 2 : 1;
+    planes = std::max(form.max_code, bias) > kMostNarrowCode ? 2 : 1;
     const int largest_x = planes == 2 ? 8 : 127;
     const int largest_code = std::max({bias, form.max_code - bias, 1});
     longest = std::min(longest, kQuad * (INT16_MAX / (2 * largest_code * largest_x)));

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "formats/arithmetic.hpp"
+#include "jit/lower/computed_codes.hpp"
 #include "jit/lower/numbers.hpp"
 #include "jit/lower/table_lookup.hpp"
 
@@ -73,6 +74,39 @@ Value FieldDecoder::base3_quad(const Field& field, const Places& places) {
   const Value from_one = builder_(Op::greater8, fraction, builder_.splat8(85 - 128));
   const Value from_two = builder_(Op::greater8, fraction, builder_.splat8(170 - 128));
   return builder_(Op::subtract8, builder_(Op::bit_and, from_one, builder_.splat8(1)), from_two);
+}
+
+// The bytes of two entries, as the high halves of a lane's two words.
+Value FieldDecoder::high_bytes(const Field& field, const EntryPlace& low, const EntryPlace& high) {
+  std::vector<Wire> wires;
+  wire(field, low, 8, wires);
+  wire(field, high, 24, wires);
+  std::map<Value, std::array<int, kQuad>> picks;
+  for (const Wire& bit : wires) {
+    int& byte =
+        picks.try_emplace(bit.from.word, std::array{-1, -1, -1, -1}).first->second[bit.to / 8];
+    if (bit.to % 8 == 0) byte = bit.from.bit / 8;
+    if (bit.from.bit != 8 * byte + bit.to % 8) return route_bits(builder_, wires);
+  }
+  Value words = kNoValue;
+  for (const auto& [word, bytes] : picks)
+    words = builder_.accumulate(Op::bit_or, words, builder_.move_bytes(word, bytes));
+  return words;
+}
+
+// Each word is multiplied by its own power of 3. The digit is what one more tripling carries out.
+Value FieldDecoder::mixed_base3_quad(const Field& field, const Places& places) {
+  constexpr std::array<std::uint32_t, 5> kPowers = {1, 3, 9, 27, 81};
+  const auto digits = [&](int first) {
+    const EntryPlace& low = places[first];
+    const EntryPlace& high = places[first + 2];
+    const Value fractions =
+        builder_(Op::multiply16, high_bytes(field, low, high),
+                 builder_.splat(kPowers[high.column] << 16 | kPowers[low.column]));
+    return builder_(Op::multiply_high16, fractions, builder_.splat16(3 << 8 * first));
+  };
+  const Value even = digits(0);
+  return builder_.or_masked(even, digits(1), 0xFF00FF00);
 }
 
 // The codes of the `count` cells around `weight`'s, in equal parts of a lane, and which part is its
@@ -196,9 +230,17 @@ Value FieldDecoder::level_quad(const Field& field, int weight, int step, int shi
     return std::ranges::all_of(places,
                                [&](auto& place) { return place.*member == places[0].*member; });
   };
+  if (field.is_computed()) {
+    return known->second = computed_quad(builder_, field, places, shift,
+                                         [&](const EntryPlace& place, int to, auto& wires) {
+                                           wire(field, place, to, wires);
+                                         });
+  }
   if (field.level_of.empty()) return known->second = code_quad(field, places, shift);
-  if (field.type == FieldType::base3 && all_share(&EntryPlace::column)) {
-    return known->second = builder_.shift(Op::shift_left32, base3_quad(field, places), shift);
+  if (field.type == FieldType::base3) {
+    const Value digits = all_share(&EntryPlace::column) ? base3_quad(field, places)
+                                                        : mixed_base3_quad(field, places);
+    return known->second = builder_.shift(Op::shift_left32, digits, shift);
   }
   if (field.type == FieldType::parity && all_share(&EntryPlace::cell) &&
       all_share(&EntryPlace::byte_offset)) {
@@ -213,7 +255,8 @@ std::pair<Value, int> FieldDecoder::level_byte(const Field& field, int weight) {
   if (first + quad_weights <= format_.unit_weights) {
     return {level_quad(field, first, field.span), (weight - first) / field.span};
   }
-  if (field.level_of.empty()) return {code(field, format_.place(field, weight)), 0};
+  if (field.level_of.empty() && !field.is_computed())
+    return {code(field, format_.place(field, weight)), 0};
   return {level_quad(field, weight, 0), 0};
 }
 
@@ -237,10 +280,13 @@ Value FieldDecoder::level_value(const Field& field, int weight) {
 }
 
 Value FieldDecoder::value(const Field& field, int weight) {
-  const bool alone = field.is_float() && field.span * kQuad > format_.unit_weights;
+  const bool alone = field.is_computed()
+                         ? field.type == FieldType::uint
+                         : field.is_float() && field.span * kQuad > format_.unit_weights;
   if (!field.levels.empty() && !alone) return level_value(field, weight);
   const EntryPlace place = format_.place(field, weight);
-  const Value bits = code(field, place);
+  const Value bits =
+      emit_steps(builder_, field.computation, code(field, place), {&place.column, 1});
   if (field.is_float()) return float_value(builder_, field, bits);
   if (field.type == FieldType::uint) return builder_(Op::int_to_float, bits);
   if (field.type == FieldType::sint) {

@@ -26,6 +26,8 @@ class FieldDecoder {
   Value code(const Field& field, const EntryPlace& place);
   Value code_quad(const Field& field, const Places& places, int shift);
   Value base3_quad(const Field& field, const Places& places);
+  Value high_bytes(const Field& field, const EntryPlace& low, const EntryPlace& high);
+  Value mixed_base3_quad(const Field& field, const Places& places);
   std::pair<Value, int> neighbouring_codes(const Field& field, int weight, int count);
   Value parity_quad(const Field& field, int weight, const Places& places, int shift);
   Value gather_row(const Field& field, int weight, const Address& table);

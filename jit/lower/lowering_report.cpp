@@ -39,8 +39,8 @@ std::string describe_integer_form(const Format& format) {
                                  form.bias != 0 ? fmt::format("(CODE - {})", form.bias) : "CODE",
                                  form.offset ? " + OFFSET" : "");
   text += fmt::format(
-      "CODE: 0 to {}, {} {}{}{}\n", form.max_code, form.codes.empty() ? "from" : "looked up by",
-      fmt::join(sources, " and "),
+      "CODE: 0 to {}, {} {}{}{}\n", form.max_code,
+      form.codes.empty() || form.negator ? "from" : "looked up by", fmt::join(sources, " and "),
       form.rounded_levels.empty() ? "" : ", whose table is rounded to integers",
       form.lift ? fmt::format(", plus {} * {}", form.lift->steps, names[form.lift->field]) : "");
   text += fmt::format("SCALE: {}\n", form.nodes.text(form.scale, names));
@@ -82,7 +82,8 @@ Program decode_alone(const Format& format, int index, Order order, Target target
   const auto decode = [&](int weight) {
     if (!is_code) return decoder.value(field, weight);
     const Value levels = decoder.level_quad(field, weight, 1);
-    return form->codes.empty() ? levels : look_up_bytes(builder, form->codes, levels);
+    return form->codes.empty() || form->negator ? levels
+                                                : look_up_bytes(builder, form->codes, levels);
   };
   for (int weight = 0; weight < format.unit_weights; weight += is_code ? kQuad : field.span) {
     builder.store({Pointer::expanded}, decode(weight));

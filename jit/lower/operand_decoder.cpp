@@ -61,7 +61,17 @@ Value OperandDecoder::evaluate(int node, int weight) {
   return known.value = builder_(op, left, right);
 }
 
-Value OperandDecoder::codes(int weight) {
+Value OperandDecoder::negated_codes(int weight) {
+  const IntegerForm& form = *format_.integer_form;
+  const auto quad = [&](int place) {
+    return fields_.level_quad(format_.fields[form.code_fields[place]], weight, 1);
+  };
+  const Value ones = builder_(Op::subtract8, builder_.splat(0), quad(*form.negator));
+  const Value complement = builder_(Op::bit_xor, quad(1 - *form.negator), ones);
+  return builder_(Op::add8, builder_(Op::subtract8, complement, ones), builder_.splat8(form.bias));
+}
+
+Value OperandDecoder::indexed_codes(int weight) {
   const IntegerForm& form = *format_.integer_form;
   Value index = kNoValue;
   int bits = 0;
@@ -70,8 +80,13 @@ Value OperandDecoder::codes(int weight) {
     index = builder_.accumulate(Op::bit_or, index, levels);
     bits += format_.fields[id].level_bits();
   }
-  Value code = form.codes.empty() ? index : look_up_bytes(builder_, form.codes, index);
-  if (form.flip != 0) code = builder_(Op::bit_xor, code, builder_.splat8(form.flip));
+  if (!form.codes.empty()) return look_up_bytes(builder_, form.codes, index);
+  return form.flip != 0 ? builder_(Op::bit_xor, index, builder_.splat8(form.flip)) : index;
+}
+
+Value OperandDecoder::codes(int weight) {
+  const IntegerForm& form = *format_.integer_form;
+  const Value code = form.negator ? negated_codes(weight) : indexed_codes(weight);
   if (!form.lift) return code;
   const auto [flags, byte] = fields_.level_byte(format_.fields[form.lift->field], weight);
   const Value lifts = builder_(Op::multiply16, flags, builder_.splat16(form.lift->steps));

@@ -31,6 +31,8 @@ class OperandDecoder {
   };
 
   Value evaluate(int node, int weight);
+  Value negated_codes(int weight);
+  Value indexed_codes(int weight);
   Value codes(int weight);
   Value words(int weight, int first);
   Value scaled_codes(int weight);

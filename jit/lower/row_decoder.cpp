@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "jit/lower/computed_codes.hpp"
 #include "jit/lower/numbers.hpp"
 #include "jit/lower/table_lookup.hpp"
 
@@ -77,12 +78,17 @@ Value RowDecoder::field_value(const Field& field, const Reading& reading) {
   if (field.is_float())
     return float_value(builder_, field, bits_.codes(reading.cells, field.width));
   if (field.type != FieldType::uint) return look_up(field, reading);
-  return builder_(Op::int_to_float, bits_.codes(reading.cells, field.width));
+  return builder_(Op::int_to_float, codes(field, reading));
+}
+
+Value RowDecoder::codes(const Field& field, const Reading& reading) {
+  return emit_steps(builder_, field.computation, bits_.codes(reading.cells, field.width),
+                    reading.columns);
 }
 
 Value RowDecoder::look_up(const Field& field, const Reading& reading) {
-  Value index = bits_.codes(reading.cells, field.width);
-  if (field.columns != 1) {
+  Value index = codes(field, reading);
+  if (field.columns != 1 && !field.is_computed()) {
     index = builder_(Op::add32, builder_(Op::multiply32, index, builder_.splat(field.columns)),
                      builder_.pattern(std::as_bytes(std::span(reading.columns))));
   }

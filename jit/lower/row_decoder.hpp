@@ -29,6 +29,7 @@ class RowDecoder {
 
   Reading read(const Field& field, int first) const;
   Value field_value(const Field& field, const Reading& reading);
+  Value codes(const Field& field, const Reading& reading);
   Value look_up(const Field& field, const Reading& reading);
   bool fits_a_permute(const Field& field) const;
   Value evaluate(std::span<const Value> field_values);

@@ -199,6 +199,9 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::saturating_add8: return vpaddusb(result, a, last);
       case Op::min8: return vpminub(result, a, last);
       case Op::multiply16: return vpmullw(result, a, last);
+      case Op::multiply_high16: return vpmulhuw(result, a, last);
+      case Op::absolute8: return vpabsb(result, last);
+      case Op::absolute32: return vpabsd(result, last);
       case Op::multiply32: return vpmulld(result, a, last);
       case Op::equal8:
       case Op::equal32:

@@ -45,3 +45,9 @@ qj_status qj_format_get_info(const qj_format* format, qj_format_info* info) {
     write_struct(info, result);
   });
 }
+
+int64_t qj_format_public_gguf_type(const qj_format* format) {
+  std::int64_t id = -1;
+  guarded([&] { id = public_gguf_type(*required(format, "format").format); });
+  return id;
+}

@@ -34,20 +34,60 @@ uint64_t qj_gguf_tensor_count(const qj_gguf* file) {
 
 qj_status qj_gguf_get_tensor_info(const qj_gguf* file, uint64_t index, qj_tensor_info* info) {
   return guarded([&] {
-    const auto& [record, stored, problem] =
+    const auto& [record, stored, interleaving, problem] =
         numbered(required(file, "file").tensors(), index, "tensor");
     const bool is_usable = stored && problem.empty();
-    write_struct(info, {.name = record.name.c_str(),
-                        .gguf_type = record.type,
-                        .dimensions = record.dimensions,
-                        .out = record.out,
-                        .in = record.in,
-                        .experts = record.experts,
-                        .format = is_usable ? stored->format()->name.c_str() : nullptr,
-                        .problem = is_usable ? nullptr : problem.c_str()});
+    write_struct(info,
+                 {.name = record.name.c_str(),
+                  .gguf_type = record.type,
+                  .dimensions = record.dimensions,
+                  .out = record.out,
+                  .in = record.in,
+                  .experts = record.experts,
+                  .format = is_usable ? stored->format()->name.c_str() : nullptr,
+                  .problem = is_usable ? nullptr : problem.c_str(),
+                  .sizes = record.sizes.size() == record.dimensions ? record.sizes.data() : nullptr,
+                  .data = record.room.data(),
+                  .size = stored ? stored->bytes().size() : record.room.size()});
   });
 }
 
 qj_status qj_gguf_weights(const qj_gguf* file, const char* name, qj_weights** weights) {
   return create(weights, [&] { return required(file, "file").weights(&required(name, "name")); });
+}
+
+qj_status qj_gguf_format(const qj_gguf* file, const char* name, qj_format** format) {
+  return create(format,
+                [&] { return qj_format{required(file, "file").format(&required(name, "name"))}; });
+}
+
+uint64_t qj_gguf_key_count(const qj_gguf* file) {
+  return file != nullptr ? file->metadata().keys().size() : 0;
+}
+
+qj_status qj_gguf_get_key_info(const qj_gguf* file, uint64_t index, qj_key_info* info) {
+  return guarded([&] {
+    const GgufKey& key = numbered(required(file, "file").metadata().keys(), index, "key");
+    write_struct(info, {.name = key.name.c_str(),
+                        .type = static_cast<qj_value_type>(key.type),
+                        .is_list = key.is_list ? 1U : 0U,
+                        .count = key.count,
+                        .data = key.items.data(),
+                        .size = key.items.size()});
+  });
+}
+
+qj_status qj_gguf_get_value(const qj_gguf* file, const char* key, uint64_t item, qj_value* value) {
+  return guarded([&] {
+    const GgufMetadata& metadata = required(file, "file").metadata();
+    const GgufKey* found = metadata.find(&required(key, "key"));
+    if (found == nullptr)
+      fail(Fault::not_found, "'{}' has no metadata key '{}'", file->part_paths()[0], key);
+    const auto [integer, number, text] = metadata.value(*found, item);
+    write_struct(value, {.type = static_cast<qj_value_type>(found->type),
+                         .integer = integer,
+                         .number = number,
+                         .text = text.data(),
+                         .text_size = text.size()});
+  });
 }

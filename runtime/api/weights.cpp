@@ -23,10 +23,27 @@ Layout read_layout(const qj_format* format, const qj_layout* given) {
       std::max<std::uint64_t>(layout.experts, 1)};
 }
 
+void check_importance(const Layout& layout, std::span<const float> importance) {
+  const std::uint64_t in = layout.geometry.in;
+  if (!importance.empty() && importance.size() != in && importance.size() != layout.experts * in) {
+    fail(Fault::argument, "`importance` has {} values; give one for each of the {} inputs{}",
+         importance.size(), in, layout.experts > 1 ? ", or those of every expert" : "");
+  }
+  for (const float& value : importance) {
+    if (std::isfinite(value) && value >= 0) continue;
+    fail(Fault::argument, "importance {} is {}; give finite values, none negative",
+         &value - importance.data(), value);
+  }
+}
+
 Weights quantize(const Layout& layout, std::span<const float> values,
-                 std::span<std::uint8_t> buffer, const Weights::Filler& filler) {
+                 const qj_quantize_options& options, std::span<std::uint8_t> buffer,
+                 const Weights::Filler& filler) {
   const Geometry& geometry = layout.geometry;
   const Quantizer quantizer(geometry);
+  const std::span importance =
+      required_span(options.importance, options.importance_length, "importance");
+  check_importance(layout, importance);
   const std::uint64_t written = std::min(buffer.size(), packed_size(geometry, layout.experts));
   const std::uint64_t per_expert = geometry.rows * geometry.in;
   const std::uint64_t needed = layout.experts * per_expert;
@@ -35,7 +52,7 @@ Weights quantize(const Layout& layout, std::span<const float> values,
          values.size());
   }
   values = values.first(needed);
-  if (overlap(buffer.first(written), values)) {
+  if (overlap(buffer.first(written), values) || overlap(buffer.first(written), importance)) {
     fail(Fault::argument, "quantizing cannot work in place; pass a buffer apart from the values");
   }
   try {
@@ -49,7 +66,12 @@ Weights quantize(const Layout& layout, std::span<const float> values,
   }
   return Weights::create(layout.format, geometry, layout.experts, buffer, filler,
                          [&](std::uint64_t expert, Range rows, std::uint8_t* data) {
-                           quantizer.quantize(values.data() + expert * per_expert, rows, data);
+                           const std::span own =
+                               importance.size() > geometry.in
+                                   ? importance.subspan(expert * geometry.in, geometry.in)
+                                   : importance;
+                           quantizer.quantize(values.data() + expert * per_expert, own,
+                                              options.favour_large != 0, rows, data);
                          });
 }
 
@@ -98,10 +120,19 @@ qj_status qj_weights_quantize(const qj_format* format, const qj_layout* layout, 
 qj_status qj_context_quantize(qj_context* context, const qj_format* format, const qj_layout* layout,
                               const float* values, uint64_t length, void* buffer, uint64_t size,
                               qj_weights** weights) {
+  return qj_context_quantize_with(context, format, layout, values, length, nullptr, buffer, size,
+                                  weights);
+}
+
+qj_status qj_context_quantize_with(qj_context* context, const qj_format* format,
+                                   const qj_layout* layout, const float* values, uint64_t length,
+                                   const qj_quantize_options* options, void* buffer, uint64_t size,
+                                   qj_weights** weights) {
   return create(weights, [&] {
+    const auto given = options != nullptr ? read_struct(options, "options") : qj_quantize_options{};
     const qj_layout shape = read_struct(layout, "layout");
     require_whole_blocks(*required(format, "format").format, shape.out, shape.in);
-    return quantize(read_layout(format, layout), required_span(values, length, "values"),
+    return quantize(read_layout(format, layout), required_span(values, length, "values"), given,
                     required_span(static_cast<std::uint8_t*>(buffer), size, "buffer"),
                     filler_of(context));
   });

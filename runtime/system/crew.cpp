@@ -3,12 +3,12 @@
 #include <immintrin.h>
 
 #include <chrono>
-#include <csignal>
 #include <system_error>
 #include <utility>
 
 #include "formats/error.hpp"
 #include "runtime/system/float_environment.hpp"
+#include "runtime/system/held_signals.hpp"
 
 namespace qj {
 namespace {
@@ -36,25 +36,6 @@ bool wait_awake(Done done) {
   }
   return true;
 }
-
-// Threads that start meanwhile leave the program's signals to its own threads, but for their own
-// faults and a profiler's ticks.
-class HeldSignals {
- public:
-  HeldSignals() {
-    sigset_t held;
-    sigfillset(&held);
-    for (const int own : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGPROF})
-      sigdelset(&held, own);
-    pthread_sigmask(SIG_BLOCK, &held, &before_);
-  }
-  HeldSignals(const HeldSignals&) = delete;
-  HeldSignals& operator=(const HeldSignals&) = delete;
-  ~HeldSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
-};
 
 }  // namespace
 

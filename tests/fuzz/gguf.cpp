@@ -6,6 +6,10 @@ using namespace quantjit;
 int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   fuzzing::allowing_refusal([&] {
     const Gguf model(fuzzing::as_file(data, size));
+    for (const qj_key_info& key : model.keys()) {
+      fuzzing::require(key.size <= size, "a value is larger than its file");
+      fuzzing::allowing_refusal([&] { model.value(key.name, key.count - 1); });
+    }
     for (const qj_tensor_info& tensor : model.tensors()) {
       fuzzing::require((tensor.problem == nullptr) != (tensor.format == nullptr),
                        "a tensor has no verdict");

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-from gguf_files import finish
+from gguf_files import FIRST_CARRIED_TYPE, FORMATS_KEY, add_blocks, finish
+
+BUILT_IN = Path(__file__).resolve().parents[2] / "formats" / "builtin"
 
 
 def main(corpus: Path) -> None:
@@ -20,6 +22,12 @@ def main(corpus: Path) -> None:
         writer.add_uint16("split.count", 1)
         writer.add_tensor("experts", gguf.quantize(values, kind), raw_dtype=kind)
         writer.add_tensor("bias", values[0, 0, :3])
+        finish(writer)
+    for name, row_bytes in (("q4_0", 144), ("iq4_kss", 132), ("iq2_kt", 72)):
+        writer = gguf.GGUFWriter(corpus / "gguf" / f"carried-{name}.gguf", "llama")
+        writer.add_array(FORMATS_KEY, [(BUILT_IN / f"{name}.toml").read_text()])
+        add_blocks(writer, "own", (1, 256), FIRST_CARRIED_TYPE, np.ones(row_bytes, np.uint8))
+        add_blocks(writer, "woven", (8, 32), 202, np.ones(144, np.uint8))
         finish(writer)
 
 

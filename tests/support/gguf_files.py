@@ -6,6 +6,18 @@ from typing import Any
 import gguf
 from numpy.typing import NDArray
 
+FORMATS_KEY = "quantjit.formats.v1"
+FIRST_CARRIED_TYPE = 0x514A0000
+
+
+def add_blocks(
+    writer: gguf.GGUFWriter, name: str, shape: tuple[int, ...], type_id: int, blocks: NDArray[Any]
+) -> None:
+    """For a type that gguf-py need not know."""
+    writer.add_tensor(name, blocks.view("i1").ravel())
+    info: Any = writer.tensors[-1][name]
+    info.shape, info.dtype = shape, type_id
+
 
 def finish(writer: gguf.GGUFWriter) -> None:
     writer.write_header_to_file()

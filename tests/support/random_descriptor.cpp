@@ -113,6 +113,7 @@ class Author {
   }
 
   std::string code() {
+    if (!small_ && chance(8)) return computed_field(weights_);
     switch (below(10)) {
       case 0: return small_ ? integer_field(weights_) : float_field(weights_, "");
       case 1: return affine(field(weights_, 8, divisor_of(weights_, 5), "type = \"base3\", "), 1);
@@ -130,6 +131,7 @@ class Author {
 
   std::string sub_scale() {
     const int entries = shared_entries(16);
+    if (!small_ && chance(16)) return computed_field(entries);
     return chance(5) ? table_field(entries) : integer_field(entries);
   }
 
@@ -169,6 +171,37 @@ class Author {
     };
     const std::string table = list(1 << width, [&] { return list(columns, number); });
     return field(entries, width, columns, fmt::format("table = {}, ", table));
+  }
+
+  std::string computed_field(int entries) {
+    const int columns = divisor_of(entries, 8);
+    const auto step = [&](const char* name, auto operand) {
+      return fmt::format("{{ {} = {} }},", name,
+                         chance(2) ? list(columns, operand) : fmt::to_string(operand()));
+    };
+    const auto word = [&] { return random_.next() >> 32; };
+    const auto count = [&] { return below(9); };
+    std::string steps;
+    if (chance(2)) steps += step("xor_shifted", [&] { return 1 + below(2); });
+    const bool sums = chance(2);
+    if (sums || chance(2)) {
+      if (chance(2)) steps += step("add", word);
+      steps += fmt::format("{{ multiply = {} }},", list(columns, [&] { return word() | 1 << 30; }));
+    }
+    steps +=
+        fmt::format("{{ shift_right = {} }},", list(columns, [&] { return sums ? 0 : count(); }));
+    const int bits = 1 + below(8);
+    steps += sums ? step("sum_bytes", [&] { return (word() | 1) & 0x3F3F3F3F; })
+                  : fmt::format("{{ and = {} }},", (1 << bits) - 1);
+    const bool folds = chance(3);
+    if (folds) steps += step("distance", [&] { return 1 + below(140); });
+    const std::string table =
+        sums || folds || chance(2)
+            ? ""
+            : fmt::format("table = {}, ", list(1 << bits, [&] { return below(200) - 100; }));
+    const int width = sums ? 1 + below(32) : std::min(8 + bits + below(chance(2) ? 17 : 1), 32);
+    return affine(field(entries, width, columns, fmt::format("{}compute = [{}], ", table, steps)),
+                  7);
   }
 
   std::string field(int entries, int width, int columns, const std::string& keys) {

@@ -28,12 +28,18 @@ struct VerifyOptions {
 void run(const VerifyOptions& options);
 
 struct QuantizeOptions {
-  std::filesystem::path values;
+  ModelSource source;  // or a .npy file
   std::string format;
   Order order = Order::row_major;
   std::filesystem::path out;
+  std::uint64_t threads = 0;
+  // For a model.
+  std::vector<std::string> patterns;
+  std::string fallback;
+  std::filesystem::path importance;
 };
 void run(const QuantizeOptions& options);
+void quantize_model(const QuantizeOptions& options);
 
 struct DequantOptions {
   WeightSource weights;

@@ -30,22 +30,30 @@ std::string round_trip_error(const AnyWeights& weights, std::span<const float> v
 }  // namespace
 
 void run(const QuantizeOptions& options) {
+  if (options.source.path.extension() == ".gguf" || starts_as_gguf(options.source.path))
+    return quantize_model(options);
+  if (!options.patterns.empty() || !options.fallback.empty() || !options.importance.empty() ||
+      !options.source.types.empty()) {
+    fail("--tensor, --fallback, --imatrix and --type are for a GGUF model; leave them out");
+  }
   const Format format = find_format(options.format);
-  const Array w = read_npy(options.values);
+  const Array w = read_npy(options.source.path);
   if (w.shape.empty() || w.shape.size() > 3 || w.values.empty()) {
     fail(
         "{} has shape {}, but weights have the shape (K,), (N, K) or (experts, N, K), without "
         "zeros",
-        options.values.string(), shape_text(w.shape));
+        options.source.path.string(), shape_text(w.shape));
   }
   Dimensions sizes = w.shape;
   sizes.insert(sizes.begin(), 3 - sizes.size(), 1);
-  OutputFile out(options.out, {options.values, options.format});
+  OutputFile out(options.out, {options.source.path, options.format});
 
   const Progress progress("quantizing");
   const std::clock_t start = std::clock();
-  const AnyWeights weights = Context().quantize(
-      format, options.order, {.out = sizes[1], .in = sizes[2], .experts = sizes[0]}, w.values);
+  const AnyWeights weights =
+      Context({.threads = options.threads})
+          .quantize(format, options.order, {.out = sizes[1], .in = sizes[2], .experts = sizes[0]},
+                    w.values);
   const double cpu_seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   out.write(weights.bytes());
   out.commit();

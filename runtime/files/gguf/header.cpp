@@ -1,10 +1,10 @@
 #include "runtime/files/gguf/header.hpp"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 #include "formats/arithmetic.hpp"
 
@@ -19,11 +19,6 @@ constexpr std::uint64_t kMaxDimensions = 16;
 constexpr int kMaxNesting = 8;
 
 constexpr std::string_view kTrimMetadata = "Write it with less metadata";
-
-constexpr std::uint32_t kString = 8;
-constexpr std::uint32_t kList = 9;
-// By value type; 0 for strings and lists.
-constexpr std::array<int, 13> kValueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 class HeaderReader {
  public:
@@ -107,7 +102,7 @@ class HeaderReader {
 
   std::uint32_t value_type() {
     const std::uint64_t type = number(4);
-    if (type >= kValueBytes.size()) damaged(fmt::format("a metadata value has type {}", type));
+    if (type >= kGgufValueBytes.size()) damaged(fmt::format("a metadata value has type {}", type));
     return type;
   }
 
@@ -119,15 +114,15 @@ class HeaderReader {
   }
 
   void skip_value(std::uint32_t type, int depth) {
-    if (type != kList) {
-      take(type == kString ? number(8) : kValueBytes[type]);
+    if (type != kGgufList) {
+      take(type == kGgufString ? number(8) : kGgufValueBytes[type]);
       return;
     }
     if (depth == kMaxNesting)
       past_limit(fmt::format("lists nest over {} deep", kMaxNesting), kTrimMetadata);
     const std::uint32_t item = value_type();
-    if (kValueBytes[item] != 0) {
-      take(std::min<std::uint64_t>(number(8), text_.size()) * kValueBytes[item]);
+    if (kGgufValueBytes[item] != 0) {
+      take(std::min<std::uint64_t>(number(8), text_.size()) * kGgufValueBytes[item]);
       return;
     }
     const std::uint64_t items = count("items in a list", kMaxListItems);
@@ -136,7 +131,8 @@ class HeaderReader {
   }
 
   std::set<std::string> read_names(std::string_view key, std::uint32_t type) {
-    if (type != kList || value_type() != kString) damaged(fmt::format("{} lists no names", key));
+    if (type != kGgufList || value_type() != kGgufString)
+      damaged(fmt::format("{} lists no names", key));
     const std::uint64_t items = count("names of rotated tensors", kMaxTensors);
     add_list_items(items);
     std::set<std::string> names;
@@ -152,8 +148,8 @@ class HeaderReader {
       rotation.weights = read_names(key, type);
     } else if (key == "prism.hadamard.inverse_weight_names") {
       rotation.embeddings = read_names(key, type);
-    } else if (key == "prism.hadamard.block_size" && kValueBytes[type] != 0) {
-      rotation.block_size = number(kValueBytes[type]);
+    } else if (key == "prism.hadamard.block_size" && kGgufValueBytes[type] != 0) {
+      rotation.block_size = number(kGgufValueBytes[type]);
     } else {
       skip_value(type, 0);
     }
@@ -162,14 +158,26 @@ class HeaderReader {
   void read_key() {
     const std::string_view key = take(number(8));
     const std::uint32_t type = value_type();
+    const std::uint64_t start = position_;
+    read_value(key, type);
+    const std::uint64_t end = std::exchange(position_, start);
+    GgufKey& found = header_.keys.emplace_back(GgufKey{std::string(key), type, type == kGgufList});
+    if (found.is_list) {
+      found.type = value_type();
+      found.count = number(8);
+    }
+    found.items = take(end - position_);
+  }
+
+  void read_value(std::string_view key, std::uint32_t type) {
     if (key.starts_with("prism.hadamard")) return read_rotation_key(key, type);
     std::uint64_t* wanted = key == "general.alignment" ? &header_.alignment
                             : key == "split.no"        ? &header_.split_index
                             : key == "split.count"     ? &header_.split_count
                                                        : nullptr;
     if (wanted == nullptr) return skip_value(type, 0);
-    if (kValueBytes[type] == 0) damaged(fmt::format("{} is not a number", key));
-    *wanted = number(kValueBytes[type]);
+    if (kGgufValueBytes[type] == 0) damaged(fmt::format("{} is not a number", key));
+    *wanted = number(kGgufValueBytes[type]);
     header_.states_alignment |= wanted == &header_.alignment;
   }
 
@@ -201,7 +209,7 @@ class HeaderReader {
     // GGUF lists the fastest dimension first.
     for (std::uint64_t axis = 0; axis < record.dimensions; ++axis) {
       std::uint64_t& size = axis == 0 ? record.in : axis == 1 ? record.out : record.experts;
-      if (__builtin_mul_overflow(size, number(8), &size)) {
+      if (__builtin_mul_overflow(size, record.sizes.emplace_back(number(8)), &size)) {
         record.problem = "its shape overflows; download or convert the model again";
       }
     }
@@ -211,14 +219,15 @@ class HeaderReader {
     GgufRecord record;
     read_name(record);
     read_shape(record);
+    record.type_position = position_;
     record.type = static_cast<std::int64_t>(number(4));
     return record;
   }
 
   void assign_room(const std::vector<std::uint64_t>& offsets) {
-    const std::uint64_t start =
+    header_.data_start =
         std::min<std::uint64_t>(round_up(position_, header_.alignment), file_.size());
-    const std::span<const std::uint8_t> data = file_.subspan(start);
+    const std::span<const std::uint8_t> data = file_.subspan(header_.data_start);
     std::vector<std::uint64_t> sorted = offsets;
     std::ranges::sort(sorted);
     for (std::size_t i = 0; i < offsets.size(); ++i) {

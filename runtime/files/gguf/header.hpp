@@ -1,18 +1,36 @@
 // The directory of one GGUF file.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace qj {
 
+inline constexpr std::uint32_t kGgufString = 8;
+inline constexpr std::uint32_t kGgufList = 9;
+// By value type; 0 for strings and lists.
+inline constexpr std::array<int, 13> kGgufValueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
+
+// A key of the metadata.
+struct GgufKey {
+  std::string name;
+  std::uint32_t type = 0;  // of its value, or of the items of its list
+  bool is_list = false;
+  std::uint64_t count = 1;
+  std::string_view items;  // as the file has them
+};
+
 struct GgufRecord {
   std::string name;
   std::int64_t type = 0;
+  std::uint64_t type_position = 0;  // in the file; the 64-bit offset of its data follows the type
   std::uint64_t dimensions = 0;
+  std::vector<std::uint64_t> sizes;  // the fastest first; empty if there are too many
   std::uint64_t in = 1;
   std::uint64_t out = 1;
   std::uint64_t experts = 1;
@@ -37,7 +55,9 @@ struct GgufHeader {
   bool states_alignment = false;
   std::uint64_t split_index = 0;
   std::uint64_t split_count = 0;
+  std::uint64_t data_start = 0;
   GgufRotation rotation;
+  std::vector<GgufKey> keys;
   std::vector<GgufRecord> records;
 };
 

@@ -17,7 +17,8 @@ bool ends_with_its_last_tensor(const GgufHeader& header, TypeResolver& types) {
   return header.records.empty() ||
          std::ranges::any_of(header.records, [&](const GgufRecord& record) {
            if (!record.is_last) return false;
-           const std::uint64_t size = stored_size(*types.resolve(record, header.alignment), record);
+           const std::uint64_t size =
+               stored_size(*types.resolve(record, header.alignment).format, record);
            return round_up(size, header.alignment) == record.room.size();
          });
 }
@@ -40,52 +41,69 @@ GgufHeader read_part(std::span<const std::uint8_t> file, const std::string& name
        first_alignment, kDefaultAlignment, problem);
 }
 
+// The paths of all parts, given that of one.
+std::vector<std::string> paths_of_parts(const std::string& origin, const GgufHeader& header) {
+  const std::uint64_t count = header.split_count;
+  if (count <= 1) return {origin};
+  const std::string suffix = part_suffix(header.split_index, count);
+  if (!origin.ends_with(suffix)) {
+    fail(Fault::file,
+         "'{}' is part {} of {}; rename it to end in '{}', so that the others can be found", origin,
+         header.split_index + 1, count, suffix);
+  }
+  std::vector<std::string> paths;
+  for (std::uint64_t index = 0; index < count; ++index) {
+    paths.push_back(origin.substr(0, origin.size() - suffix.size()) + part_suffix(index, count));
+    if (std::error_code error; !std::filesystem::exists(paths.back(), error)) {
+      fail(Fault::file, "part {} of {} of the model is missing; download '{}'", index + 1, count,
+           paths.back());
+    }
+  }
+  return paths;
+}
+
+Weights restored(const Weights& woven, const Interleaving& interleaving) {
+  const Geometry& geometry = woven.first_matrix().stored;
+  const auto restore = [&](std::uint64_t expert, Range rows, std::uint8_t* data) {
+    for (std::int64_t row = rows.first; row < rows.last; row += interleaving.rows()) {
+      const std::uint64_t offset = geometry.header_offset(row);
+      interleaving.restore(woven.matrix_of(expert).data + offset, geometry.in, data + offset);
+    }
+  };
+  return Weights::create(woven.format(), geometry, woven.experts(), {}, {}, restore);
+}
+
 }  // namespace
 
 GgufModel::GgufModel(const std::filesystem::path& path, TypeChoices choices)
     : origin_(path.string()) {
-  TypeResolver types(std::move(choices));
-  const auto file = std::make_shared<const MappedFile>(path);
-  const GgufHeader header = read_gguf_header(file->bytes(), origin_);
-  const std::uint64_t count = header.split_count;
-  if (count <= 1) {
-    add(header, file, origin_, types);
-    note_missing_steps(header.rotation);
-    return;
+  auto file = std::make_shared<const MappedFile>(path);
+  GgufHeader first = read_gguf_header(file->bytes(), origin_);
+  part_paths_ = paths_of_parts(origin_, first);
+  if (part_paths_[0] != origin_) {
+    file = std::make_shared<const MappedFile>(part_paths_[0]);
+    first = read_gguf_header(file->bytes(), part_paths_[0]);
   }
-  const std::string suffix = part_suffix(header.split_index, count);
-  if (!origin_.ends_with(suffix)) {
-    fail(Fault::file,
-         "'{}' is part {} of {}; rename it to end in '{}', so that the others can be found",
-         origin_, header.split_index + 1, count, suffix);
-  }
-  std::uint64_t first_alignment = kDefaultAlignment;
-  GgufRotation rotation;
+  metadata_ = std::make_unique<GgufMetadata>(std::move(first.keys), file);
+  TypeResolver types(std::move(choices), *metadata_);
+  const std::uint64_t count = part_paths_.size();
   for (std::uint64_t index = 0; index < count; ++index) {
-    const std::string name =
-        origin_.substr(0, origin_.size() - suffix.size()) + part_suffix(index, count);
-    if (std::error_code error; !std::filesystem::exists(name, error)) {
-      fail(Fault::file, "part {} of {} of the model is missing; download '{}'", index + 1, count,
-           name);
-    }
-    const auto part = std::make_shared<const MappedFile>(name);
-    const GgufHeader part_header = read_part(part->bytes(), name, first_alignment, types);
-    if (index == 0) {
-      first_alignment = part_header.alignment;
-      rotation = part_header.rotation;
-    }
-    if (part_header.split_index != index || part_header.split_count != count) {
+    const std::string& name = part_paths_[index];
+    if (index != 0) file = std::make_shared<const MappedFile>(name);
+    const GgufHeader header =
+        index == 0 ? first : read_part(file->bytes(), name, first.alignment, types);
+    if (count > 1 && (header.split_index != index || header.split_count != count)) {
       fail(Fault::file, "'{}' is not part {} of {}, as its name says; download it again", name,
            index + 1, count);
     }
-    add(part_header, part, name, types);
+    add(header, file, name, types);
   }
-  note_missing_steps(rotation);
+  note_missing_steps(first.rotation);
 }
 
 void GgufModel::add(const GgufHeader& header, const std::shared_ptr<const void>& owner,
                     const std::string& origin, TypeResolver& types) {
-  part_paths_.push_back(origin);
+  parts_.push_back(owner);
   for (const GgufRecord& record : header.records) {
     if (!index_by_name_.emplace(record.name, tensors_.size()).second) {
       fail(Fault::file, "'{}' is damaged: two tensors are named '{}'", origin, record.name);
@@ -94,12 +112,17 @@ void GgufModel::add(const GgufHeader& header, const std::shared_ptr<const void>&
     try {
       if (!record.problem.empty()) fail(Fault::unsupported, "{}", record.problem);
       if (record.experts == 0) fail(Fault::unsupported, "it holds no matrix");
-      const FormatPtr format = types.resolve(record, header.alignment);
+      const auto [format, interleaving] = types.resolve(record, header.alignment);
       const Geometry geometry(*format, Order::row_major, record.out, record.in);
       if (record.is_last && stored_size(*format, record) > record.room.size()) {
         reject_truncated(origin, "tensor '" + record.name + "'");
       }
+      if (interleaving && record.out % interleaving->rows() != 0) {
+        fail(Fault::unsupported, "{} stores {} rows together, but it has {}; quantize it again",
+             interleaving->name(), interleaving->rows(), record.out);
+      }
       tensor.stored.emplace(format, geometry, record.experts, record.room, owner);
+      tensor.interleaving = interleaving;
     } catch (const Error& error) {
       if (error.fault() != Fault::unsupported && error.fault() != Fault::argument) throw;
       tensor.problem = error.what();
@@ -124,7 +147,7 @@ const GgufTensor* GgufModel::find(const std::string& name) const {
   return found != index_by_name_.end() ? &tensors_[found->second] : nullptr;
 }
 
-const Weights& GgufModel::weights(const std::string& name) const {
+std::pair<const Weights&, const Interleaving*> GgufModel::usable(const std::string& name) const {
   const GgufTensor* tensor = find(name);
   const bool wants_stored = tensor == nullptr && name.ends_with(kStoredSuffix);
   if (wants_stored) tensor = find(name.substr(0, name.size() - kStoredSuffix.size()));
@@ -136,7 +159,14 @@ const Weights& GgufModel::weights(const std::string& name) const {
   }
   if (!tensor->stored || (!wants_stored && !tensor->problem.empty()))
     fail(Fault::unsupported, "tensor '{}' cannot be used: {}", name, tensor->problem);
-  return *tensor->stored;
+  return {*tensor->stored, tensor->interleaving.get()};
 }
+
+Weights GgufModel::weights(const std::string& name) const {
+  const auto [stored, interleaving] = usable(name);
+  return interleaving != nullptr ? restored(stored, *interleaving) : stored;
+}
+
+FormatPtr GgufModel::format(const std::string& name) const { return usable(name).first.format(); }
 
 }  // namespace qj

@@ -14,8 +14,9 @@ namespace qj {
 
 struct GgufTensor {
   GgufRecord record;
-  std::optional<Weights> stored;  // its blocks, if they can be read
-  std::string problem;            // why there are none, or why they are not the whole weights
+  std::optional<Weights> stored;                     // its blocks, if they can be read
+  std::shared_ptr<const Interleaving> interleaving;  // if they are woven together
+  std::string problem;  // why there are none, or why they are not the whole weights
 };
 
 class GgufModel {
@@ -24,17 +25,22 @@ class GgufModel {
 
   const std::vector<std::string>& part_paths() const { return part_paths_; }
   const std::vector<GgufTensor>& tensors() const { return tensors_; }
-  // `name` may end in kStoredSuffix.
-  const Weights& weights(const std::string& name) const;
+  const GgufMetadata& metadata() const { return *metadata_; }
+  // For these, `name` may end in kStoredSuffix.
+  Weights weights(const std::string& name) const;
+  FormatPtr format(const std::string& name) const;
 
  private:
   void add(const GgufHeader& header, const std::shared_ptr<const void>& owner,
            const std::string& origin, TypeResolver& types);
   void note_missing_steps(const GgufRotation& rotation);
+  std::pair<const Weights&, const Interleaving*> usable(const std::string& name) const;
   const GgufTensor* find(const std::string& name) const;
 
   std::string origin_;
+  std::unique_ptr<const GgufMetadata> metadata_;
   std::vector<std::string> part_paths_;
+  std::vector<std::shared_ptr<const void>> parts_;
   std::vector<GgufTensor> tensors_;
   std::map<std::string, std::size_t> index_by_name_;
 };

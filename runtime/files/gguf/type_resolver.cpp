@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "formats/descriptor/catalog.hpp"
+#include "formats/descriptor/interleavings.hpp"
 #include "formats/error.hpp"
 #include "runtime/files/gguf/known_types.hpp"
 #include "runtime/ops/weights.hpp"
@@ -106,18 +107,39 @@ const TypeResolver::Claims& TypeResolver::claims_on(std::int64_t id) {
   return claims;
 }
 
-FormatPtr TypeResolver::resolve(const GgufRecord& record, std::uint64_t alignment) {
+const StoredType& TypeResolver::builtin_type(std::int64_t id) {
+  const auto [found, is_new] = builtin_.try_emplace(id);
+  StoredType& type = found->second;
+  if (is_new) {
+    type.interleaving = interleaving_with_gguf_type(id);
+    type.format = type.interleaving ? type.interleaving->format() : builtin_with_gguf_type(id);
+  }
+  return type;
+}
+
+StoredType TypeResolver::resolve(const GgufRecord& record, std::uint64_t alignment) {
   const std::int64_t id = record.type;
+  const StoredType& builtin = builtin_type(id);
   if (const auto chosen = choices_.find(id); chosen != choices_.end()) {
     check_choice(*chosen->second, record, alignment);
-    return chosen->second;
+    const bool is_builtin = builtin.format && builtin.format->content == chosen->second->content;
+    return {chosen->second, is_builtin ? builtin.interleaving : nullptr};
   }
-  const auto [upstream, is_new] = upstream_.try_emplace(id);
-  if (is_new) upstream->second = builtin_with_gguf_type(id);
-  if (upstream->second &&
-      (id <= kLastUndisputedType || fits(*upstream->second, record, alignment))) {
-    return upstream->second;
+  if (is_carried_type(id)) {
+    const FormatPtr format = carried_.format_of(id);
+    if (fits(*format, record, alignment)) return {format};
+    fail(Fault::unsupported,
+         "the model's own format {} does not fit its shape and its {} bytes; download or quantize "
+         "the model again",
+         format->name, record.room.size());
   }
+  if (builtin.format && (id <= kLastUndisputedType || fits(*builtin.format, record, alignment)))
+    return builtin;
+  return {claimant(record, alignment)};
+}
+
+FormatPtr TypeResolver::claimant(const GgufRecord& record, std::uint64_t alignment) {
+  const std::int64_t id = record.type;
   const Claims& claims = claims_on(id);
   FormatPtr owner = sole_owner(claims.formats, record, alignment);
   if (owner && claims.is_complete) return owner;

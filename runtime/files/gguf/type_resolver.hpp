@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "formats/descriptor/format_path.hpp"
-#include "runtime/files/gguf/header.hpp"
+#include "formats/layout/interleaving.hpp"
+#include "runtime/files/gguf/carried_formats.hpp"
 
 namespace qj {
 
@@ -14,12 +15,18 @@ using TypeChoices = std::map<std::int64_t, FormatPtr>;
 
 std::uint64_t stored_size(const Format& format, const GgufRecord& record);
 
+struct StoredType {
+  FormatPtr format;
+  std::shared_ptr<const Interleaving> interleaving;  // null if the rows lie one after another
+};
+
 class TypeResolver {
  public:
-  explicit TypeResolver(TypeChoices choices) : choices_(std::move(choices)) {}
+  TypeResolver(TypeChoices choices, const GgufMetadata& metadata)
+      : choices_(std::move(choices)), carried_(metadata) {}
 
   // Throws Fault::unsupported, listing the candidates, where it would have to guess.
-  FormatPtr resolve(const GgufRecord& record, std::uint64_t alignment);
+  StoredType resolve(const GgufRecord& record, std::uint64_t alignment);
 
  private:
   // The formats that name an id, and why there may be more.
@@ -29,10 +36,13 @@ class TypeResolver {
     bool is_complete = true;  // false if that problem may hide a claim
   };
 
+  const StoredType& builtin_type(std::int64_t id);
   const Claims& claims_on(std::int64_t id);
+  FormatPtr claimant(const GgufRecord& record, std::uint64_t alignment);
 
   TypeChoices choices_;
-  std::map<std::int64_t, FormatPtr> upstream_;
+  CarriedFormats carried_;
+  std::map<std::int64_t, StoredType> builtin_;
   std::map<std::int64_t, Claims> claims_;
   std::optional<FormatsOnPath> users_;
   std::string folder_problem_;

@@ -1,12 +1,14 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/launcher.cpp$")
-add_library(quantjit-llama MODULE ${sources})
-# For a few inline helpers. Of the library itself, it can link only the public API.
-target_include_directories(quantjit-llama PRIVATE ${PROJECT_SOURCE_DIR})
+# Of the library itself it can link only the public API, so it has its own copy of a few helpers.
+add_library(quantjit-llama MODULE ${sources}
+  ${PROJECT_SOURCE_DIR}/runtime/files/gguf/header.cpp ${PROJECT_SOURCE_DIR}/runtime/files/mapped_file.cpp)
+target_include_directories(quantjit-llama PRIVATE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(quantjit-llama PRIVATE quantjit::quantjit fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(quantjit-llama PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map" LINKER:--no-undefined)
 
-add_library(quantjit-preload MODULE preload.c messages.c)
+add_library(quantjit-preload MODULE preload.c messages.c foreign/guards.c)
+target_include_directories(quantjit-preload PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(quantjit-preload PRIVATE _GNU_SOURCE QUANTJIT_PLUGIN_FILE="$<TARGET_FILE_NAME:quantjit-llama>")
 target_link_libraries(quantjit-preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <list>
 
+#include "foreign/model.hpp"
 #include "runtime/system/huge_pages.hpp"
 #include "weight.hpp"
 
@@ -69,11 +70,13 @@ Buffer& unwrap(Words buffer) { return *static_cast<Buffer*>(plugin->host.context
 // Nothing for a tensor that is kept as it is, as some programs put all of theirs here.
 std::optional<Format> format_of(const Tensor& tensor) {
   if (tensor.viewed != nullptr || tensor.counts[0] * tensor.rows() == 0) return {};
-  return plugin->types.match(tensor).format;
+  return plugin->types.format_of(tensor);
 }
 
 std::size_t tensor_size(Words /*type*/, const Tensor* tensor) {
   std::size_t size = plugin->host.bytes_of(*tensor);
+  // llama.cpp still measures the tensors of a rehearsed load, which get no place.
+  if (is_foreign(tensor) && !ForeignModel::loading()) return size;
   plugin->attempt("measure a tensor", [&] {
     if (const auto format = format_of(*tensor))
       size = format->packed_size(Order::panel, shape_of(*tensor));
@@ -83,8 +86,15 @@ std::size_t tensor_size(Words /*type*/, const Tensor* tensor) {
 
 int initialize(Words buffer, Tensor* tensor) {
   const bool done = plugin->attempt("place a tensor", [&] {
-    if (const auto format = format_of(*tensor))
-      tensor->extra = &unwrap(buffer).add(*format, *tensor);
+    const std::optional<Format> format = format_of(*tensor);
+    if (!format) return;
+    Weight& weight = unwrap(buffer).add(*format, *tensor);
+    if (is_foreign(tensor)) {
+      const ForeignModel& model = model_of(*tensor);
+      weight.store_whole(model.weights(*tensor).bytes().data());
+      model.release(*tensor);
+    }
+    tensor->extra = &weight;
   });
   return done ? kSuccess : kFailure;
 }
@@ -98,7 +108,7 @@ std::byte* open_for_change(const Tensor* tensor) {
 
 void set(Words /*buffer*/, Tensor* tensor, const std::byte* bytes, std::size_t offset,
          std::size_t size) {
-  auto* weight = static_cast<Weight*>(tensor->extra);
+  Weight* weight = tensor->viewed == nullptr ? weight_of(*tensor) : nullptr;
   const bool whole = weight != nullptr && size == plugin->host.bytes_of(*tensor);
   if (whole && plugin->attempt("prepack a tensor, so it is used in place",
                                [&] { weight->store_whole(bytes); }))

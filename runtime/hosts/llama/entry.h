@@ -7,6 +7,8 @@
 
 #ifdef __cplusplus
 extern "C" {
+#else
+#include <stdbool.h>
 #endif
 
 /* What the program gave ggml_numa_init, and on which CPU. */
@@ -15,21 +17,47 @@ struct QuantjitNuma {
   int cpu;
 };
 
+/* gguf_init_params */
+struct QuantjitGgufParameters {
+  bool without_data;
+  void** tensors; /* NULL if the caller wants none */
+};
+
+/* A program opens a GGUF file. Libraries are dlopen handles. */
+struct QuantjitOpening {
+  const char* path;
+  struct QuantjitGgufParameters parameters;
+  void* (*open)(const char* path, struct QuantjitGgufParameters parameters); /* ggml's own */
+  void* ggml;
+  const void* caller;
+  void* caller_library;
+  void (*attach)(const void* caller); /* if the plug-in has not tried to yet */
+};
+
 struct QuantjitLlamaEntries {
+  /* Comes first. */
+  void (*print_with)(void (*say)(const char* line));
   /* The first time, the plug-in joins the CPU backend of `registry`, which lies in the dlopen
-   * handle `library`, or says why not. It prints with `say`. */
-  void (*attach)(void* library, void* registry, struct QuantjitNuma numa,
-                 void (*say)(const char* line));
+   * handle `library`, or says why not. */
+  void (*attach)(void* library, void* registry, struct QuantjitNuma numa);
   /* This thread begins to load a model, and will offer its weights for repacking. */
   void (*begin_load)(void); /* NOLINT(modernize-redundant-void-arg) */
-  /* A tensor got its place in a buffer, on any device. `placer` is ggml's function that did it. */
-  void (*note_tensor)(const void* tensor, const void* placer);
+  /* A tensor got its place in a buffer, on any device. `placer` is ggml's function that did it.
+   * Returns whether it may stay there. */
+  bool (*note_tensor)(void* tensor, const void* placer);
   /* A buffer holds weights, whether its tensors were placed before or come later. */
   void (*note_weights)(void* buffer, const void* marker);
   /* The program gets ready to compute, so its models are loaded. */
   void (*end_loads)(void); /* NOLINT(modernize-redundant-void-arg) */
   /* The program is an RPC server. */
   void (*watch_server)(void); /* NOLINT(modernize-redundant-void-arg) */
+
+  /* These guard the tensors whose types ggml lacks. */
+  /* Returns false if the file has none. Otherwise it sets the result, which is NULL on failure. */
+  bool (*open_file)(const struct QuantjitOpening* opening, void** result);
+  bool (*can_compute)(void* graph);
+  bool (*can_save)(const void* tensor);
+  bool (*can_validate)(int type);
 };
 
 __attribute__((

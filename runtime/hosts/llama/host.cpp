@@ -151,6 +151,7 @@ void Host::recognize_tensors() {
           "names of operations");
   mul_mat = y.op;
   mul_mat_id = routed.op;
+  get_rows = call<Tensor*>("ggml_get_rows", context.get(), w, ids)->op;
 
   Tensor* mask = make(kF16Type, 7, 64, 1);
   const Tensor& attention =
@@ -204,20 +205,23 @@ Words Host::empty_buffer(Words type) const {
   return call<Words>("ggml_backend_buft_alloc_buffer", type, std::size_t{0});
 }
 
-// ggml shows the slot: it is asked about a device whose every function tells its own number.
 Words Host::blas_support_slot() const {
   const auto device_named =
       reinterpret_cast<Words (*)(const char*)>(dlsym(RTLD_DEFAULT, "ggml_backend_dev_by_name"));
   if (device_named == nullptr || static_cast<void*>(device_named("CPU")) != device) return nullptr;
   Words blas = device_named("BLAS");
-  if (blas == nullptr) return nullptr;
+  return blas != nullptr ? support_slot(blas) : nullptr;
+}
+
+// ggml shows the slot: it is asked about a device whose every function tells its own number.
+Words Host::support_slot(Words of_device) const {
   int called = 0;
   Table probe = []<int... slots>(std::integer_sequence<int, slots...>) {
     return Table{reinterpret_cast<void*>(&tell_slot<slots>)...};
   }
   (std::make_integer_sequence<int, Table().size()>());
   call<bool>("ggml_backend_dev_supports_op", probe.data(), &called);
-  return blas + called;
+  return of_device + called;
 }
 
 // libstdc++ and libc++ both lay out a vector as three pointers.
@@ -229,6 +233,11 @@ Words Host::first_offered_type() const {
   void* list = call<void*>("ggml_backend_reg_get_proc_address", registry_,
                            "ggml_backend_dev_get_extra_bufts");
   return *reinterpret_cast<Words* (*)(void*)>(list)(device);
+}
+
+std::span<const Tensor* const> Host::nodes_of(void* graph) const {
+  return {call<Tensor**>("ggml_graph_nodes", graph),
+          static_cast<std::size_t>(call<int>("ggml_graph_n_nodes", graph))};
 }
 
 const char* Host::op_name(const Tensor& op) const {

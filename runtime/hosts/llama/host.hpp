@@ -38,13 +38,16 @@ class Host {
   // Whether one of the functions that the hook stands in for is this ggml's, and no other copy's.
   bool has_hooked(const void* function) const { return function == placer_ || function == marker_; }
 
-  // The slot of ggml's BLAS device that says which operations it takes; null without that device.
+  // The slot of a device that says which operations it takes.
+  Words support_slot(Words of_device) const;
+  // That of ggml's BLAS; null without one.
   Words blas_support_slot() const;
 
   std::vector<Words>& extra_buffer_types() const;
   // The first of those that llama.cpp is told of.
   Words first_offered_type() const;
 
+  std::span<const Tensor* const> nodes_of(void* graph) const;
   const char* op_name(const Tensor& op) const;
   // Its name, or else its type and shape.
   std::string describe(const Tensor& tensor) const;
@@ -62,6 +65,7 @@ class Host {
   void* device = nullptr;
   int mul_mat = 0;
   int mul_mat_id = 0;
+  int get_rows = 0;
   int flash_attention = -1;  // if the node is laid out as expected
 
  private:

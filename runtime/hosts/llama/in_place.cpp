@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 
+#include "foreign/type_table.hpp"
 #include "weight.hpp"
 
 namespace quantjit::llama {
@@ -23,6 +24,8 @@ bool is_weight(const Host& host, const Tensor& tensor) {
          (tensor.viewed == nullptr || host.holds_weights(stored.buffer));
 }
 
+}  // namespace
+
 bool is_contiguous(const Tensor& tensor, std::int64_t block_weights) {
   std::size_t step = tensor.steps[0] * (tensor.counts[0] / block_weights);
   for (int axis = 1; axis < 4; step *= tensor.counts[axis++]) {
@@ -30,8 +33,6 @@ bool is_contiguous(const Tensor& tensor, std::int64_t block_weights) {
   }
   return tensor.steps[0] == tensor.stored().steps[0] && tensor.type == tensor.stored().type;
 }
-
-}  // namespace
 
 bool is_product(const Host& host, const Tensor& op) {
   return (op.op == host.mul_mat || op.op == host.mul_mat_id) && has_float_rows(op) &&
@@ -41,7 +42,8 @@ bool is_product(const Host& host, const Tensor& op) {
 bool serves_in_place(Plugin& plugin, const Tensor& op) {
   if (!is_product(plugin.host, op)) return false;
   const Tensor& weights = *op.sources[0];
-  if (!is_weight(plugin.host, weights) || weights.counts[0] * op.counts[0] * op.rows() == 0)
+  if (is_foreign(&weights) || !is_weight(plugin.host, weights) ||
+      weights.counts[0] * op.counts[0] * op.rows() == 0)
     return false;
   const TypeMap::Match& match = plugin.types.match(weights);
   const std::int64_t matrices = std::min(weights.counts[2] * weights.counts[3], op.rows());

@@ -5,6 +5,8 @@
 
 namespace quantjit::llama {
 
+bool is_contiguous(const Tensor& tensor, std::int64_t block_weights);
+
 // Whether `op` is a product of floats with its first source, in any type and place.
 bool is_product(const Host& host, const Tensor& op);
 

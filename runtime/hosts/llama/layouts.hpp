@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <span>
+#include <utility>
 
 namespace quantjit::llama {
 
@@ -81,6 +82,13 @@ inline constexpr Slot kWithBatches[] = {free_buffer,  get_base,    init_tensor, 
 inline constexpr Layout<Slot> kLayouts[] = {kOldest, kWith2d, kWithBatches};
 
 }  // namespace buffer_slot
+
+// Returns the function that was in the slot.
+template <class Slot, class Function>
+Function* swap_in(void** table, Layout<Slot> layout, Slot slot, Function* function) {
+  void*& entry = table[std::ranges::find(layout, slot) - layout.begin()];
+  return reinterpret_cast<Function*>(std::exchange(entry, reinterpret_cast<void*>(function)));
+}
 
 template <class Slot>
 constexpr bool are_usable(std::span<const Layout<Slot>> layouts, Layout<Slot> ours) {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "foreign/type_table.hpp"
+
 namespace quantjit::llama {
 namespace {
 
@@ -60,7 +62,7 @@ std::string Loads::reserve(const Tensor& weights) {
                                      "QUANTJIT_PREPACK is " + settings_.prepack_text}
                       : measure_budget(held_);
   }
-  const std::uint64_t bytes = host_.bytes_of(weights);
+  const std::uint64_t bytes = types_.bytes_of(weights);
   std::uint64_t needed = held_ + bytes;
   for (const auto& [thread, other] : current_) needed += other.promised;
   if (needed > load.budget->bytes) return load.budget->refusal;
@@ -112,19 +114,18 @@ void Loads::note_received(const Tensor& weights) {
 void Loads::count(Load& load, const Tensor& weights, const char* unoffered) {
   Outcome outcome = {.name = std::string(weights.label()),
                      .description = host_.describe(weights),
-                     .bytes = host_.bytes_of(weights)};
+                     .bytes = types_.bytes_of(weights)};
   const std::string place = host_.name_of_type(host_.type_of(weights.buffer));
   if (!host_.is_on_cpu(weights.buffer)) {
     outcome.reason = "they lie on " + place;
-  } else if (const TypeMap::Match& match = types_.match(weights); !match.format) {
-    outcome.reason = match.problem;
+  } else if (!types_.format_of(weights)) {
+    outcome.reason = types_.match(weights).problem;
   } else if (host_.is_ordinary(weights.buffer)) {
     const auto given = load.reasons.find(outcome.description);
     outcome.service = Service::in_place;
     outcome.reason = given != load.reasons.end() ? given->second : unoffered;
-    if (match.break_even.rows > 1)
-      outcome.reason +=
-          fmt::format(" (ggml keeps batches of under {} rows)", match.break_even.rows);
+    const std::int64_t rows = is_foreign(&weights) ? 1 : types_.match(weights).break_even.rows;
+    if (rows > 1) outcome.reason += fmt::format(" (ggml keeps batches of under {} rows)", rows);
   } else if (place == kBufferTypeName) {
     outcome.service = Service::prepacked;
   } else {

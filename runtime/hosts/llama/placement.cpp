@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "foreign/type_table.hpp"
 #include "in_place.hpp"
 
 namespace quantjit::llama {
@@ -63,7 +64,7 @@ const Tensor* Placement::offered(const Tensor& op, Words type) const {
 }
 
 bool Placement::wants(const Tensor& op) const {
-  return is_product(plugin_.host, op) && plugin_.types.match(*op.sources[0]).format &&
+  return is_product(plugin_.host, op) && plugin_.types.format_of(*op.sources[0]) &&
          std::ranges::none_of(rivals_, [&](const Rival& rival) {
            return rival.goes_first() && rival.would_take(op);
          });
@@ -71,7 +72,7 @@ bool Placement::wants(const Tensor& op) const {
 
 // A copy that ggml would make anyway costs the user neither time, nor memory, nor a GPU's help.
 std::string Placement::reason_against_copy(const Tensor& op) const {
-  if (plugin_.settings.prepack_bytes ||
+  if (plugin_.settings.prepack_bytes || is_foreign(op.sources[0]) ||
       std::ranges::any_of(rivals_, [&](const Rival& rival) { return rival.would_take(op); }))
     return {};
   return "a copy would slow the load; QUANTJIT_PREPACK=1 makes one";

@@ -6,6 +6,10 @@
 #include <sstream>
 
 #include "entry.h"
+#include "foreign/model.hpp"
+#include "foreign/opening.hpp"
+#include "foreign/tensors.hpp"
+#include "foreign/type_table.hpp"
 #include "router.hpp"
 #include "rpc_server.hpp"
 
@@ -35,11 +39,15 @@ void begin_load() {
   if (Plugin* plugin = attached) plugin->attempt("begin a load", [&] { plugin->loads.begin(); });
 }
 
-void note_tensor(const void* tensor, const void* placer) {
+bool note_tensor(void* placed, const void* placer) {
   Plugin* plugin = attached;
-  if (plugin == nullptr || !plugin->host.has_hooked(placer)) return;
-  plugin->attempt("count a tensor",
-                  [&] { plugin->loads.note_tensor(*static_cast<const Tensor*>(tensor)); });
+  if (plugin == nullptr || !plugin->host.has_hooked(placer)) return true;
+  Tensor& tensor = *static_cast<Tensor*>(placed);
+  if (is_foreign(&tensor) && tensor.is_leaf() &&
+      !plugin->attempt("place a tensor", [&] { bind_foreign(plugin->host, tensor); }))
+    return false;
+  plugin->attempt("count a tensor", [&] { plugin->loads.note_tensor(tensor); });
+  return true;
 }
 
 void note_weights(void* buffer, const void* marker) {
@@ -54,8 +62,48 @@ void watch_server() {
     plugin->attempt("watch the server", [&] { watch_clients(*plugin); });
 }
 
-void end_loads() {
+void sum_up_loads() {
   if (Plugin* plugin = attached) plugin->attempt("sum up a load", [&] { plugin->loads.end(); });
+}
+
+void end_loads() {
+  sum_up_loads();
+  ForeignModel::loading().reset();
+}
+
+Plugin* attach_for(const QuantjitOpening& opening) {
+  opening.attach(opening.caller);
+  return attached;
+}
+
+bool open_file(const QuantjitOpening* opening, void** result) {
+  return open_foreign_file(*opening, attach_for, result);
+}
+
+bool can_compute(void* graph) {
+  Plugin* plugin = attached;
+  return !has_placeholders() || plugin->attempt("run the model", [&] {
+    for (const Tensor* node : plugin->host.nodes_of(graph)) {
+      if (foreign_use(plugin->host, *node) == ForeignUse::unreadable)
+        throw std::runtime_error(describe_unreadable(plugin->host, *node));
+    }
+  });
+}
+
+bool can_save(const void* saved) {
+  const auto* tensor = static_cast<const Tensor*>(saved);
+  return !is_foreign(tensor) || attached.load()->attempt("save the model", [&] {
+    throw std::runtime_error(fmt::format(
+        "ggml lacks the type of {}; convert it with `jitbench quantize`", tensor->label()));
+  });
+}
+
+bool can_validate(int type) {
+  return !is_placeholder(type) || attached.load()->attempt("check some tensors", [] {
+    throw std::runtime_error(
+        "ggml lacks their types; `jitbench quantize --format q8_0` refuses a value that is not "
+        "finite");
+  });
 }
 
 void join(void* library, void* registry, QuantjitNuma numa) {
@@ -73,15 +121,14 @@ void join(void* library, void* registry, QuantjitNuma numa) {
   attached = plugin;
   announce(*plugin);
   std::atexit([] {
-    end_loads();
+    sum_up_loads();
     plugin->summarize();
   });
 }
 
-void attach(void* library, void* registry, QuantjitNuma numa, void (*printer)(const char* line)) {
+void attach(void* library, void* registry, QuantjitNuma numa) {
   static std::mutex mutex;
   static std::set<void*> seen;
-  say_with(printer);
   try {
     const std::scoped_lock lock(mutex);
     if (seen.insert(registry).second) join(library, registry, numa);
@@ -107,6 +154,9 @@ void Plugin::summarize() {
 
 }  // namespace quantjit::llama
 
-const QuantjitLlamaEntries quantjit_llama_entries = {
-    quantjit::llama::attach,       quantjit::llama::begin_load, quantjit::llama::note_tensor,
-    quantjit::llama::note_weights, quantjit::llama::end_loads,  quantjit::llama::watch_server};
+const QuantjitLlamaEntries quantjit_llama_entries = [] {
+  using namespace quantjit::llama;
+  return QuantjitLlamaEntries{say_with,     attach,    begin_load,   note_tensor,
+                              note_weights, end_loads, watch_server, open_file,
+                              can_compute,  can_save,  can_validate};
+}();

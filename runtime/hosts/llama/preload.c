@@ -14,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "entry.h"
+#include "hook.h"
 #include "messages.h"
 
 typedef void* (*Lookup)(void* registry, const char* name);
@@ -33,8 +33,7 @@ static atomic_bool is_explained;
 static void (*real_numa_init)(int strategy);
 static struct QuantjitNuma numa;
 
-/* The handle is never closed, as the plug-in keeps pointers into the library. */
-static void* library_holding(const void* address) {
+void* library_holding(const void* address) {
   Dl_info info;
   return dladdr(address, &info) != 0 ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }
@@ -44,9 +43,7 @@ static void* symbol_near(const void* address, const char* name) {
   return library != NULL ? dlsym(library, name) : NULL;
 }
 
-/* ggml's own function. Python loads libraries privately, where RTLD_NEXT does not look, so a
- * library that uses ggml is tried as well, and then the one that served last. */
-static void* in_ggml(const char* name, const void* user) {
+void* in_ggml(const char* name, const void* user) {
   void* function = dlsym(RTLD_NEXT, name);
   if (function == NULL) function = symbol_near(user, name);
   if (function == NULL) function = symbol_near(last_found, name);
@@ -54,7 +51,7 @@ static void* in_ggml(const char* name, const void* user) {
   return function;
 }
 
-static void load_plugin(void) {
+static void open_plugin(void) {
   Dl_info self;
   char path[PATH_MAX];
   dladdr((const void*)&plugin, &self);
@@ -62,22 +59,32 @@ static void load_plugin(void) {
   const int folder = name != NULL ? (int)(name + 1 - self.dli_fname) : 0;
   snprintf(path, sizeof path, "%.*s%s", folder, self.dli_fname, QUANTJIT_PLUGIN_FILE);
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  plugin = library != NULL ? dlsym(library, "quantjit_llama_entries") : NULL;
-  if (plugin != NULL) return;
+  const struct QuantjitLlamaEntries* entries =
+      library != NULL ? dlsym(library, "quantjit_llama_entries") : NULL;
+  if (entries != NULL) {
+    entries->print_with(say);
+    plugin = entries;
+    return;
+  }
   char line[kLineBytes];
   snprintf(line, sizeof line, "not attached, because the plug-in did not load: %s", dlerror());
   say(line);
 }
 
-static void attach(void* registry) {
+const struct QuantjitLlamaEntries* loaded_plugin(void) { return plugin; }
+
+const struct QuantjitLlamaEntries* load_plugin(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  is_explained = 1;
-  pthread_once(&once, load_plugin);
-  if (plugin != NULL) plugin->attach(library_holding(registry), registry, numa, say);
+  pthread_once(&once, open_plugin);
+  return plugin;
 }
 
-/* For a program that has not asked the CPU backend about repacking, and may never. */
-static void attach_unasked(const void* user) {
+static void attach(void* registry) {
+  is_explained = 1;
+  if (load_plugin() != NULL) plugin->attach(library_holding(registry), registry, numa);
+}
+
+void attach_unasked(const void* user) {
   if (is_explained) return;
   void* registry = cpu_registry;
   if (registry == NULL) {
@@ -133,8 +140,8 @@ __attribute__((visibility("default"))) int ggml_backend_tensor_alloc(void* buffe
     return kFailure;
   }
   const int status = real(buffer, tensor, address);
-  if (plugin != NULL && status == 0) plugin->note_tensor(tensor, (const void*)real);
-  return status;
+  if (plugin == NULL || status != 0) return status;
+  return plugin->note_tensor(tensor, (const void*)real) ? 0 : kFailure;
 }
 
 __attribute__((visibility("default"))) void ggml_backend_buffer_set_usage(void* buffer, int usage) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "foreign/tensors.hpp"
 #include "formats/arithmetic.hpp"
 #include "formats/range.hpp"
 #include "in_place.hpp"
@@ -109,6 +110,7 @@ class Node {
 
 const AnyWeights& Product::weights_of(const Tensor& op) const {
   const Tensor& weights = *op.sources[0];
+  if (is_foreign(&weights)) return foreign_weights(plugin_.host, weights);
   return plugin_.host.is_ordinary(weights.stored().buffer) ? view_in_place(plugin_, weights)
                                                            : weight_of(weights)->served();
 }

@@ -1,6 +1,7 @@
 #include "router.hpp"
 
 #include "buffer_type.hpp"
+#include "foreign/tensors.hpp"
 #include "in_place.hpp"
 #include "weight.hpp"
 
@@ -11,7 +12,9 @@ Router::Router(Plugin& plugin)
       buffer_type_(make_buffer_type(plugin, *this)),
       placement_(plugin),
       product_(plugin),
-      attention_(plugin) {}
+      attention_(plugin),
+      foreign_rows_(plugin),
+      unreadable_(plugin) {}
 
 void Router::install() {
   std::vector<Words>& types = plugin_.host.extra_buffer_types();
@@ -34,7 +37,7 @@ bool Router::supports(void* /*device*/, const Tensor* op) {
 }
 
 bool Router::is_prepacked(const Tensor* tensor) const {
-  if (tensor == nullptr) return false;
+  if (tensor == nullptr || is_foreign(tensor)) return false;
   const Tensor& stored = tensor->stored();
   return stored.extra != nullptr && stored.buffer != nullptr &&
          plugin_.host.type_of(stored.buffer) == buffer_type_;
@@ -51,6 +54,12 @@ void Router::restore_for(const Tensor& op, const Tensor& source) {
 
 // ggml asks this of every operation, first while it plans the graph on one thread.
 TensorTraits* Router::traits_for(const Tensor* op) {
+  ForeignUse use = ForeignUse::unreadable;
+  plugin_.attempt("look at a node", [&] { use = foreign_use(plugin_.host, *op); });
+  if (use == ForeignUse::product) return &product_;
+  if (use == ForeignUse::rows) return &foreign_rows_;
+  if (use == ForeignUse::unreadable) return &unreadable_;
+
   bool is_served = false;
   for (const Tensor* const& source : op->sources) {
     if (!is_prepacked(source)) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "flash_attention.hpp"
+#include "foreign/operations.hpp"
 #include "placement.hpp"
 #include "product.hpp"
 
@@ -26,6 +27,8 @@ class Router : public ExtraBufferType {
   Placement placement_;
   Product product_;
   FlashAttention attention_;
+  ForeignRows foreign_rows_;
+  Unreadable unreadable_;
 };
 
 }  // namespace quantjit::llama

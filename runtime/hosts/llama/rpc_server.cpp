@@ -17,12 +17,6 @@ void (*set_plain)(Words buffer, Tensor* tensor, const void* bytes, std::size_t o
 std::mutex mutex;
 std::set<Words>& weight_buffers = *new std::set<Words>;
 
-template <class Slot, class Function>
-Function* swap_in(Words table, Layout<Slot> layout, Slot slot, Function* function) {
-  void*& entry = table[std::ranges::find(layout, slot) - layout.begin()];
-  return reinterpret_cast<Function*>(std::exchange(entry, reinterpret_cast<void*>(function)));
-}
-
 void receive(Words buffer, Tensor* tensor, const void* bytes, std::size_t offset,
              std::size_t size) {
   // The protocol does not say which buffers hold weights.

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <limits>
+#include <sstream>
 
 #include "memory_budget.hpp"
 
@@ -57,5 +58,21 @@ Settings::Settings()
       yields_to_amx(is_left_on("QUANTJIT_AMX")),
       prepack_bytes(bytes_in("QUANTJIT_PREPACK")),
       prepack_text(text_of("QUANTJIT_PREPACK")) {}
+
+TypeChoices type_choices() {
+  constexpr const char* kVariable = "QUANTJIT_TYPES";
+  TypeChoices choices;
+  std::istringstream list(text_of(kVariable));
+  for (std::string choice; std::getline(list, choice, ',');) {
+    std::uint32_t id = 0;
+    const auto [rest, error] = std::from_chars(choice.data(), choice.data() + choice.size(), id);
+    if (error != std::errc() || rest[0] != '=' || rest[1] == '\0')
+      refuse(kVariable, "a list such as 44=tq3_1s,200=mine.toml");
+    const std::string name = rest + 1;
+    choices.emplace_back(id, name.find_first_of("./") != std::string::npos ? Format::load(name)
+                                                                           : Format::find(name));
+  }
+  return choices;
+}
 
 }  // namespace quantjit::llama

@@ -20,4 +20,8 @@ struct Settings {
   std::string prepack_text;  // as the user wrote it
 };
 
+// What QUANTJIT_TYPES says that GGUF type ids mean. Throws if it holds anything unknown.
+using TypeChoices = std::vector<std::pair<std::int64_t, Format>>;
+TypeChoices type_choices();
+
 }  // namespace quantjit::llama

@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "foreign/model.hpp"
+#include "weight.hpp"
+
 namespace quantjit::llama {
 namespace {
 
@@ -43,6 +46,25 @@ const TypeMap::Match& TypeMap::match(const Tensor& tensor) {
   const Match& found = find(tensor.type);
   if (tensor.counts[1] < found.break_even.outputs) return small;
   return !found.format || tensor.counts[0] % found.in_multiple == 0 ? found : cut_short;
+}
+
+std::optional<Format> TypeMap::format_of(const Tensor& tensor) {
+  if (is_foreign(&tensor)) return model_of(tensor).format(tensor.label());
+  return match(tensor).format;
+}
+
+std::uint64_t TypeMap::bytes_of(const Tensor& tensor) const {
+  if (!is_foreign(&tensor)) return host_.bytes_of(tensor);
+  return model_of(tensor).format(tensor.label()).packed_size(Order::row_major, shape_of(tensor));
+}
+
+void TypeMap::warn_if_slow(const Format& format) {
+  const std::scoped_lock lock(mutex_);
+  try {
+    if (tried_formats_.insert(format.info().fingerprint).second) require_kernels(format);
+  } catch (const std::exception& error) {
+    report_.warn(fmt::format("{} is slow, because {}", format.name(), error.what()));
+  }
 }
 
 const TypeMap::Match& TypeMap::find(int type) {

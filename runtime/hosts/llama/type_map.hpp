@@ -34,6 +34,11 @@ class TypeMap {
   // Without a format if the tensor's type has none, or its shape does not suit that. It takes no
   // lock once it knows the type.
   const Match& match(const Tensor& tensor);
+  // While a model loads, these two also know its foreign tensors.
+  std::optional<Format> format_of(const Tensor& tensor);
+  std::uint64_t bytes_of(const Tensor& tensor) const;
+  // For a format that ggml cannot serve in the plug-in's place.
+  void warn_if_slow(const Format& format);
 
   struct CacheType {
     Format format;
@@ -54,6 +59,7 @@ class TypeMap {
   Activations mode_;
   Report& report_;
   std::mutex mutex_;
+  std::set<std::uint64_t> tried_formats_;  // by fingerprint
   std::map<int, Match> matches_;
   std::array<std::atomic<const Match*>, 256> known_matches_{};
   std::map<int, std::variant<CacheType, std::string>> cache_types_;  // or the problem

@@ -11,7 +11,6 @@
 namespace quantjit::llama {
 namespace {
 
-constexpr std::uint64_t kPanelRows = 16;
 constexpr std::uint64_t kPieceBytes = 1 << 19;
 
 std::span<std::byte> writable(const AnyWeights& weights) {

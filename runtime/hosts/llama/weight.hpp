@@ -8,10 +8,12 @@
 #include <mutex>
 #include <quantjit/quantjit.hpp>
 
-#include "ggml_abi.hpp"
+#include "foreign/type_table.hpp"
 #include "runtime/system/affinity.hpp"
 
 namespace quantjit::llama {
+
+inline constexpr std::uint64_t kPanelRows = 16;
 
 Shape shape_of(const Tensor& tensor);
 AnyWeights view_of(const Format& format, Order order, const Shape& shape, const std::byte* bytes);
@@ -44,9 +46,9 @@ class Weight {
   std::atomic<bool> restored_ = false;
 };
 
-// For a tensor in the plug-in's buffers; null if it is kept as it is.
+// For a tensor in the plug-in's buffers. Null if it is kept as it is, as a placeholder's bytes are.
 inline Weight* weight_of(const Tensor& tensor) {
-  return static_cast<Weight*>(tensor.stored().extra);
+  return is_foreign(&tensor) ? nullptr : static_cast<Weight*>(tensor.stored().extra);
 }
 
 }  // namespace quantjit::llama

@@ -88,6 +88,9 @@ QJ_API qj_status qj_format_load(const char* path, qj_format** format);
 QJ_API qj_status qj_format_parse(const char* descriptor, uint64_t size, qj_format** format);
 QJ_API void qj_format_destroy(qj_format* format);
 QJ_API qj_status qj_format_get_info(const qj_format* format, qj_format_info* info);
+/* The id by which other engines know the format: its `gguf_type`, if the built-in format with that
+ * id has its fingerprint. Otherwise -1, and a GGUF file must carry its descriptor. */
+QJ_API int64_t qj_format_public_gguf_type(const qj_format* format);
 
 /* ---- Weights ---- */
 
@@ -198,6 +201,24 @@ QJ_API qj_status qj_context_prepack(qj_context* context, const qj_weights* weigh
 QJ_API qj_status qj_context_quantize(qj_context* context, const qj_format* format,
                                      const qj_layout* layout, const float* values, uint64_t length,
                                      void* buffer, uint64_t size, qj_weights** weights);
+
+typedef struct qj_quantize_options {
+  uint64_t struct_size;
+  /* NULL, or how much each input matters, such as the mean of its squares: `in` finite values, none
+   * negative, for all experts or for each. */
+  const float* importance;
+  uint64_t importance_length;
+  /* Unless 0, the errors of large values count more. That suits a model's matrices if their
+   * importance is unknown. */
+  uint64_t favour_large;
+} qj_quantize_options;
+
+/* `options` may be NULL, which makes it qj_context_quantize. */
+QJ_API qj_status qj_context_quantize_with(qj_context* context, const qj_format* format,
+                                          const qj_layout* layout, const float* values,
+                                          uint64_t length, const qj_quantize_options* options,
+                                          void* buffer, uint64_t size, qj_weights** weights);
+
 /* "scalar", "avx2", "avx-vnni", "avx512" or "avx512-vnni"; NULL for any other value. */
 QJ_API const char* qj_isa_name(qj_isa isa);
 QJ_API int qj_isa_available(qj_isa isa);
@@ -302,6 +323,12 @@ QJ_API qj_status qj_matmul_get_kernel(qj_context* context, const qj_matmul* call
 
 /* ---- GGUF files ---- */
 
+/* A model carries the formats that have no public id as a list of descriptors under this key. Item
+ * i has the type id QJ_GGUF_FIRST_CARRIED_TYPE + i. */
+#define QJ_GGUF_FORMATS_KEY "quantjit.formats.v1"
+#define QJ_GGUF_FIRST_CARRIED_TYPE 0x514A0000
+#define QJ_GGUF_MOST_CARRIED_FORMATS 16
+
 typedef struct qj_gguf_type_choice {
   int64_t gguf_type;
   const qj_format* format;
@@ -321,9 +348,50 @@ typedef struct qj_tensor_info {
   uint64_t out;
   uint64_t in;
   uint64_t experts;
-  const char* format;  /* its name; NULL if the tensor cannot be used */
-  const char* problem; /* why not; otherwise NULL */
+  const char* format;    /* its name; NULL if the tensor cannot be used */
+  const char* problem;   /* why not; otherwise NULL */
+  const uint64_t* sizes; /* of its dimensions, the fastest first; NULL if it has over 16 */
+  /* Its bytes in the mapped file. For an unknown type they reach to the next tensor. */
+  const void* data;
+  uint64_t size;
 } qj_tensor_info;
+
+/* The numbers are those of the file. */
+typedef enum qj_value_type {
+  QJ_VALUE_U8 = 0,
+  QJ_VALUE_I8 = 1,
+  QJ_VALUE_U16 = 2,
+  QJ_VALUE_I16 = 3,
+  QJ_VALUE_U32 = 4,
+  QJ_VALUE_I32 = 5,
+  QJ_VALUE_F32 = 6,
+  QJ_VALUE_BOOL = 7,
+  QJ_VALUE_STRING = 8,
+  QJ_VALUE_LIST = 9,
+  QJ_VALUE_U64 = 10,
+  QJ_VALUE_I64 = 11,
+  QJ_VALUE_F64 = 12
+} qj_value_type;
+
+typedef struct qj_key_info {
+  uint64_t struct_size;
+  const char* name;   /* pointers live as long as the file's handle */
+  qj_value_type type; /* of its value, or of the items of its list */
+  uint64_t is_list;
+  uint64_t count;   /* 1 unless it is a list */
+  const void* data; /* the items as the file has them, at any alignment */
+  uint64_t size;
+} qj_key_info;
+
+/* The members that do not apply to its type are zero. */
+typedef struct qj_value {
+  uint64_t struct_size;
+  qj_value_type type;
+  int64_t integer;  /* of an integer or a bool; a u64 wraps around */
+  double number;    /* of those, or of a float */
+  const char* text; /* without a closing null character; it lives as long as the file's handle */
+  uint64_t text_size;
+} qj_value;
 
 /* Maps a file, or all parts of a split model. `options` may be NULL. */
 QJ_API qj_status qj_gguf_open(const char* path, const qj_gguf_options* options, qj_gguf** file);
@@ -332,8 +400,16 @@ QJ_API void qj_gguf_destroy(qj_gguf* file);
 QJ_API const char* qj_gguf_part_path(const qj_gguf* file, uint64_t part);
 QJ_API uint64_t qj_gguf_tensor_count(const qj_gguf* file);
 QJ_API qj_status qj_gguf_get_tensor_info(const qj_gguf* file, uint64_t index, qj_tensor_info* info);
-/* A row-major [out, in] view, which keeps the mapping alive. */
+/* A row-major [out, in] view, which keeps the mapping alive. For a type that interleaves rows, each
+ * call makes a row-major copy. */
 QJ_API qj_status qj_gguf_weights(const qj_gguf* file, const char* name, qj_weights** weights);
+/* The format of those weights, without the cost of a copy. */
+QJ_API qj_status qj_gguf_format(const qj_gguf* file, const char* name, qj_format** format);
+QJ_API uint64_t qj_gguf_key_count(const qj_gguf* file);
+QJ_API qj_status qj_gguf_get_key_info(const qj_gguf* file, uint64_t index, qj_key_info* info);
+/* An item of a list, or with `item` 0 any other value. */
+QJ_API qj_status qj_gguf_get_value(const qj_gguf* file, const char* key, uint64_t item,
+                                   qj_value* value);
 
 #ifdef __cplusplus
 }

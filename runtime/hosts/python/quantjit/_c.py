@@ -16,6 +16,7 @@ library.qj_last_error.restype = c_char_p
 library.qj_version.restype = c_char_p
 library.qj_isa_name.restype = c_char_p
 library.qj_gguf_tensor_count.restype = c_uint64
+library.qj_gguf_key_count.restype = c_uint64
 
 
 class Error(Exception):
@@ -152,6 +153,14 @@ class TensorInfo(Struct):
         ("format", c_char_p),
         ("problem", c_char_p),
     ]
+
+
+class KeyInfo(Struct):
+    _fields_ = [("name", c_char_p), ("type", c_int), *_sizes("is_list count data size")]
+
+
+class QuantizeOptions(Struct):
+    _fields_ = _sizes("importance importance_length favour_large")
 
 
 class Handle:

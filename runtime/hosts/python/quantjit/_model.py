@@ -2,11 +2,13 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from ctypes import c_void_p
+from typing import Any
 
 import numpy as np
 
 from . import _c
 from ._format import Format, as_format
+from ._metadata import Metadata
 from ._weights import Weights
 
 
@@ -20,6 +22,7 @@ class Model(Mapping[str, Weights]):
         choices = np.array([(n, format._handle.address) for n, format in chosen.items()], np.int64)
         options = _c.GgufOptions(types=_c.address_of(choices), type_count=len(choices))
         self._handle = _c.create("gguf", "qj_gguf_open", _c.existing_path(path), options)
+        self.metadata: Mapping[str, Any] = Metadata(self._handle)
         self._dimensions: dict[str, int] = {}
         self._stored_dimensions: dict[str, int] = {}
         self.unusable: dict[str, str] = {}

@@ -259,8 +259,18 @@ def quantize(
     order: Order = "row-major",
     *,
     context: Context | None = None,
+    importance: ArrayLike | None = None,
+    favour_large: bool = False,
 ) -> Weights:
-    """Packs finite values of shape (out, in) or (experts, out, in)."""
+    """Packs finite values of shape (out, in) or (experts, out, in).
+
+    `importance`, of shape (in,) or (experts, in), weighs the errors of each input.
+    `favour_large` weighs those of large values more, which suits a model if that is unknown.
+    """
+    options = _c.QuantizeOptions(favour_large=bool(favour_large))
+    if importance is not None:
+        weighing = np.require(as_floats(importance, "importance"), requirements=["C", "A"])
+        options.importance, options.importance_length = _c.address_of(weighing), weighing.size
     array = np.require(as_floats(values, "values"), requirements=["C", "A"])
     arguments = (
         (context or default_context())._handle,
@@ -268,9 +278,10 @@ def quantize(
         _layout(array.shape, order),
         _c.address_of(array),
         array.size,
+        options,
     )
     return Weights._of(
-        _c.create("weights", "qj_context_quantize", *arguments, None, 0), array.ndim == 3
+        _c.create("weights", "qj_context_quantize_with", *arguments, None, 0), array.ndim == 3
     )
 
 

@@ -54,11 +54,9 @@ class Context {
     return Weights<to>(prepack(w, to, buffer));
   }
   AnyWeights quantize(const Format& format, Order order, const Shape& shape,
-                      std::span<const float> values, Buffer buffer = std::nullopt) const {
-    const qj_layout layout = shape.layout(order);
-    return AnyWeights::create(qj_context_quantize, handle(), format.handle(), &layout,
-                              values.data(), values.size(), AnyWeights::address(buffer),
-                              buffer ? buffer->size() : 0);
+                      std::span<const float> values, Buffer buffer = std::nullopt,
+                      const QuantizeOptions& options = {}) const {
+    return AnyWeights::quantize_on(handle(), format, order, shape, values, buffer, options);
   }
 
   // The host's own threads: see qj_matmul_prepare.

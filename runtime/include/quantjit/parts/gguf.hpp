@@ -35,6 +35,18 @@ class Gguf {
     return Weights<Order::row_major>(
         AnyWeights(detail::make(qj_weights_destroy, qj_gguf_weights, handle(), name.c_str())));
   }
+  Format format(const std::string& name) const {
+    return Format(detail::make(qj_format_destroy, qj_gguf_format, handle(), name.c_str()));
+  }
+  std::vector<Info<qj_key_info>> keys() const {
+    std::vector<Info<qj_key_info>> keys(qj_gguf_key_count(handle()));
+    for (std::size_t i = 0; i < keys.size(); ++i)
+      keys[i] = detail::info<qj_key_info>(qj_gguf_get_key_info, handle_, i);
+    return keys;
+  }
+  Info<qj_value> value(const std::string& key, std::uint64_t item = 0) const {
+    return detail::info<qj_value>(qj_gguf_get_value, handle_, key.c_str(), item);
+  }
   const qj_gguf* handle() const { return handle_.get(); }
 
  private:

@@ -78,6 +78,12 @@ using Buffer = std::optional<std::span<std::byte>>;
 template <Order order>
 class Weights;
 
+// See qj_quantize_options.
+struct QuantizeOptions {
+  std::span<const float> importance{};
+  bool favour_large = false;
+};
+
 // Weights whose order is known only at run time. Copies share the bytes.
 class AnyWeights {
  public:
@@ -94,10 +100,9 @@ class AnyWeights {
   }
 
   static AnyWeights quantize(const Format& format, Order order, const Shape& shape,
-                             std::span<const float> values, Buffer buffer = std::nullopt) {
-    const qj_layout layout = shape.layout(order);
-    return create(qj_weights_quantize, format.handle(), &layout, values.data(), values.size(),
-                  address(buffer), buffer ? buffer->size() : 0);
+                             std::span<const float> values, Buffer buffer = std::nullopt,
+                             const QuantizeOptions& options = {}) {
+    return quantize_on(nullptr, format, order, shape, values, buffer, options);
   }
 
   Format format() const { return Format({handle_, info().format}); }
@@ -161,6 +166,17 @@ class AnyWeights {
   template <class Create, class... Args>
   static AnyWeights create(Create function, Args... args) {
     return AnyWeights(detail::make(qj_weights_destroy, function, args...));
+  }
+  static AnyWeights quantize_on(qj_context* context, const Format& format, Order order,
+                                const Shape& shape, std::span<const float> values, Buffer buffer,
+                                const QuantizeOptions& options) {
+    const qj_layout layout = shape.layout(order);
+    qj_quantize_options c_options = QJ_INIT(qj_quantize_options);
+    c_options.importance = options.importance.data();
+    c_options.importance_length = options.importance.size();
+    c_options.favour_large = options.favour_large ? 1 : 0;
+    return create(qj_context_quantize_with, context, format.handle(), &layout, values.data(),
+                  values.size(), &c_options, address(buffer), buffer ? buffer->size() : 0);
   }
   // An empty buffer may be null, which would ask the library to allocate.
   static void* address(const Buffer& buffer) {

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "host.hpp"
+
+namespace quantjit::llama {
+
+// From then on, every other device that the dlopen handle `library` knows refuses operations on
+// foreign tensors. llama.cpp then neither places them there nor sends them there for a batch.
+void keep_foreign_tensors_on_cpu(const Host& host, void* library);
+
+}  // namespace quantjit::llama
