@@ -1,5 +1,5 @@
 set(embedded "#include \"formats/descriptor/embedded.hpp\"\n")
-foreach(folder builtin interleaved tables)
+foreach(folder builtin interleaved schemes tables)
   file(GLOB files CONFIGURE_DEPENDS ${folder}/*.toml)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
   string(APPEND embedded "std::span<const qj::EmbeddedFile> qj::embedded_${folder}() {\n"

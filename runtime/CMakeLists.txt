@@ -1,7 +1,7 @@
 quantjit_layer(runtime)
 target_include_directories(quantjit_runtime PUBLIC include)
 target_compile_definitions(quantjit_runtime PRIVATE QUANTJIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(quantjit_runtime PUBLIC quantjit_dispatch PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(quantjit_runtime PUBLIC quantjit_dispatch PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 # The library is one object in which only the C API is global. So even a static link cannot mix its
 # Xbyak or toml++ with a host's.

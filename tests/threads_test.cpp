@@ -197,4 +197,21 @@ BOOST_AUTO_TEST_CASE(a_stack_of_128_kib_is_enough, *boost::unit_test::preconditi
   }));
 }
 
+BOOST_AUTO_TEST_CASE(a_hosts_team_does_the_work_of_the_contexts_threads) {
+  static int teams = 0;
+  const auto run_team = [](void (*task)(void*), void* data, unsigned threads, unsigned /*flags*/) {
+    ++teams;
+    std::vector<std::jthread> helpers;
+    for (unsigned i = 1; i < threads; ++i) helpers.emplace_back(task, data);
+    task(data);
+  };
+  const AnyWeights w = AnyWeights::random(Format::find("q4_0"), Order::panel, {1024, 512}, 1);
+  const Floats x = gaussian(4 * w.in(), 2);
+  const Floats expected = multiply(Context({.threads = 1}), x, w, Activations::i8);
+  BOOST_TEST(same_bits(multiply(Context({.threads = 3, .run_team = run_team}), x, w, Activations::i8), expected));
+  BOOST_TEST(teams > 0);
+  const Context idle({.threads = 3, .run_team = [](void (*)(void*), void*, unsigned, unsigned) {}});
+  BOOST_TEST(mentions(error_of([&] { multiply(idle, x, w, Activations::i8); }), "before it had run"));
+}
+
 BOOST_AUTO_TEST_SUITE_END()

@@ -102,14 +102,17 @@ inline CLI::Option* add_types(CLI::App& app, ModelSource& model) {
 }
 
 inline CLI::Option* add_model(CLI::App& app, ModelSource& model) {
-  CLI::Option* path = app.add_option("model", model.path, "A GGUF model")->type_name("MODEL.gguf");
+  CLI::Option* path =
+      app.add_option("model", model.path, "A GGUF file, or the folder of a safetensors checkpoint")
+          ->type_name("MODEL");
   add_types(app, model)->needs(path);
   return path;
 }
 
 inline void add_weights(CLI::App& app, WeightSource& source) {
   app.add_option("weights", source.file.path,
-                 "MODEL.gguf with --tensor, or raw blocks with --format, --n, --k and --order")
+                 "MODEL.gguf or a checkpoint's folder with --tensor, or raw blocks with --format, "
+                 "--n, --k and --order")
       ->required()
       ->type_name("FILE");
   CLI::Option* tensor =

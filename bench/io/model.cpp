@@ -33,13 +33,49 @@ Dimensions shape_of(const qj_tensor_info& info) {
   return info.dimensions == 2 ? Dimensions{info.out, info.in} : Dimensions{info.in};
 }
 
-std::optional<AnyWeights> readable_weights(const quantjit::Gguf& file, const std::string& name) {
+bool is_checkpoint(const std::filesystem::path& path) {
+  std::error_code error;
+  return is_directory(path, error) || path.extension() == ".safetensors" ||
+         path.extension() == ".json";
+}
+
+quantjit::Checkpoint open_checkpoint(const ModelSource& source) {
+  if (!source.types.empty()) fail("--type is for a GGUF model; leave it out");
+  return quantjit::Checkpoint(source.path);
+}
+
+std::optional<AnyWeights> readable_weights(const auto& file, const std::string& name) {
   try {
     return file.weights(name);
   } catch (const quantjit::Error& error) {
     if (error.status() != QJ_ERROR_UNSUPPORTED) throw;
     return {};
   }
+}
+
+Model read_model(const auto& file) {
+  Model model;
+  for (const qj_tensor_info& info : file.tensors()) {
+    const std::string name = blocks_name(info);
+    const std::optional<AnyWeights> weights = readable_weights(file, name);
+    if (!weights) {
+      note(fmt::format("skipping tensor {}: {}", printable(info.name),
+                       info.problem != nullptr ? info.problem : qj_last_error()));
+      ++model.unusable;
+    } else if (info.out > 0 && info.in > 0 && info.experts > 0) {
+      model.tensors.push_back({name, shape_of(info), weights->with_input_order({})});
+    }
+  }
+  return model;
+}
+
+Tensor read_tensor(const auto& file, const std::string& name) {
+  Tensor tensor{name, {}, file.weights(name)};
+  for (const qj_tensor_info& info : file.tensors()) {
+    if (info.name == name) return {name, shape_of(info), tensor.weights};
+    if (std::string(info.name) + kStored == name) tensor.shape = shape_of(info);
+  }
+  return tensor;
 }
 
 }  // namespace
@@ -62,38 +98,25 @@ quantjit::Gguf open_gguf(const ModelSource& source) {
 }
 
 std::string blocks_name(const qj_tensor_info& tensor) {
-  return std::string(tensor.name) + (tensor.problem != nullptr ? kStored : "");
+  return std::string(tensor.name) +
+         (tensor.problem != nullptr && tensor.gguf_type >= 0 ? kStored : "");
 }
 
 Model open_model(const ModelSource& source) {
-  const quantjit::Gguf file = open_gguf(source);
-  Model model;
-  for (const qj_tensor_info& info : file.tensors()) {
-    const std::string name = blocks_name(info);
-    const std::optional<AnyWeights> weights = readable_weights(file, name);
-    if (!weights) {
-      note(fmt::format("skipping tensor {}: {}", printable(info.name), info.problem));
-      ++model.unusable;
-    } else if (info.out > 0 && info.in > 0 && info.experts > 0) {
-      model.tensors.push_back({name, shape_of(info), *weights});
-    }
-  }
+  Model model = is_checkpoint(source.path) ? read_model(open_checkpoint(source))
+                                           : read_model(open_gguf(source));
   if (model.tensors.empty()) fail("{} holds no usable tensor", source.path.string());
   return model;
 }
 
 Tensor open_tensor(const ModelSource& source, const std::string& name) {
-  const quantjit::Gguf file = open_gguf(source);
-  Tensor tensor{name, {}, file.weights(name)};
-  for (const qj_tensor_info& info : file.tensors()) {
-    if (info.name == name) return {name, shape_of(info), tensor.weights};
-    if (std::string(info.name) + kStored == name) tensor.shape = shape_of(info);
-  }
-  return tensor;
+  return is_checkpoint(source.path) ? read_tensor(open_checkpoint(source), name)
+                                    : read_tensor(open_gguf(source), name);
 }
 
 std::vector<std::filesystem::path> input_files(const ModelSource& source) {
   if (source.path.empty()) return {};
+  if (is_checkpoint(source.path)) return open_checkpoint(source).paths();
   std::vector<std::filesystem::path> files = open_gguf(source).part_paths();
   for (const std::string& text : source.types) files.emplace_back(parse_type_choice(text).format);
   return files;

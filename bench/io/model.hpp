@@ -1,4 +1,4 @@
-// A GGUF model named on the command line.
+// A GGUF model or a safetensors checkpoint, named on the command line.
 #pragma once
 
 #include <cstdint>

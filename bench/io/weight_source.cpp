@@ -14,7 +14,7 @@ OpenWeights open_model_weights(const WeightSource& source) {
 
 OpenWeights open_raw_weights(const WeightSource& source) {
   if (source.format.empty() || source.n == 0 || source.k == 0) {
-    fail("give --tensor NAME for a GGUF model, or --format, --n, --k and --order for raw blocks");
+    fail("give --tensor NAME for a model, or --format, --n, --k and --order for raw blocks");
   }
   if (!source.order) {
     fail(

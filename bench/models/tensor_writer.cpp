@@ -1,9 +1,7 @@
 #include "models/tensor_writer.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "io/terminal.hpp"
+#include "runtime/files/mapped_file.hpp"
 #include "runtime/system/held_signals.hpp"
 
 namespace jitbench {
@@ -14,18 +12,11 @@ constexpr std::size_t kCopiedBytes = 1 << 20;
 // Reading a page maps its neighbours again, up to this far.
 constexpr std::size_t kFaultReach = 2 << 20;
 
-// The pages of the model's mapping that hold bytes [first, last) of a tensor, and those just
-// before.
-std::span<const std::byte> pages_of(const qj_tensor_info& tensor, std::size_t first,
-                                    std::size_t last) {
-  const auto* bytes = static_cast<const std::byte*>(tensor.data);
-  const std::byte* start = bytes + first - std::min(first, kFaultReach);
-  return {start - reinterpret_cast<std::uintptr_t>(start) % getpagesize(), bytes + last};
-}
-
-// They stay in the page cache, but no longer count as this process's memory.
-void release(std::span<const std::byte> pages) {
-  if (!pages.empty()) madvise(const_cast<std::byte*>(pages.data()), pages.size(), MADV_DONTNEED);
+// Bytes [first, last) of a tensor in the model's mapping, and those just before.
+std::span<const std::uint8_t> pages_of(const qj_tensor_info& tensor, std::size_t first,
+                                       std::size_t last) {
+  const auto* bytes = static_cast<const std::uint8_t*>(tensor.data);
+  return {bytes + first - std::min(first, kFaultReach), bytes + last};
 }
 
 std::vector<std::byte> quantized_rows(const Conversion& tensor, const Format& format,
@@ -65,7 +56,7 @@ void TensorWriter::copy(const Conversion& tensor, std::span<const std::byte> byt
   for (std::size_t first = 0; first < bytes.size(); first += kCopiedBytes) {
     const std::size_t size = std::min(kCopiedBytes, bytes.size() - first);
     out_.write(bytes.subspan(first, size));
-    release(pages_of(tensor.source, first, first + size));
+    qj::release_mapped_pages(pages_of(tensor.source, first, first + size));
   }
 }
 
@@ -90,7 +81,7 @@ void TensorWriter::quantize(const Conversion& tensor, const AnyWeights& weights,
 
 void TensorWriter::write_oldest() {
   out_.write(pieces_.front().bytes.get());
-  release(pieces_.front().source);
+  qj::release_mapped_pages(pieces_.front().source);
   pieces_.pop_front();
 }
 

@@ -23,7 +23,7 @@ class TensorWriter {
   using Bytes = std::vector<std::byte>;
   struct Piece {
     std::future<Bytes> bytes;
-    std::span<const std::byte> source;  // in the model's mapping
+    std::span<const std::uint8_t> source;  // in the model's mapping
   };
 
   void copy(const Conversion& tensor, std::span<const std::byte> bytes);

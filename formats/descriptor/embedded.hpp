@@ -1,4 +1,5 @@
-// The files of builtin/, interleaved/ and tables/, which the build copies into the library.
+// The files of builtin/, interleaved/, schemes/ and tables/, which the build copies into the
+// library.
 #pragma once
 
 #include <span>
@@ -13,6 +14,7 @@ struct EmbeddedFile {
 
 std::span<const EmbeddedFile> embedded_builtin();
 std::span<const EmbeddedFile> embedded_interleaved();
+std::span<const EmbeddedFile> embedded_schemes();
 std::span<const EmbeddedFile> embedded_tables();
 
 }  // namespace qj

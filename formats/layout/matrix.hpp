@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "formats/descriptor/format.hpp"
 
@@ -35,6 +36,12 @@ struct Geometry {
   std::uint64_t padded_size = 0;  // up to the next expert
 };
 
+// Stored column j of a matrix multiplies input inputs[j].
+struct InputOrder {
+  std::vector<std::uint32_t> inputs;
+  std::uint64_t hash;
+};
+
 // Rows [first_row, first_row + rows) of stored weights.
 struct Matrix {
   Matrix(const Geometry& stored, const std::uint8_t* data)
@@ -49,6 +56,7 @@ struct Matrix {
   const std::uint8_t* data;
   std::uint64_t first_row = 0;
   std::uint64_t rows;
+  const InputOrder* input_order = nullptr;  // applied to x as it is prepared
 };
 
 }  // namespace qj

@@ -12,6 +12,11 @@ namespace {
 // Where large values are favoured; one of the row's mean square gets 1 more.
 constexpr double kImportanceOfZero = 2;
 
+// Where a few inputs matter most, a stored scale some way from the best line may suit them better
+// than its neighbours do.
+constexpr std::array kStretches = {1.0F,  0.95F, 1.05F, 0.9F,  1.1F, 0.84F,
+                                   1.17F, 1.25F, -0.9F, -1.0F, -1.1F};
+
 // What `chosen` must be multiplied by to give `wanted`.
 float missing_factor(double wanted, double chosen) {
   return chosen == 0 ? 0 : static_cast<float>(wanted / chosen);
@@ -173,17 +178,20 @@ std::array<Level, 2> RowQuantizer::best_inner(const Segment& segment, Fitter::Ru
   const Line outer = segment.chosen;
   std::optional<double> least_error;
   std::array<Level, 2> best;
-  const Candidates scales(recipe_.scale.inner, wanted.line.scale, outer.scale);
-  for (const Level scale : scales) {
-    const float whole_scale = outer.scale * scale.value;
-    const Candidates offsets(recipe_.offset.inner, wanted.offset_for(whole_scale), outer.offset);
-    for (const Level offset : offsets) {
-      if (!scales.has_choice() && !offsets.has_choice()) return {scale, offset};
-      const double error =
-          fitter_.squared_error(values, {whole_scale, outer.offset * offset.value});
-      if (least_error && !(error < *least_error)) continue;
-      least_error = error;
-      best = {scale, offset};
+  const std::size_t stretches = weighing_.by_input.empty() ? 1 : kStretches.size();
+  for (const float stretch : std::span(kStretches).first(stretches)) {
+    const Candidates scales(recipe_.scale.inner, stretch * wanted.line.scale, outer.scale);
+    for (const Level scale : scales) {
+      const float whole_scale = outer.scale * scale.value;
+      const Candidates offsets(recipe_.offset.inner, wanted.offset_for(whole_scale), outer.offset);
+      for (const Level offset : offsets) {
+        if (stretches == 1 && !scales.has_choice() && !offsets.has_choice()) return {scale, offset};
+        const double error =
+            fitter_.squared_error(values, {whole_scale, outer.offset * offset.value});
+        if (least_error && !(error < *least_error)) continue;
+        least_error = error;
+        best = {scale, offset};
+      }
     }
   }
   return best;

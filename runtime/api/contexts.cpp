@@ -16,7 +16,7 @@ qj_status qj_context_create(const qj_context_options* options, qj_context** cont
     }
     return qj_context({is_isa(isa) ? std::optional(static_cast<Isa>(isa)) : std::nullopt,
                        read.threads, read.nodes, log,
-                       read.profile != nullptr ? &read.profile->profile : nullptr});
+                       read.profile != nullptr ? &read.profile->profile : nullptr, read.run_team});
   });
 }
 

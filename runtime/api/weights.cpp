@@ -1,6 +1,5 @@
 #include "formats/quantize/fitting_formats.hpp"
 #include "formats/quantize/quantizer.hpp"
-#include "formats/reference/interpreter.hpp"
 #include "formats/reference/sample.hpp"
 #include "runtime/api/dispatch_types.hpp"
 
@@ -75,10 +74,6 @@ Weights quantize(const Layout& layout, std::span<const float> values,
                          });
 }
 
-Weights::Filler filler_of(qj_context* context) {
-  return context != nullptr ? context->filler() : Weights::Filler();
-}
-
 const Weights& unwrap(const qj_weights* weights) { return required(weights, "weights").weights; }
 
 }  // namespace
@@ -143,6 +138,13 @@ qj_status qj_weights_rows(const qj_weights* weights, uint64_t first, uint64_t co
   return create(view, [&] { return unwrap(weights).rows(first, count); });
 }
 
+qj_status qj_weights_with_input_order(const qj_weights* weights, const uint32_t* inputs,
+                                      uint64_t length, qj_weights** view) {
+  return create(view, [&] {
+    return unwrap(weights).with_input_order(required_span(inputs, length, "inputs"));
+  });
+}
+
 qj_status qj_weights_expert(const qj_weights* weights, uint64_t expert, qj_weights** view) {
   return create(view, [&] { return unwrap(weights).expert(expert); });
 }
@@ -167,28 +169,24 @@ qj_status qj_weights_get_info(const qj_weights* weights, qj_weights_info* info) 
   return guarded([&] {
     const Weights& from = unwrap(weights);
     const Matrix& matrix = from.first_matrix();
-    write_struct(info, {.format = &weights->format,
-                        .order = static_cast<qj_order>(matrix.stored.order),
-                        .out = matrix.rows,
-                        .in = matrix.stored.in,
-                        .experts = from.experts(),
-                        .data = matrix.data,
-                        .size = from.bytes().size(),
-                        .stride = matrix.stored.is_padded() ? matrix.stored.stride : 0,
-                        .first_row = matrix.first_row,
-                        .stored_out = matrix.stored.rows});
+    write_struct(info,
+                 {.format = &weights->format,
+                  .order = static_cast<qj_order>(matrix.stored.order),
+                  .out = matrix.rows,
+                  .in = matrix.stored.in,
+                  .experts = from.experts(),
+                  .data = matrix.data,
+                  .size = from.bytes().size(),
+                  .stride = matrix.stored.is_padded() ? matrix.stored.stride : 0,
+                  .first_row = matrix.first_row,
+                  .stored_out = matrix.stored.rows,
+                  .input_order =
+                      matrix.input_order != nullptr ? matrix.input_order->inputs.data() : nullptr});
   });
 }
 
 qj_status qj_weights_get(const qj_weights* weights, uint64_t o, uint64_t i, float* value) {
-  return guarded([&] {
-    const Matrix& matrix = unwrap(weights).matrix();
-    if (o >= matrix.rows || i >= matrix.stored.in) {
-      fail(Fault::argument, "element ({}, {}) lies outside [out, in] = [{}, {}]", o, i, matrix.rows,
-           matrix.stored.in);
-    }
-    required(value, "value") = Interpreter(matrix).get(o, i);
-  });
+  return guarded([&] { required(value, "value") = unwrap(weights).get(o, i); });
 }
 
 qj_status qj_weights_dequantize(const qj_weights* weights, float* values, uint64_t length) {

@@ -57,8 +57,9 @@ Context::Context(const ContextOptions& options)
     : table(choose_isa(host_cpu(), options.cap, std::getenv("QUANTJIT_ISA")),
             options.log ? options.log : log_if_verbose(), drive_on_trial, emit_kernel,
             options.profile != nullptr ? *options.profile : profile_from_environment()),
-      pool(options.threads, options.nodes != 1),
+      pool(options.threads, options.nodes != 1 && options.run_team == nullptr),
       nodes_(options.nodes != 0 ? options.nodes : pool.nodes()) {
+  pool.borrow(options.run_team);
   const KernelTable::Log& log = table.log();
   if (log && options.threads == 0 && pool.threads() == 1)
     log("one thread does all the work: " + pool.threads_reason());

@@ -14,6 +14,7 @@ struct ContextOptions {
   std::size_t nodes = 0;  // 0 means those of the context's threads
   KernelTable::Log log;
   const Profile* profile = nullptr;  // without one, it loads the one that QUANTJIT_PROFILE names
+  RunTeam run_team = nullptr;
 };
 
 class Context {

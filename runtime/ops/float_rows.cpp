@@ -46,6 +46,16 @@ void widen(FloatType type, const std::byte* from, std::span<float> to) {
   }
 }
 
+void widen_picked(FloatType type, const std::byte* from, std::span<const std::uint32_t> picks,
+                  float* to) {
+  const auto* codes = reinterpret_cast<const std::uint16_t*>(from);
+  const auto pick = [&](auto value_at) { std::ranges::transform(picks, to, value_at); };
+  if (type == FloatType::f32)
+    pick([&](std::uint32_t i) { return reinterpret_cast<const float*>(from)[i]; });
+  if (type == FloatType::bf16) pick([&](std::uint32_t i) { return bfloat_to_float(codes[i]); });
+  if (type == FloatType::f16) pick([&](std::uint32_t i) { return half_to_float(codes[i]); });
+}
+
 void narrow(std::span<const float> from, FloatType type, std::byte* to) {
   auto* codes = reinterpret_cast<std::uint16_t*>(to);
   if (type == FloatType::f32) {

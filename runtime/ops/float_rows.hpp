@@ -13,6 +13,9 @@ enum class FloatType { f32, f16, bf16 };
 constexpr int bytes_of(FloatType type) { return type == FloatType::f32 ? 4 : 2; }
 
 void widen(FloatType type, const std::byte* from, std::span<float> to);
+// to[i] = from[picks[i]]
+void widen_picked(FloatType type, const std::byte* from, std::span<const std::uint32_t> picks,
+                  float* to);
 void narrow(std::span<const float> from, FloatType type, std::byte* to);
 
 template <class Byte>

@@ -14,6 +14,7 @@ namespace qj {
 TileLayout::TileLayout(const Matrix& matrix, Activations mode, const Kernel* kernel)
     : format_(&matrix.format()),
       plan_(kernel != nullptr ? &kernel->plan : nullptr),
+      input_order_(matrix.input_order),
       mode_(mode),
       in_(matrix.stored.in),
       units_(matrix.stored.units),
@@ -39,7 +40,8 @@ std::uint64_t TileLayout::bytes(std::int64_t rows) const {
 }
 
 std::uint64_t TileLayout::signature() const {
-  const std::uint64_t common = signature_of(format_->content_hash, mode_, in_, unit_bytes_);
+  const std::uint64_t common = signature_of(format_->content_hash, mode_, in_, unit_bytes_,
+                                            input_order_ != nullptr ? input_order_->hash : 0);
   if (plan_ == nullptr) return common;
   return signature_of(common, tile_rows_, plan_->wide_seeds, plan_->words, plan_->scaled_codes);
 }
@@ -63,12 +65,17 @@ void TileLayout::pack(const InputRows& x, std::int64_t rows, std::uint8_t* to, S
 
 void TileLayout::pack_units(const InputRows& x, int row, int rows, Range units,
                             std::uint8_t* tile) const {
-  const bool widens = x.type != FloatType::f32;
+  const bool widens = x.type != FloatType::f32 || input_order_ != nullptr;
   std::array<float, kLargestUnit> widened;
   for_parts(units, widens ? kLargestUnit / format_->unit_weights : units.size(), [&](Range part) {
     const std::int64_t first = part.first * format_->unit_weights;
     const std::size_t count = std::min(part.size() * format_->unit_weights, in_ - first);
-    if (widens) widen(x.type, x.at(0, first), std::span(widened).first(count));
+    if (input_order_ != nullptr) {
+      widen_picked(x.type, x.at(0, 0), std::span(input_order_->inputs).subspan(first, count),
+                   widened.data());
+    } else if (widens) {
+      widen(x.type, x.at(0, first), std::span(widened).first(count));
+    }
     const std::span values(widens ? widened.data() : reinterpret_cast<const float*>(x.at(0, first)),
                            count);
     std::uint8_t* to = tile + part.first * rows * unit_bytes_;

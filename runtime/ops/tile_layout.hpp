@@ -38,6 +38,7 @@ class TileLayout {
 
   const Format* format_ = nullptr;
   const DotPlan* plan_ = nullptr;
+  const InputOrder* input_order_ = nullptr;
   Activations mode_ = Activations::f32;
   std::int64_t in_ = 0;
   std::int64_t units_ = 0;

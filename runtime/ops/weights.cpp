@@ -3,6 +3,7 @@
 #include "formats/arithmetic.hpp"
 #include "formats/layout/repack.hpp"
 #include "formats/reference/interpreter.hpp"
+#include "runtime/ops/operation.hpp"
 #include "runtime/system/buffer.hpp"
 
 namespace qj {
@@ -99,6 +100,25 @@ Weights Weights::rows(std::uint64_t first, std::uint64_t count) const {
   return view;
 }
 
+Weights Weights::with_input_order(std::span<const std::uint32_t> inputs) const {
+  std::vector<bool> seen(inputs.size());
+  std::uint64_t hash = 0;
+  for (const std::uint32_t input : inputs) {
+    if (inputs.size() != matrix_.stored.in || input >= seen.size() || seen[input])
+      fail(Fault::argument, "an order of inputs holds each number below in = {} once",
+           matrix_.stored.in);
+    seen[input] = true;
+    hash = signature_of(hash, input);
+  }
+  Weights view = *this;
+  view.input_order_ =
+      inputs.empty()
+          ? nullptr
+          : std::make_shared<InputOrder>(InputOrder{{inputs.begin(), inputs.end()}, hash});
+  view.matrix_.input_order = view.input_order_.get();
+  return view;
+}
+
 Weights Weights::expert(std::uint64_t index) const {
   if (index >= experts_) {
     fail(Fault::argument, "there is no expert {}; choose from 0 to {}", index, experts_ - 1);
@@ -116,10 +136,23 @@ Weights Weights::prepack(Order order, std::span<std::uint8_t> buffer, const Fill
   if (overlap(written, bytes())) {
     fail(Fault::argument, "prepacking cannot work in place; pass a buffer apart from the source");
   }
-  return create(format_, target, experts_, buffer, filler,
-                [&](std::uint64_t index, Range rows, std::uint8_t* data) {
-                  repack(matrix_of(index), target, rows, data);
-                });
+  Weights packed = create(format_, target, experts_, buffer, filler,
+                          [&](std::uint64_t index, Range rows, std::uint8_t* data) {
+                            repack(matrix_of(index), target, rows, data);
+                          });
+  packed.input_order_ = input_order_;
+  packed.matrix_.input_order = input_order_.get();
+  return packed;
+}
+
+float Weights::get(std::uint64_t row, std::uint64_t input) const {
+  if (row >= matrix().rows || input >= matrix_.stored.in) {
+    fail(Fault::argument, "element ({}, {}) lies outside [out, in] = [{}, {}]", row, input,
+         matrix_.rows, matrix_.stored.in);
+  }
+  if (input_order_)
+    input = std::ranges::find(input_order_->inputs, input) - input_order_->inputs.begin();
+  return Interpreter(matrix_).get(row, input);
 }
 
 void Weights::dequantize(std::span<float> values) const {
@@ -133,10 +166,13 @@ void Weights::dequantize(std::span<float> values) const {
     fail(Fault::argument,
          "dequantizing cannot work in place; pass a buffer apart from the weights");
   }
+  std::vector<float> stored(input_order_ ? in : 0);
   for (std::uint64_t index = 0; index < experts_ && needed != 0; ++index) {
     Interpreter interpreter(matrix_of(index));
     for (std::uint64_t row = 0; row < matrix_.rows; ++row) {
-      interpreter.dequantize_row(row, &values[(index * matrix_.rows + row) * in]);
+      float* own = &values[(index * matrix_.rows + row) * in];
+      interpreter.dequantize_row(row, input_order_ ? stored.data() : own);
+      for (std::size_t j = 0; j < stored.size(); ++j) own[input_order_->inputs[j]] = stored[j];
     }
   }
 }

@@ -37,8 +37,11 @@ class Weights {
   void require_no_excess(std::uint64_t size) const;
 
   Weights rows(std::uint64_t first, std::uint64_t count) const;
+  // An empty list means the natural order. Throws unless it has each input once.
+  Weights with_input_order(std::span<const std::uint32_t> inputs) const;
   Weights expert(std::uint64_t index) const;
   Weights prepack(Order order, std::span<std::uint8_t> buffer, const Filler& filler) const;
+  float get(std::uint64_t row, std::uint64_t input) const;
   void dequantize(std::span<float> values) const;
 
   const FormatPtr& format() const { return format_; }
@@ -58,6 +61,7 @@ class Weights {
   Matrix matrix_;
   std::uint64_t experts_;
   std::shared_ptr<const void> owner_;
+  std::shared_ptr<const InputOrder> input_order_;
 };
 
 std::uint64_t packed_size(const Geometry& geometry, std::uint64_t experts);

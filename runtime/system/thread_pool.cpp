@@ -38,6 +38,8 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::run(std::size_t count, const void* task, Crew::Call call) {
+  if (run_team_ != nullptr && count > 1 && threads_ > 1)
+    return run_on_team(run_team_, threads_, count, task, call);
   if (count <= 1 || threads_ == 1 || busy_.exchange(true, std::memory_order_acquire)) {
     for (std::size_t index = 0; index < count; ++index) call(task, index);
     return;

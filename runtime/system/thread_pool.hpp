@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "runtime/system/affinity.hpp"
+#include "runtime/system/host_team.hpp"
 
 namespace qj {
 
@@ -26,6 +27,9 @@ class ThreadPool {
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
+
+  // Unless it is null, a host's threads do the work, and none is started.
+  void borrow(RunTeam run_team) { run_team_ = run_team; }
 
   std::size_t threads() const { return threads_; }
   const std::string& threads_reason() const { return threads_reason_; }
@@ -47,6 +51,7 @@ class ThreadPool {
   std::size_t threads_;
   std::string threads_reason_ = "as asked";
   std::vector<CpuList> nodes_;
+  RunTeam run_team_ = nullptr;
   std::atomic<bool> busy_ = false;
   Crew* crew_ = nullptr;  // a forked child can neither use nor destroy its parent's
   pid_t owner_ = 0;

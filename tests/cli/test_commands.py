@@ -172,3 +172,16 @@ def test_a_weight_with_a_factor_is_verified_but_not_decoded(jitbench, tmp_path):
     assert "'up.weight:stored'" in jitbench(*dequant, "up.weight", ok=False).stderr
     jitbench(*dequant, "up.weight:stored")
     assert np.array_equal(np.load(tmp_path / "w.npy"), np.ones((2, 3, 32)))
+
+
+def test_a_checkpoints_folder_serves_as_a_model(jitbench, golden, tmp_path):
+    folder = golden / "checkpoints" / "gptq-4-act-order"
+    for name in ("layer.weight", "decoded"):
+        jitbench("dequant", folder, "--tensor", name, "--out", f"{name}.npy")
+    w = np.load(tmp_path / "layer.weight.npy")
+    assert np.array_equal(w[::5], np.load(tmp_path / "decoded.npy"))
+    np.save(tmp_path / "x.npy", np.eye(192, dtype=np.float32))
+    options = ("--x", "x.npy", "--prepack", "panel", "--out", "y.npy")
+    jitbench("matmul", folder, "--tensor", "layer.weight", *options)
+    assert np.array_equal(np.load(tmp_path / "y.npy"), w.T)
+    assert "2 checked, 0 unusable" in jitbench("verify", folder).stdout

@@ -1,4 +1,4 @@
-foreach(reader descriptor gguf npy profile)
+foreach(reader checkpoint descriptor gguf npy profile)
   add_executable(fuzz_${reader} ${reader}.cpp)
   target_include_directories(fuzz_${reader} PRIVATE .. ${PROJECT_SOURCE_DIR}/bench)
   target_link_libraries(fuzz_${reader} PRIVATE quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime)

@@ -1,4 +1,4 @@
-"""Writes a few valid inputs for the GGUF and .npy readers into CORPUS/gguf and CORPUS/npy."""
+"""Writes a few valid inputs into the folders checkpoint, gguf and npy of CORPUS."""
 
 import sys
 from pathlib import Path
@@ -7,10 +7,14 @@ import gguf
 import numpy as np
 from gguf_files import FIRST_CARRIED_TYPE, FORMATS_KEY, add_blocks, finish
 
+CHECKPOINTS = Path(__file__).resolve().parents[1] / "golden" / "checkpoints"
 BUILT_IN = Path(__file__).resolve().parents[2] / "formats" / "builtin"
 
 
 def main(corpus: Path) -> None:
+    for folder in CHECKPOINTS.iterdir():
+        parts = ((folder / name).read_bytes() for name in ("config.json", "model.safetensors"))
+        (corpus / "checkpoint" / folder.name).write_bytes(b"\0".join(parts))
     values = np.arange(2 * 3 * 32, dtype=np.float32).reshape(2, 3, 32)
     for index, array in enumerate((values, values[0].T.astype(">f8"), values[0, 0].astype("f2"))):
         np.save(corpus / "npy" / f"seed{index}.npy", array)

@@ -10,8 +10,8 @@ from pathlib import Path
 from fidelity import LAUNCHER, require_service, run
 
 JITBENCH = LAUNCHER.with_name("jitbench")
-PLAIN = """Q6_0 IQ2_K IQ3_K IQ4_K IQ5_K IQ6_K IQ2_KS IQ3_KS IQ4_KS IQ5_KS IQ4_KSS IQ2_KL IQ1_BN IQ2_BN
-IQ1_KT IQ2_KT IQ3_KT IQ4_KT"""
+PLAIN = """Q6_0 IQ2_K IQ3_K IQ4_K IQ5_K IQ6_K IQ2_KS IQ3_KS IQ4_KS IQ5_KS IQ4_KSS IQ2_KL
+IQ1_BN IQ2_BN IQ1_KT IQ2_KT IQ3_KT IQ4_KT"""
 INTERLEAVED = """Q4_0_R8 Q5_0_R4 Q6_0_R4 Q8_0_R8 Q2_K_R4 Q3_K_R4 Q4_K_R4 Q5_K_R4 Q6_K_R4 IQ4_NL_R4
 IQ4_XS_R8 IQ2_K_R4 IQ3_K_R4 IQ4_K_R4 IQ5_K_R4 IQ4_KS_R4 IQ5_KS_R4 IQ2_BN_R4 IQ1_S_R4 IQ1_M_R4
 IQ2_XXS_R4 IQ2_XS_R4 IQ2_M_R4 IQ3_XXS_R4 IQ3_S_R4 MXFP4_R8 Q8_K_R8"""
@@ -35,14 +35,13 @@ def check(options: argparse.Namespace, name: str, folder: Path) -> bool:
     program = options.programs / "llama-perplexity"
     run(program, "-m", copy, *fixed)
     command = (LAUNCHER, program, "-m", model, *fixed, "--kl-divergence")
-    # llama.cpp logs on a thread, and on a busy machine may exit before the last lines.
-    outputs = (run(*command, QUANTJIT_ACT="f32", QUANTJIT_VERBOSE="1") for _ in range(9))
-    said = next(output for output in outputs if "Same top p" in output)
+    said = run(*command, QUANTJIT_ACT="f32", QUANTJIT_VERBOSE="1")
     require_service(said)
-    divergence = abs(float(re.findall(r"Mean +KLD: +(\S+)", said)[-1]))
-    same = re.findall(r"Same top p: +(\S+)", said)[-1]
-    print(f"{name}: mean divergence {divergence:.0e}, {same}% of the best tokens agree", flush=True)
-    return divergence < MOST_DIVERGENCE
+    # The table's last row: llama.cpp logs on a thread, and may exit before its summary.
+    means = re.findall(r"(\S+) ±", re.findall(r"^ +\d+ .*%$", said, re.MULTILINE)[-1])
+    divergence, same = abs(float(means[2])), means[4]
+    print(f"{name}: mean divergence {divergence:.5f}, {same}% of the best tokens agree", flush=True)
+    return divergence <= MOST_DIVERGENCE
 
 
 def main() -> int:

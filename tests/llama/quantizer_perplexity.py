@@ -1,4 +1,4 @@
-"""Compares the perplexity of a pretrained model from jitbench with that from llama-quantize --pure."""
+"""Compares the perplexity of a real model from jitbench with that from llama-quantize --pure."""
 
 import argparse
 import re

@@ -115,6 +115,17 @@ def test_importance_moves_the_error_to_inputs_that_matter_less(name):
     assert np.array_equal(loss(np.zeros(256)), loss(None))
 
 
+@pytest.mark.parametrize("name", ["q4_k", "q5_k", "iq4_xs", "q6_k", "q4_1"])
+def test_a_few_inputs_may_matter_far_more_than_all_others(name):
+    values = np.random.default_rng(7).standard_normal((64, 256), np.float32)
+    importance = np.where(np.arange(256) % 100 == 3, 1e5, 1)
+    plain, weighed = (
+        (quantjit.dequantize(quantjit.quantize(values, name, importance=given)) - values) ** 2
+        for given in (None, importance)
+    )
+    assert weighed[:, 3::100].mean() < 0.1 * plain.mean() and weighed.mean() < 3 * plain.mean()
+
+
 @pytest.mark.parametrize("importance", [np.ones(31), -np.ones(32), np.full(32, np.nan)])
 def test_bad_importance_is_refused(importance):
     with pytest.raises(ValueError, match="importance"):

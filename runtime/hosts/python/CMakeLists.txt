@@ -8,8 +8,8 @@ endif()
 
 # With PYTHONPATH=build/python, the module runs on the library of this build.
 set(module ${PROJECT_BINARY_DIR}/python/quantjit)
-file(MAKE_DIRECTORY ${module})
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/quantjit quantjit/*.py quantjit/py.typed)
+file(MAKE_DIRECTORY ${module}/torch)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/quantjit quantjit/*.py quantjit/py.typed)
 foreach(source ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/quantjit/${source} ${module}/${source} SYMBOLIC)
 endforeach()

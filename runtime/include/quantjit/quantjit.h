@@ -33,6 +33,7 @@ typedef struct qj_format qj_format;
 typedef struct qj_weights qj_weights;
 typedef struct qj_context qj_context;
 typedef struct qj_gguf qj_gguf;
+typedef struct qj_checkpoint qj_checkpoint;
 typedef struct qj_profile qj_profile; /* see tuning.h */
 
 /* ---- Errors and strings ---- */
@@ -118,6 +119,8 @@ typedef struct qj_weights_info {
   uint64_t stride; /* as in qj_layout */
   uint64_t first_row;
   uint64_t stored_out;
+  /* NULL, or `in` numbers, which belong to the bytes: see qj_weights_with_input_order. */
+  const uint32_t* input_order;
 } qj_weights_info;
 
 QJ_API qj_status qj_packed_size(const qj_format* format, const qj_layout* layout, uint64_t* size);
@@ -135,6 +138,11 @@ QJ_API qj_status qj_weights_quantize(const qj_format* format, const qj_layout* l
                                      uint64_t size, qj_weights** weights);
 QJ_API qj_status qj_weights_rows(const qj_weights* weights, uint64_t first, uint64_t count,
                                  qj_weights** view);
+/* A view whose stored column j is column inputs[j] of W, as when a quantizer grouped the inputs by
+ * their importance. It copies the list, which has each input once, or for the natural order none.
+ */
+QJ_API qj_status qj_weights_with_input_order(const qj_weights* weights, const uint32_t* inputs,
+                                             uint64_t length, qj_weights** view);
 QJ_API qj_status qj_weights_expert(const qj_weights* weights, uint64_t expert, qj_weights** view);
 /* A lossless copy in `order`, without padding between rows. With a NULL `buffer` the library
  * allocates; otherwise it holds qj_packed_size bytes and does not overlap the source. */
@@ -170,6 +178,10 @@ typedef struct qj_context_options {
   /* The NUMA nodes among which the rows of each matrix are spread. 0 means those of the context's
    * CPUs, and 1 ignores NUMA. A host with threads of its own gives their number of nodes. */
   uint64_t nodes;
+  /* NULL, or a host's pool, which then takes the place of the context's threads. It runs task(data)
+   * on up to `threads` threads, one of them the caller, and waits for them. `flags` is 0, so that
+   * OpenMP's GOMP_parallel will do. */
+  void (*run_team)(void (*task)(void* data), void* data, unsigned threads, unsigned flags);
 } qj_context_options;
 
 typedef struct qj_context_info {
@@ -410,6 +422,23 @@ QJ_API qj_status qj_gguf_get_key_info(const qj_gguf* file, uint64_t index, qj_ke
 /* An item of a list, or with `item` 0 any other value. */
 QJ_API qj_status qj_gguf_get_value(const qj_gguf* file, const char* key, uint64_t item,
                                    qj_value* value);
+
+/* ---- safetensors checkpoints ---- */
+
+/* Maps a folder, or one of its files, and reads the config.json beside it. */
+QJ_API qj_status qj_checkpoint_open(const char* path, qj_checkpoint** checkpoint);
+QJ_API void qj_checkpoint_destroy(qj_checkpoint* checkpoint);
+/* The path of each file that was read; NULL past the last. */
+QJ_API const char* qj_checkpoint_path(const qj_checkpoint* checkpoint, uint64_t index);
+/* The arrays of a quantized layer are one tensor, NAME.weight, without `data`. No tensor has a
+ * `gguf_type`. */
+QJ_API uint64_t qj_checkpoint_tensor_count(const qj_checkpoint* checkpoint);
+QJ_API qj_status qj_checkpoint_get_tensor_info(const qj_checkpoint* checkpoint, uint64_t index,
+                                               qj_tensor_info* info);
+/* Imports a tensor as [out, in] weights, on the context's threads, or if that is NULL on the
+ * caller's. Plain floats in row-major order are a view, which keeps the mapping alive. */
+QJ_API qj_status qj_checkpoint_weights(const qj_checkpoint* checkpoint, const char* name,
+                                       qj_order order, qj_context* context, qj_weights** weights);
 
 #ifdef __cplusplus
 }

@@ -1,12 +1,11 @@
 #include "foreign/model.hpp"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <cmath>
 
 #include "report.hpp"
+#include "runtime/files/mapped_file.hpp"
 #include "settings.hpp"
 #include "weight.hpp"
 
@@ -109,9 +108,7 @@ AnyWeights ForeignModel::weights(const Tensor& tensor) const {
 
 void ForeignModel::release(const Tensor& tensor) const {
   const qj_tensor_info& stored = info(tensor.label());
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(stored.data) % getpagesize();
-  madvise(static_cast<std::byte*>(const_cast<void*>(stored.data)) - lead, lead + stored.size,
-          MADV_DONTNEED);
+  qj::release_mapped_pages({static_cast<const std::uint8_t*>(stored.data), stored.size});
 }
 
 const ForeignModel& model_of(const Tensor& tensor) {

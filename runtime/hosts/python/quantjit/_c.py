@@ -17,6 +17,7 @@ library.qj_version.restype = c_char_p
 library.qj_isa_name.restype = c_char_p
 library.qj_gguf_tensor_count.restype = c_uint64
 library.qj_gguf_key_count.restype = c_uint64
+library.qj_checkpoint_tensor_count.restype = c_uint64
 
 
 class Error(Exception):
@@ -79,7 +80,7 @@ class WeightsInfo(Struct):
         ("order", c_int),
         *_sizes("outputs inputs experts"),
         ("data", c_void_p),
-        *_sizes("size stride first_row stored_outputs"),
+        *_sizes("size stride first_row stored_outputs input_order"),
     ]
 
 
@@ -90,6 +91,7 @@ class ContextOptions(Struct):
         ("log", c_void_p),
         ("log_data", c_void_p),
         ("profile", c_void_p),
+        *_sizes("nodes run_team"),
     ]
 
 
@@ -152,6 +154,8 @@ class TensorInfo(Struct):
         *_sizes("dimensions outputs inputs experts"),
         ("format", c_char_p),
         ("problem", c_char_p),
+        ("sizes", ctypes.POINTER(c_uint64)),
+        *_sizes("data size"),
     ]
 
 
@@ -170,6 +174,7 @@ class Handle:
         self, address: int, destroy: Callable[[c_void_p], None] | None, keep: object
     ) -> None:
         self.address = address
+        self.borrows = keep is not None
         self._keep = keep
         if destroy is not None:
             # In a garbage cycle, weak references to `self` die before any __del__ runs, which may

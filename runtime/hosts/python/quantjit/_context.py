@@ -20,6 +20,7 @@ class Context:
         if profile is not None:
             loaded = _c.create("profile", "qj_profile_load", _c.c_string(os.fsencode(profile)))
             options.profile = loaded.address
+        options.run_team = self._host_pool()
         self._handle = _c.create("context", "qj_context_create", options)
         info = self._info()
         self.isa: str = _c.text(_c.library.qj_isa_name(info.isa))
@@ -28,6 +29,10 @@ class Context:
         self._reported: bytes | None = None
         if info.profile_problems:
             warnings.warn(_c.text(info.profile_problems), RuntimeWarning, stacklevel=2)
+
+    def _host_pool(self) -> int:
+        """The address of a function that lends threads, or 0 to have its own."""
+        return 0
 
     def _info(self) -> _c.ContextInfo:
         return _c.query(_c.ContextInfo, "qj_context_get_info", self._handle)

@@ -35,6 +35,7 @@ class Format:
         self.descriptor: str = _c.text(info.descriptor)
         self.block_weights: int = info.block_weights
         self.block_bytes: int = info.block_bytes
+        self.in_multiple: int = info.in_multiple
         self.fingerprint: int = info.fingerprint
 
     def __eq__(self, other: object) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _c
-from ._arrays import Floats, as_floats, as_numpy, is_tensor
+from ._arrays import Floats, as_floats, as_indices, as_numpy, is_tensor
 from ._context import Context, default_context
 from ._format import Format, as_format
 from ._product import Activations, Gating, Product
@@ -129,6 +129,10 @@ class Weights(_NotAnArray):
         info = self._info()
         self._shape: tuple[int, ...] = (info.experts,) * has_experts + (info.outputs, info.inputs)
 
+    def _is_own_panels(self) -> bool:
+        """Whether it is no view of other weights, or of a caller's bytes."""
+        return self.order == "panel" and not self._handle.borrows
+
     def _info(self) -> _c.WeightsInfo:
         return _c.query(_c.WeightsInfo, "qj_weights_get_info", self._handle)
 
@@ -149,11 +153,30 @@ class Weights(_NotAnArray):
     def data(self) -> NDArray[np.uint8]:
         """The stored bytes, read-only. For a range of rows, they are a copy."""
         info = self._info()
+        if info.input_order:
+            raise _c.ArgumentError(
+                "these bytes need their w.input_order; keep that, and take "
+                "w.with_input_order(None).data"
+            )
         if info.stored_outputs != info.outputs:
             return prepack(self, self.order).data
         memory: Any = (ctypes.c_uint8 * info.size).from_address(info.data or 0)
         memory.owner = self._handle
         return np.frombuffer(memoryview(memory).toreadonly() if info.size else b"", np.uint8)
+
+    @property
+    def input_order(self) -> NDArray[np.uint32] | None:
+        """The input that each stored column multiplies; None for the natural order."""
+        info = self._info()
+        if not info.input_order:
+            return None
+        return np.frombuffer(ctypes.string_at(info.input_order, 4 * info.inputs), np.uint32)
+
+    def with_input_order(self, inputs: ArrayLike | None) -> "Weights":
+        order = np.empty(0, np.int32) if inputs is None else as_indices(inputs, "inputs")
+        arguments = self._handle, _c.address_of(order), order.size
+        handle = _c.create("weights", "qj_weights_with_input_order", *arguments, keep=self._handle)
+        return Weights._of(handle, len(self.shape) == 3)
 
     @property
     def T(self) -> "Transposed":

@@ -7,6 +7,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace quantjit {
 
@@ -80,6 +81,14 @@ Struct query(Get get, Args... args) {
 template <class Struct, class Get, class T, class... Args>
 Info<Struct> info(Get get, const std::shared_ptr<T>& owner, Args... args) {
   return {query<Struct>(get, owner.get(), args...), owner};
+}
+
+// That of each of the things that `count` counts.
+template <class Struct, class Count, class Get, class T>
+std::vector<Info<Struct>> infos(Count count, Get get, const std::shared_ptr<T>& owner) {
+  std::vector<Info<Struct>> all(count(owner.get()));
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = info<Struct>(get, owner, i);
+  return all;
 }
 
 template <class>

@@ -13,6 +13,7 @@ struct ContextOptions {
   std::function<void(std::string_view line)> log = nullptr;  // may be called from any thread
   std::shared_ptr<const qj_profile> profile = nullptr;       // takes a Profile; see tuning.hpp
   std::uint64_t nodes = 0;
+  decltype(qj_context_options::run_team) run_team = nullptr;
 };
 
 class Context {
@@ -22,6 +23,7 @@ class Context {
     c_options.isa = static_cast<qj_isa>(options.isa);
     c_options.threads = options.threads;
     c_options.nodes = options.nodes;
+    c_options.run_team = options.run_team;
     c_options.profile = options.profile.get();
     using Log = decltype(options.log);
     const auto log = options.log ? std::make_shared<Log>(options.log) : nullptr;

@@ -25,11 +25,7 @@ class Gguf {
     return paths;
   }
   std::vector<Info<qj_tensor_info>> tensors() const {
-    std::vector<Info<qj_tensor_info>> tensors(qj_gguf_tensor_count(handle()));
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      tensors[i] = detail::info<qj_tensor_info>(qj_gguf_get_tensor_info, handle_, i);
-    }
-    return tensors;
+    return detail::infos<qj_tensor_info>(qj_gguf_tensor_count, qj_gguf_get_tensor_info, handle_);
   }
   Weights<Order::row_major> weights(const std::string& name) const {
     return Weights<Order::row_major>(
@@ -39,10 +35,7 @@ class Gguf {
     return Format(detail::make(qj_format_destroy, qj_gguf_format, handle(), name.c_str()));
   }
   std::vector<Info<qj_key_info>> keys() const {
-    std::vector<Info<qj_key_info>> keys(qj_gguf_key_count(handle()));
-    for (std::size_t i = 0; i < keys.size(); ++i)
-      keys[i] = detail::info<qj_key_info>(qj_gguf_get_key_info, handle_, i);
-    return keys;
+    return detail::infos<qj_key_info>(qj_gguf_key_count, qj_gguf_get_key_info, handle_);
   }
   Info<qj_value> value(const std::string& key, std::uint64_t item = 0) const {
     return detail::info<qj_value>(qj_gguf_get_value, handle_, key.c_str(), item);

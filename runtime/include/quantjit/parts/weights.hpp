@@ -118,7 +118,20 @@ class AnyWeights {
       throw Error(QJ_ERROR_ARGUMENT,
                   "these weights lie among other bytes; prepack(order()) copies them out");
     }
+    if (stored.input_order != nullptr) {
+      throw Error(QJ_ERROR_ARGUMENT,
+                  "these bytes need their input_order(); keep that, and take the bytes of "
+                  "with_input_order({})");
+    }
     return {static_cast<const std::byte*>(stored.data), stored.size};
+  }
+  // See qj_weights_with_input_order.
+  std::span<const std::uint32_t> input_order() const {
+    const qj_weights_info stored = info();
+    return {stored.input_order, stored.input_order != nullptr ? stored.in : 0};
+  }
+  AnyWeights with_input_order(std::span<const std::uint32_t> inputs) const {
+    return create(qj_weights_with_input_order, handle(), inputs.data(), inputs.size());
   }
 
   float get(std::uint64_t o, std::uint64_t i) const {

@@ -1,0 +1,20 @@
+// JSON from files that nobody vouches for.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+namespace qj {
+
+// These throw Fault::file unless the text is an object within the limits. `origin` names it.
+nlohmann::json parse_json_object(std::string_view text, const std::string& origin);
+nlohmann::json read_json_object(const std::filesystem::path& path);
+
+// Values as text in lower case, by their dotted paths, such as "weights.block_structure.0". Nulls
+// and empty lists are left out.
+using Options = std::map<std::string, std::string, std::less<>>;
+Options flattened(const nlohmann::json& object);
+
+}  // namespace qj

@@ -1,0 +1,173 @@
+"""The custom operations, which autograd and torch.compile can follow."""
+
+import math
+from typing import Any, get_args
+
+import torch
+
+from .. import _c
+from .._product import Activations
+from .._weights import Weights, dequantize
+from ._layout import to_weights
+from ._threads import context
+
+_FLOAT_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
+_MODES = {name: number for number, name in enumerate(get_args(Activations))}
+# A backward pass expands so many weights at a time.
+_EXPANDED_WEIGHTS = 1 << 22
+
+
+def multiply(
+    x: torch.Tensor,
+    weights: Weights,
+    bias: torch.Tensor | None,
+    experts: torch.Tensor | None,
+    act: str,
+) -> torch.Tensor:
+    """As quantjit.matmul_wt, with less to do for each call."""
+    outputs, inputs = weights.shape[-2:]
+    kind = _FLOAT_TYPES.get(x.dtype)
+    if kind is None or not x.is_cpu or x.shape[-1:] != (inputs,) or act not in _MODES:
+        raise _c.ArgumentError(
+            f"x is {x.dtype} of shape {tuple(x.shape)} on {x.device}, and act is {act!r}; give float32, "
+            f"float16 or bfloat16 of shape (..., {inputs}) on the CPU, and one of {list(_MODES)}"
+        )
+    x = x.contiguous()
+    rows = x.shape[:-1]
+    call = _c.Matmul()
+    call.weights, call.activations, call.m = weights._handle.address, _MODES[act], math.prod(rows)
+    if experts is not None:
+        if experts.shape[:-1] != rows or not experts.is_cpu:
+            raise _c.ArgumentError(
+                f"experts has shape {tuple(experts.shape)}; give some for each of x's rows"
+            )
+        experts = experts.to(torch.int32).contiguous()
+        rows = experts.shape
+        call.chosen, call.experts, call.experts_length = (
+            rows[-1],
+            experts.data_ptr(),
+            experts.numel(),
+        )
+    if bias is not None:
+        bias = bias.to("cpu", torch.float32).contiguous()
+        call.bias, call.bias_length = bias.data_ptr(), bias.numel()
+    y = x.new_empty((*rows, outputs))
+    call.x_length, call.y_length = x.numel(), y.numel()
+    if kind == 0:
+        call.x, call.y = x.data_ptr(), y.data_ptr()
+    else:
+        call.x16, call.y16, call.x_type, call.y_type = x.data_ptr(), y.data_ptr(), kind, kind
+    context()._multiply(call)
+    return y
+
+
+def look_up(ids: torch.Tensor, weights: Weights, dtype: torch.dtype) -> torch.Tensor:
+    count, width = weights.shape
+    if ids.is_floating_point():
+        raise TypeError(f"ids holds {ids.dtype}; give integers")
+    wanted, places = torch.unique(ids, return_inverse=True)
+    rows = torch.empty((len(wanted), width), dtype=dtype)
+    for place, row in enumerate(wanted.tolist()):
+        if not 0 <= row < count:
+            raise IndexError(f"there is no row {row}; this embedding has {count}")
+        rows[place] = torch.from_numpy(dequantize(weights[row : row + 1]))
+    return rows[places.flatten()].view(*ids.shape, width)
+
+
+def _times_weights(gradient: torch.Tensor, matrix: Weights) -> torch.Tensor:
+    outputs, inputs = matrix.shape
+    step = max(_EXPANDED_WEIGHTS // max(inputs, 1), 1)
+    result = torch.zeros((len(gradient), inputs), dtype=torch.float32)
+    for first in range(0, outputs, step):
+        part = torch.from_numpy(dequantize(matrix[first : first + step]))
+        result.addmm_(gradient[:, first : first + step].float(), part)
+    return result
+
+
+@torch.library.custom_op("quantjit::product", mutates_args=(), device_types="cpu")
+def product(
+    x: torch.Tensor,
+    blocks: torch.Tensor,
+    layout: str,
+    input_order: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    experts: torch.Tensor | None,
+    outputs: int,
+    act: str,
+) -> torch.Tensor:
+    return multiply(x, to_weights(blocks, layout, input_order), bias, experts, act)
+
+
+@product.register_fake
+def _(
+    x: Any,
+    blocks: Any,
+    layout: Any,
+    input_order: Any,
+    bias: Any,
+    experts: Any,
+    outputs: int,
+    act: Any,
+) -> Any:
+    return x.new_empty((*(x.shape[:-1] if experts is None else experts.shape), outputs))
+
+
+@torch.library.custom_op("quantjit::input_gradient", mutates_args=(), device_types="cpu")
+def input_gradient(
+    gradient: torch.Tensor,
+    blocks: torch.Tensor,
+    layout: str,
+    input_order: torch.Tensor | None,
+    experts: torch.Tensor | None,
+    inputs: int,
+) -> torch.Tensor:
+    weights = to_weights(blocks, layout, input_order)
+    rows = gradient.reshape(-1, gradient.shape[-1])
+    if experts is None:
+        return _times_weights(rows, weights).view(*gradient.shape[:-1], inputs).to(gradient.dtype)
+    result = torch.zeros((len(rows), inputs), dtype=torch.float32)
+    for expert in set(experts.flatten().tolist()) - {-1}:
+        chosen = experts.flatten() == expert
+        result[chosen] = _times_weights(rows[chosen], weights[expert])
+    return result.view(*experts.shape, inputs).sum(-2).to(gradient.dtype)
+
+
+@input_gradient.register_fake
+def _(gradient: Any, blocks: Any, layout: Any, input_order: Any, experts: Any, inputs: int) -> Any:
+    return gradient.new_empty((*gradient.shape[: -1 if experts is None else -2], inputs))
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    x, blocks, ctx.layout, input_order, _, experts, *_ = inputs
+    ctx.inputs = x.shape[-1]
+    ctx.save_for_backward(blocks, input_order, experts)
+
+
+def _backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    blocks, input_order, experts = ctx.saved_tensors
+    of_x = of_bias = None
+    if ctx.needs_input_grad[0]:
+        of_x = input_gradient(gradient, blocks, ctx.layout, input_order, experts, ctx.inputs)
+    if ctx.needs_input_grad[4]:
+        of_bias = gradient.reshape(-1, gradient.shape[-1]).sum(0)
+    return of_x, None, None, None, of_bias, None, None, None
+
+
+product.register_autograd(_backward, setup_context=_remember)
+
+
+@torch.library.custom_op("quantjit::rows", mutates_args=(), device_types="cpu")
+def rows_at(
+    ids: torch.Tensor,
+    blocks: torch.Tensor,
+    layout: str,
+    input_order: torch.Tensor | None,
+    width: int,
+    dtype: torch.dtype,
+) -> torch.Tensor:
+    return look_up(ids, to_weights(blocks, layout, input_order), dtype)
+
+
+@rows_at.register_fake
+def _(ids: Any, blocks: Any, layout: Any, input_order: Any, width: int, dtype: Any) -> Any:
+    return ids.new_empty((*ids.shape, width), dtype=dtype)

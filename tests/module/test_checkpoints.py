@@ -1,0 +1,200 @@
+"""safetensors checkpoints, against what each scheme's own library decoded."""
+
+import json
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+import quantjit
+from safetensors.numpy import load_file, save_file
+
+GOLDEN = Path(__file__).resolve().parents[1] / "golden" / "checkpoints"
+SCHEMES = sorted(folder.name for folder in GOLDEN.iterdir())
+X = np.random.default_rng(1).standard_normal((21, 192), np.float32)
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """A copy of a checkpoint. An array of None is removed."""
+
+    def edited(scheme, arrays=None, **options):
+        folder = shutil.copytree(GOLDEN / scheme, tmp_path / scheme, dirs_exist_ok=True)
+        config = json.loads((folder / "config.json").read_text())
+        for section in config.values():
+            section.update(options)
+        (folder / "config.json").write_text(json.dumps(config))
+        if arrays:
+            merged = load_file(folder / "model.safetensors") | arrays
+            kept = {name: array for name, array in merged.items() if array is not None}
+            save_file(kept, folder / "model.safetensors")
+        return folder
+
+    return edited
+
+
+def problem_of(folder):
+    with pytest.warns(RuntimeWarning):
+        model = quantjit.load(folder)
+    assert "decoded" in model
+    return model.unusable["layer.weight"]
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_layer_has_its_librarys_values_in_every_order(scheme):
+    model = quantjit.load(GOLDEN / scheme)
+    assert list(model) == ["decoded", "layer.weight"]
+    values = quantjit.dequantize(model["layer.weight"]).reshape(-1, 192)
+    # Its library rounds to bf16, after a division that is a multiplication here.
+    tolerance = 2**-8 if scheme == "nvfp4" else 0
+    np.testing.assert_allclose(values[::5], quantjit.dequantize(model["decoded"]), rtol=tolerance)
+    for order in ("row-major", "input-major", "panel"):
+        w = model.read("layer.weight", order)
+        w = w[0] if len(w.shape) == 3 else w
+        expected = X @ values[: w.shape[0]].T
+        for act, error in (("f32", 1e-5), ("i8", 0.02)):
+            for rows in (1, 21):
+                y = quantjit.matmul_wt(X[:rows], w, act=act)
+                assert abs(y - expected[:rows]).max() < error * abs(expected).max()
+
+
+def test_reordered_inputs_follow_views_gates_and_16_bit_floats():
+    w = quantjit.load(GOLDEN / "gptq-4-act-order")["layer.weight"]
+    values, stored = quantjit.dequantize(w), w.with_input_order(None)
+    assert np.array_equal(values[:, w.input_order], quantjit.dequantize(stored))
+    assert np.array_equal(quantjit.dequantize(quantjit.prepack(w[3:9])), values[3:9])
+    with pytest.raises(ValueError, match="input_order"):
+        w.data.tobytes()
+    x = X.astype(np.float16)
+    gates = x @ quantjit.dequantize(stored).T
+    expected = gates / (1 + np.exp(-gates)) * (x @ values.T)
+    np.testing.assert_allclose(quantjit.matmul_wt(x, w, gate=stored), expected, atol=1e-3)
+    for wrong in ([0] * 192, range(191), range(1, 193)):
+        with pytest.raises(ValueError, match="each number below in = 192 once"):
+            w.with_input_order(list(wrong))
+
+
+def test_a_layer_may_span_shards(edited):
+    folder = edited("awq")
+    arrays = load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    shards = {name: f"model-0000{i}-of-00004.safetensors" for i, name in enumerate(arrays, 1)}
+    for name, shard in shards.items():
+        save_file({name: arrays[name]}, folder / shard)
+    with pytest.raises(OSError, match="download the index"):
+        quantjit.load(folder)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    for path in (folder, folder / shards["decoded"]):
+        assert np.array_equal(
+            quantjit.dequantize(quantjit.load(path)["layer.weight"])[::5], arrays["decoded"]
+        )
+    (folder / shards["layer.scales"]).unlink()
+    with pytest.raises(OSError, match=f"missing; download .*{shards['layer.scales']}"):
+        quantjit.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options", "cause"),
+    [
+        ("awq", {"quant_method": "hqq"}, "quant_method = hqq, for which there is no scheme"),
+        ("awq", {"version": "gemv"}, "version = gemv, but the scheme awq takes"),
+        ("gptq-4", {"bits": 3}, "bits = 3"),
+        ("gptq-4", {"checkpoint_format": "marlin"}, "checkpoint_format = marlin"),
+        ("gptq-4", {"dynamic": {"up": {"bits": 8}}}, "dynamic.up.bits = 8, which the scheme"),
+        ("w4a16", {"transform_config": {"type": "hadamard"}}, "transform_config.type"),
+        ("nf4", {"load_in_4bit": False}, "load_in_4bit = false"),
+        ("mlx-4", {"mode": "mxfp8"}, "mode = mxfp8"),
+    ],
+)
+def test_an_unknown_scheme_or_option_is_refused_by_name(edited, scheme, options, cause):
+    with pytest.raises(quantjit.Error, match=cause):
+        quantjit.load(edited(scheme, **options))
+
+
+@pytest.mark.parametrize(
+    ("scheme", "arrays", "options", "cause"),
+    [
+        (
+            "gptq-4",
+            {},
+            {"group_size": 32},
+            "has the shape [3, 32], but by the config it has [6, 32]",
+        ),
+        ("gptq-4", {}, {"group_size": 0}, "cannot be worked out"),
+        ("gptq-4", {}, {"bits": 8}, "by the config"),
+        ("mlx-4", {}, {"bits": 8}, "by the config"),
+        ("nf4", {}, {"bnb_4bit_use_double_quant": True}, "holds F32"),
+        ("awq", {"layer.qzeros": None}, {}, "needs an array 'layer.qzeros'"),
+        ("awq", {"layer.smooth": np.ones(192, np.float32)}, {}, "does not know its array"),
+    ],
+)
+def test_a_layer_that_contradicts_the_config_is_unusable(edited, scheme, arrays, options, cause):
+    assert cause in problem_of(edited(scheme, arrays, **options))
+
+
+def test_what_cannot_be_imported_without_a_guess_is_refused(edited):
+    zeros = {"layer.qzeros": np.full((3, 4), -1, np.int32)}
+    with pytest.raises(quantjit.Error, match="read in different ways"):
+        quantjit.load(edited("gptq-4", zeros))["layer.weight"]
+    assert quantjit.load(edited("gptq-v2-4", zeros))["layer.weight"].shape == (32, 192)
+    with pytest.raises(quantjit.Error, match="does not give each group"):
+        quantjit.load(edited("gptq-4", {"layer.g_idx": np.zeros(192, np.int32)}))["layer.weight"]
+
+
+def test_a_layer_may_have_options_of_its_own(edited):
+    own = quantjit.load(edited("mlx-3", bits=8, layer={"bits": 3, "group_size": 32}))
+    assert np.array_equal(
+        own["layer.weight"].data, quantjit.load(GOLDEN / "mlx-3")["layer.weight"].data
+    )
+
+
+def test_the_arrays_choose_among_config_groups(edited):
+    groups = {}
+    for scheme in ("w8a16", "w4a16-asymmetric", "w4a16"):
+        config = json.loads((GOLDEN / scheme / "config.json").read_text())
+        groups[scheme] = config["quantization_config"]["config_groups"]["group_0"]
+    for scheme in groups:
+        found = quantjit.load(edited(scheme, config_groups=groups))["layer.weight"]
+        assert np.array_equal(found.data, quantjit.load(GOLDEN / scheme)["layer.weight"].data)
+
+
+def test_autogptqs_own_config_is_read_and_none_leaves_the_arrays_unusable(edited):
+    folder = edited("gptq-4")
+    (folder / "config.json").unlink()
+    with pytest.warns(RuntimeWarning, match="no config.json"):
+        assert "layer.weight" not in quantjit.load(folder)
+    (folder / "quantize_config.json").write_bytes(b'\xef\xbb\xbf{"bits": 4,\r\n"group_size": 64}')
+    assert quantjit.load(folder)["layer.weight"].shape == (32, 192)
+
+
+def test_the_documented_scheme_works_without_a_compiler(tmp_path, monkeypatch):
+    page = (GOLDEN.parents[2] / "docs" / "checkpoints.md").read_text()
+    (tmp_path / "schemes").mkdir()
+    (tmp_path / "schemes" / "mine.toml").write_text(page.split("```toml\n")[1].split("```")[0])
+    monkeypatch.setenv("QUANTJIT_FORMAT_PATH", str(tmp_path))
+    codes = np.random.default_rng(2).integers(-128, 128, (96, 5), np.int8)
+    scales = np.arange(1, 6, dtype=np.float16)
+    save_file({"up.codes": codes, "up.scales": scales}, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text('{"quantization_config": {"quant_method": "mine"}}')
+    w = quantjit.load(tmp_path)["up.weight"]
+    assert np.array_equal(quantjit.dequantize(w), codes.T * scales[:, None].astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ('{"a": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}', "is truncated"),
+        ('{"a": {"dtype": "F32", "shape": [3], "data_offsets": [0, 4]}}', "do not match"),
+        ('{"a": {"dtype": "F32", "shape": [-1], "data_offsets": [0, 4]}}', "is no list"),
+        ('{"a": {"dtype": "F3", "shape": [1], "data_offsets": [0, 4]}}', "unknown dtype 'F3'"),
+        ('{"a": ' + "[" * 10**5, "past a limit"),
+        ('{"a"', "is damaged"),
+    ],
+    ids=range(6),
+)
+def test_a_damaged_file_is_named_for_what_it_is(tmp_path, header, cause):
+    path = tmp_path / "model.safetensors"
+    path.write_bytes(struct.pack("<Q", len(header)) + header.encode() + bytes(4))
+    with pytest.raises(quantjit.Error, match=cause):
+        quantjit.load(path)

@@ -1,0 +1,158 @@
+import copy
+import os
+import pickle
+from pathlib import Path
+
+import pytest
+import quantjit
+import quantjit.torch as qt
+import torch
+from conftest import IDS, distance, logits
+
+GOLDEN = Path(__file__).resolve().parents[1] / "golden" / "checkpoints"
+
+
+def expanded(module):
+    return torch.from_numpy(quantjit.dequantize(module.packed))
+
+
+@pytest.fixture(params=["awq", "gptq-4-act-order"])
+def linear(request):
+    torch.manual_seed(1)
+    return qt.Linear(
+        quantjit.load(GOLDEN / request.param)["layer.weight"], torch.randn(32), act="f32"
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "error"), [(torch.float32, 1e-6), (torch.float16, 1e-3), (torch.bfloat16, 8e-3)]
+)
+def test_a_linear_layer_keeps_the_type_and_shape_of_x(linear, dtype, error):
+    linear.to(dtype)
+    for shape in ((192,), (3, 5, 192), (0, 192)):
+        x = torch.randn(*shape[:-1], 384).to(dtype)[..., ::2]
+        expected = x.float() @ expanded(linear).T + linear.bias.detach().float()
+        with torch.no_grad():
+            direct = linear(x)
+        assert direct.dtype == dtype and direct.shape == expected.shape
+        assert torch.equal(direct, linear(x))
+        assert not x.numel() or distance(direct.float(), expected) < error
+
+
+def test_bad_input_is_named(linear):
+    for x in (torch.ones(191), torch.ones(192, dtype=torch.float64)):
+        with pytest.raises(ValueError, match=r"of shape \(..., 192\)"):
+            linear(x)
+    with pytest.raises(IndexError, match="no row 32"):
+        qt.Embedding(linear)(torch.tensor([3, 32]))
+
+
+def test_gradients_are_those_of_the_expanded_weights(linear):
+    x = torch.randn(2, 3, 192, requires_grad=True)
+    ours = torch.autograd.grad(linear(x).square().sum(), (x, linear.bias))
+    theirs = torch.autograd.grad(
+        (x @ expanded(linear).T + linear.bias).square().sum(), (x, linear.bias)
+    )
+    assert all(distance(*pair) < 1e-5 for pair in zip(ours, theirs, strict=True))
+    (gradient,) = torch.autograd.grad(linear(x).square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        gradient.sum().backward()
+
+
+def test_the_operations_keep_torchs_rules(linear):
+    stored = linear.weight, linear.layout, linear.input_order
+    x = torch.randn(3, 192, requires_grad=True)
+    torch.library.opcheck(torch.ops.quantjit.product, (x, *stored, linear.bias, None, 32, "f32"))
+    torch.library.opcheck(
+        torch.ops.quantjit.rows, (torch.tensor([[3, 3, 1]]), *stored, 192, torch.float32)
+    )
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3_moe", "mixtral", "gemma3_text", "gpt2"])
+def test_a_model_packed_without_loss_keeps_its_logits_and_gradients(make_model, kind):
+    def gradient(model):
+        model.zero_grad()
+        model(IDS, labels=IDS).loss.backward()
+        return next(
+            p.grad for name, p in model.named_parameters() if "norm" in name or "ln_" in name
+        ).clone()
+
+    model = make_model(kind)
+    expected = logits(model), gradient(model)
+    assert qt.quantize_(model, "f32", act="f32") is model
+    assert all(p.ndim == 1 or ".gate." in name for name, p in model.named_parameters())
+    assert (
+        distance(logits(model), expected[0]) < 1e-4
+        and distance(gradient(model), expected[1]) < 1e-3
+    )
+    is_tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
+    assert is_tied == model.config.tie_word_embeddings
+
+
+def test_fallbacks_are_reported_and_a_failure_changes_nothing(make_model):
+    model = make_model()
+    model.lm_head.weight.data[2, 5] = torch.nan
+    with pytest.raises(ValueError, match=r"lm_head: element \(2, 5\)"):
+        qt.quantize_(model, "q4_k")
+    assert type(model.model.embed_tokens) is torch.nn.Embedding
+    with pytest.raises(ValueError, match="matches no layer"):
+        qt.quantize_(model, "q4_k", skip=["lm_haed"])
+    with pytest.warns(
+        RuntimeWarning, match="down_proj and 1 more: rows of 320 do not fit q4_k; using iq4_nl"
+    ):
+        qt.quantize_(model, "q4_k", skip=["lm_head"])
+    assert type(model.lm_head) is torch.nn.Linear
+    assert model.model.layers[0].mlp.up_proj.packed.format.name == "q4_k"
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "mixtral", "qwen3_moe", "gemma2", "gpt2"])
+def test_no_way_of_storing_loses_anything(make_model, kind, tmp_path):
+    model = qt.quantize_(make_model(kind), "q4_0")
+    expected = logits(model)
+    other = qt.quantize_(make_model(kind), "q8_0")
+    logits(other)
+    other.load_state_dict(model.state_dict())
+    model.save_pretrained(tmp_path, max_shard_size="200KB")
+    saved = qt.from_pretrained(tmp_path)
+    saved.set_attn_implementation("eager")
+    for twin in (other, copy.deepcopy(model), pickle.loads(pickle.dumps(model)), saved):
+        assert torch.equal(logits(twin), expected)
+        is_tied = twin.get_output_embeddings().weight is twin.get_input_embeddings().weight
+        assert is_tied == model.config.tie_word_embeddings
+    with pytest.raises(Exception, match="mismatch"):
+        type(model).from_pretrained(tmp_path)
+
+
+def test_a_state_dict_keeps_the_order_of_inputs_and_its_version(linear):
+    other = qt.Linear(quantjit.quantize(torch.ones(32, 192), "q8_0"), torch.zeros(32), act="f32")
+    state = linear.state_dict()
+    other.load_state_dict(state)
+    assert torch.equal(other(torch.eye(192)), linear(torch.eye(192)))
+    later = bytes(state["layout"].numpy()).replace(b'"version": 1', b'"version": 2')
+    with pytest.raises(ValueError, match="upgrade quantjit"):
+        other.load_state_dict(state | {"layout": torch.tensor(list(later), dtype=torch.uint8)})
+    with pytest.raises(ValueError, match="is not packed"):
+        other.load_state_dict(torch.nn.Linear(192, 32).state_dict())
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "qwen3_moe"])
+def test_a_model_compiles_as_one_graph(make_model, kind):
+    model = qt.quantize_(make_model(kind, num_hidden_layers=1), "q8_0", act="f32")
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    result = compiled(IDS).logits
+    assert distance(result.detach(), logits(model)) < 1e-5
+    result.sum().backward()
+    assert model.model.norm.weight.grad.any()
+
+
+def test_products_start_no_threads_beside_torchs():
+    torch.set_num_threads(3)
+    linear = qt.Linear(
+        quantjit.quantize(torch.randn(1024, 1024), "q8_0", context=quantjit.Context(threads=1))
+    )
+    x = torch.randn(64, 1024)
+    torch.ones(1 << 22).sum()
+    before = set(os.listdir("/proc/self/task"))
+    assert distance(linear(x), x @ expanded(linear).T) < 0.01
+    assert set(os.listdir("/proc/self/task")) == before
+    torch.set_num_threads(2)
