@@ -17,7 +17,7 @@ add_custom_command(OUTPUT quantjit.o DEPENDS ${layers} ${objects} COMMAND_EXPAND
 add_library(quantjit ${CMAKE_CURRENT_BINARY_DIR}/quantjit.o)
 add_library(quantjit::quantjit ALIAS quantjit)
 target_link_libraries(quantjit PRIVATE $<BUILD_INTERFACE:fmt::fmt> $<INSTALL_INTERFACE:fmt>
-                      ${cpuinfo_LINK_LIBRARIES} pthread ${CMAKE_DL_LIBS} stdc++ m)
+                      ${cpuinfo_LINK_LIBRARIES} pthread ${CMAKE_DL_LIBS} $<$<NOT:$<BOOL:${BUILD_SHARED_LIBS}>>:stdc++> m)
 target_include_directories(quantjit INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 # A project in plain C has no C++ compiler to ask this of.
 target_compile_features(quantjit INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)

@@ -13,14 +13,16 @@ constexpr int kUsageError = 2;
 
 int parse_and_run(int argc, char** argv) {
   CLI::App app(
-      "Checks and times quantjit's kernels for y = x * W^T. Without a command, it shows the CPU,\n"
-      "the kernels, a cross-check and speeds, for a model or for built-in weights.",
+      "Checks and times quantjit's kernels for y = x * W^T. Without a command, it says whether\n"
+      "this CPU is supported and how fast it is, for a model or for built-in weights.",
       "jitbench");
   app.set_version_flag("--version", fmt::format("jitbench {}", qj_version()));
   app.require_subcommand(0, 1);
   OverviewOptions overview;
   add_model(app, overview.model);
   add_context(app, overview.context);
+  app.add_flag("--details", overview.details,
+               "Also list the kernels, and raw speeds in both modes");
   add_matmul_commands(app);
   add_timing_commands(app);
   add_authoring_commands(app);

@@ -1,5 +1,8 @@
 #include "io/model.hpp"
 
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
 #include <charconv>
 #include <fstream>
 #include <optional>
@@ -33,10 +36,27 @@ Dimensions shape_of(const qj_tensor_info& info) {
   return info.dimensions == 2 ? Dimensions{info.out, info.in} : Dimensions{info.in};
 }
 
-bool is_checkpoint(const std::filesystem::path& path) {
-  std::error_code error;
-  return is_directory(path, error) || path.extension() == ".safetensors" ||
-         path.extension() == ".json";
+double share_of_experts(const quantjit::Gguf& file) {
+  double chosen = 0;
+  double all = 0;
+  for (const qj_key_info& key : file.keys()) {
+    const std::string name = key.name;
+    if (key.is_list == 0 && name.ends_with(".expert_used_count")) chosen = file.value(name).number;
+    if (key.is_list == 0 && name.ends_with(".expert_count")) all = file.value(name).number;
+  }
+  return chosen > 0 && chosen < all ? chosen / all : 1;
+}
+
+double share_of_experts(const quantjit::Checkpoint& file) {
+  const nlohmann::json config = nlohmann::json::parse(
+      std::ifstream(file.paths()[0].replace_filename("config.json")), nullptr, false);
+  const auto number = [&](const char* key) {
+    return config.contains(key) && config[key].is_number() ? config[key].get<double>() : 0;
+  };
+  const double chosen = number("num_experts_per_tok");
+  const double all =
+      std::max({number("num_experts"), number("num_local_experts"), number("n_routed_experts")});
+  return chosen > 0 && chosen < all ? chosen / all : 1;
 }
 
 quantjit::Checkpoint open_checkpoint(const ModelSource& source) {
@@ -54,7 +74,7 @@ std::optional<AnyWeights> readable_weights(const auto& file, const std::string& 
 }
 
 Model read_model(const auto& file) {
-  Model model;
+  Model model = {.share_of_experts = share_of_experts(file)};
   for (const qj_tensor_info& info : file.tensors()) {
     const std::string name = blocks_name(info);
     const std::optional<AnyWeights> weights = readable_weights(file, name);
@@ -79,6 +99,12 @@ Tensor read_tensor(const auto& file, const std::string& name) {
 }
 
 }  // namespace
+
+bool is_checkpoint(const std::filesystem::path& path) {
+  std::error_code error;
+  return is_directory(path, error) || path.extension() == ".safetensors" ||
+         path.extension() == ".json";
+}
 
 bool starts_as_gguf(const std::filesystem::path& path) {
   // Reading a pipe would use its bytes up.

@@ -25,8 +25,10 @@ struct Tensor {
 struct Model {
   std::vector<Tensor> tensors;  // those that are usable and not empty
   std::uint64_t unusable = 0;
+  double share_of_experts = 1;  // that a token meets
 };
 
+bool is_checkpoint(const std::filesystem::path& path);
 bool starts_as_gguf(const std::filesystem::path& path);
 quantjit::Gguf open_gguf(const ModelSource& source);
 // The name that gives a tensor's blocks, even if a factor or a rotation belongs to them.

@@ -116,6 +116,13 @@ qj_status qj_matmul_wt(qj_context* context, const qj_matmul* call) {
 qj_status qj_matvec(qj_context* context, const qj_format* format, qj_order order, const void* data,
                     uint64_t size, uint64_t out, uint64_t in, qj_activations activations,
                     const float* x, float* y) {
+  return qj_matmul_flat(context, format, order, data, size, out, in, activations, 1, x, in, y, out);
+}
+
+qj_status qj_matmul_flat(qj_context* context, const qj_format* format, qj_order order,
+                         const void* data, uint64_t size, uint64_t out, uint64_t in,
+                         qj_activations activations, uint64_t m, const float* x, uint64_t x_length,
+                         float* y, uint64_t y_length) {
   return guarded([&] {
     const FormatPtr& shared = required(format, "format").format;
     const qj_weights weights({shared, Geometry(*shared, to_order(enum_value(order)), out, in), 1,
@@ -125,11 +132,11 @@ qj_status qj_matvec(qj_context* context, const qj_format* format, qj_order order
         .struct_size = sizeof call,
         .weights = &weights,
         .activations = static_cast<qj_activations>(to_activations(enum_value(activations))),
-        .m = 1,
+        .m = m,
         .x = x,
-        .x_length = in,
+        .x_length = x_length,
         .y = y,
-        .y_length = out};
+        .y_length = y_length};
     const CheckedProduct checked(&call, kInput | kOutput);
     required(context, "context").multiply(checked.call);
   });

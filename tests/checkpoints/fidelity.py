@@ -44,7 +44,7 @@ def agrees(name: str, packed: Any, reference: Any, tokenizer: Any) -> bool:
 def report_caches(model: Any, ids: torch.Tensor, formats: list[str]) -> None:
     for name in formats:
         losses = []
-        for window in ids.split(CONTEXT, dim=1)[:2]:
+        for window in torch.split(ids, CONTEXT, dim=1)[:2]:
             cache = quantjit.torch.Cache(model, name)
             losses.append(model(window, labels=window, cache=cache).loss)
         perplexity = torch.stack(losses).mean().exp()

@@ -40,7 +40,7 @@ def linear_with(weight: torch.Tensor) -> torch.nn.Linear:
 def round_to_groups(
     weight: torch.Tensor, bits: int, groups: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
-    """GPTQ and AWQ pack what their calibration has rounded. Gives that, the scales and the zeros."""
+    """GPTQ and AWQ pack what their calibration has rounded. Gives that, scales and zeros."""
     members = [weight[:, groups == group] for group in range(int(groups.max()) + 1)]
     low = torch.stack([part.amin(1) for part in members], 1).clamp(max=0)
     high = torch.stack([part.amax(1) for part in members], 1).clamp(min=0)

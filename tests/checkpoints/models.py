@@ -13,8 +13,9 @@ from safetensors.torch import save_file
 def write_checkpoint(
     model: Any, write: Callable[[torch.Tensor], Layer], folder: Path
 ) -> dict[str, torch.Tensor]:
-    """Its linear layers go through `write`, and the rest is bf16. Gives what its library decodes."""
-    arrays, decoded = {}, {}
+    """Its linear layers go through `write`, and the rest is bf16. Gives all as it decodes."""
+    arrays: dict[str, torch.Tensor] = {}
+    decoded = {}
     config = model.config.to_dict() | {"architectures": [type(model).__name__], "dtype": "bfloat16"}
     for name, values in model.named_parameters():
         if name.endswith("_proj.weight"):

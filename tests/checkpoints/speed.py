@@ -123,9 +123,8 @@ def report_memory(path: Path) -> None:
     seconds = time.perf_counter() - start
     generate(model, 4)
     size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
-    print(
-        f"{path.name}: loaded in {seconds:.1f} s; peak {(peak_bytes() - before) / size:.2f} of its {size / 1e6:.0f} MB"
-    )
+    share = (peak_bytes() - before) / size
+    print(f"{path.name}: loaded in {seconds:.1f} s; peak {share:.2f} of its {size / 1e6:.0f} MB")
 
 
 def race_model(path: Path, tokens: int) -> None:
@@ -140,10 +139,8 @@ def race_model(path: Path, tokens: int) -> None:
         str(kind): AutoModelForCausalLM.from_pretrained(**place, dtype=kind)
         for kind in (torch.bfloat16, torch.float32)
     }
-    print(
-        f"{path.name}: {race({name: functools.partial(generate, model, tokens) for name, model in models.items()}, 3)}",
-        flush=True,
-    )
+    runs: dict[str, Callable[[], object]] = {name: functools.partial(generate, model, tokens) for name, model in models.items()}
+    print(f"{path.name}: {race(runs, 3)}", flush=True)
 
 
 @torch.no_grad()

@@ -102,7 +102,10 @@ def check_module(folder, model, requirement):
         "assert pathlib.Path(quantjit.__file__).with_name('py.typed').exists()\n"
         "print(*numpy.ones(64, 'float32') @ quantjit.load(sys.argv[1])['layer'].T)"
     )
-    check_layer(run(folder / "venv" / "bin" / "python", "-c", script, model))
+    programs = folder / "venv" / "bin"
+    check_layer(run(programs / "python", "-c", script, model))
+    run(programs / "jitbench", "verify", model)
+    assert str(folder) in run(programs / "quantjit-run", "cat", "/proc/self/maps")
 
 
 def test_the_examples_build_against_the_deb(unpacked_deb, model, tmp_path):
@@ -146,7 +149,7 @@ def test_a_static_installation(model, tmp_path):
 
 @rebuilds
 def test_fetch_content_needs_no_test_or_benchmark_package(model, tmp_path):
-    unneeded = ("Boost", "benchmark", "CLI11", "nlohmann_json", "zydis")
+    unneeded = ("Boost", "benchmark", "CLI11", "zydis")
     hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in unneeded]
     check_examples(tmp_path, model, f"-DQUANTJIT_GIT_URL={ROOT.as_uri()}", *hidden)
 

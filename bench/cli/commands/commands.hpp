@@ -17,6 +17,7 @@ namespace jitbench {
 struct OverviewOptions {
   ModelSource model;
   quantjit::ContextOptions context;
+  bool details = false;
 };
 void run(const OverviewOptions& options);
 

@@ -1,21 +1,18 @@
-// The default command: what this machine can do, in under a minute.
+// The default command: what this machine can do, on one screen and in under a minute.
 #include <algorithm>
 #include <chrono>
-#include <set>
-#include <tuple>
 
 #include "cli/commands/commands.hpp"
 #include "io/progress.hpp"
-#include "io/random_operands.hpp"
 #include "io/table.hpp"
 #include "io/terminal.hpp"
+#include "overview/workload.hpp"
+#include "speed/timing/compare.hpp"
+#include "speed/timing/limits.hpp"
 #include "speed/timing/measure.hpp"
-#include "verify/cross_check.hpp"
 
 namespace jitbench {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kTimeLimit(45);
 constexpr int kTimingRounds = 3;
@@ -26,113 +23,128 @@ struct Scale {
   std::uint64_t most_weights;
   std::uint64_t batch;
 };
-constexpr Scale kKernelScale{4096, 64 << 20, 128};
+constexpr Scale kKernelScale{4096, 32 << 20, 256};
 constexpr Scale kInterpreterScale{1024, 1 << 20, 16};
 
-// The matrices to show and time, and what checking them gave.
-struct Subjects {
-  std::vector<AnyWeights> matrices;
-  Verdict verdict;
+// In i8 mode on panels, as the plug-in runs.
+struct FormatSpeed {
+  const FormatShare* share;
+  Result one_row;
+  Result batch;
 };
 
-void print_machine(const qj_context_info& info) {
+void print_machine(const qj_context_info& info, const OverviewOptions& options) {
   print_line(fmt::format("quantjit {}", qj_version()));
-  print_line(fmt::format("CPU: {} (L1 {} KiB, L2 {} KiB)", info.cpu, info.l1_bytes >> 10,
-                         info.l2_bytes >> 10));
+  const std::string verdict =
+      info.isa != QJ_ISA_SCALAR
+          ? fmt::format("supported, with {} kernels", qj_isa_name(info.isa))
+          : fmt::format("only the slow interpreter runs ({})", info.isa_reason);
+  print_line(fmt::format("CPU: {}, on {} thread{}: {}", info.cpu, info.threads,
+                         info.threads == 1 ? "" : "s", verdict));
+  if (!options.details) return;
+  print_line(fmt::format("Caches: L1 {} KiB, L2 {} KiB", info.l1_bytes >> 10, info.l2_bytes >> 10));
   print_line(fmt::format("ISA: {} ({})", qj_isa_name(info.isa), info.isa_reason));
   print_line(fmt::format("Threads: {} ({})", info.threads, info.threads_reason));
 }
 
-Subjects check_built_in(const Context& context, const Scale& scale) {
-  const std::vector<Format> formats =
-      find_formats({"q4_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k"});
-  const CrossCheck cross_check({context});
-  const quantjit::Shape shape{.out = scale.built_in_size, .in = scale.built_in_size};
-  print_line("Weights: built-in, random");
-  Progress progress("checking formats", formats.size());
-  Subjects subjects;
-  for (const Format& format : formats) {
-    subjects.verdict += cross_check.check(format);
-    subjects.matrices.push_back(random_weights(format, shape));
-    progress.advance();
-  }
-  return subjects;
-}
-
-// Multiplies the whole tensor once, where it lies.
-Verdict run_in_place(const Context& context, const Tensor& tensor) {
-  const AnyWeights& weights = tensor.weights;
-  const std::vector<float> x = random_activations(1, weights.in());
-  std::vector<float> y(weights.out());
-  for (std::uint64_t expert = 0; expert < weights.experts(); ++expert) {
-    context.matmulWT(x, weights.expert(expert), y);
-  }
-  return judge(tensor.name, fallback_problem(context, weights.expert(0), 1, Activations::f32));
-}
-
-// Runs every matrix, and keeps and cross-checks the first of each format and shape.
-Subjects check_model(const Context& context, const ModelSource& source) {
-  Model model = open_model(source);
-  std::erase_if(model.tensors, [](const Tensor& tensor) { return tensor.shape.size() < 2; });
-  if (model.tensors.empty()) fail("{} holds no usable matrix", source.path.string());
-
-  const bool emits = context.info().isa != QJ_ISA_SCALAR;
-  const CrossCheck cross_check({context});
-  Progress progress("running tensors", model.tensors.size());
-  Subjects subjects;
-  Verdict runs;
-  std::set<std::tuple<std::string, std::uint64_t, std::uint64_t>> seen;
-  for (const Tensor& tensor : model.tensors) {
-    const AnyWeights& weights = tensor.weights;
-    if (emits) runs += run_in_place(context, tensor);
-    if (seen.emplace(weights.format().name(), weights.out(), weights.in()).second) {
-      subjects.verdict += cross_check.check(tensor);
-      subjects.matrices.push_back(weights.expert(0));
+std::vector<FormatSpeed> time_formats(const OverviewWorkload& workload, const Scale& scale,
+                                      const OverviewOptions& options, Clock::time_point deadline,
+                                      Measurements& measurements) {
+  const Harness harness{.rounds = kTimingRounds};
+  std::vector<FormatSpeed> speeds;
+  Progress progress("timing formats", workload.formats.size());
+  for (const FormatShare& share : workload.formats) {
+    if (Clock::now() > deadline && !speeds.empty()) {
+      note("out of time; `jitbench bench` can time the remaining formats");
+      break;
     }
+    const AnyWeights& matrix = share.sample;
+    const AnyWeights rows = matrix.rows(
+        0, std::clamp<std::uint64_t>(scale.most_weights / matrix.in(), 1, matrix.out()));
+    const auto measure = [&](std::uint64_t m) {
+      if (options.details)
+        harness.measure(rows, {m, Order::panel, Activations::f32, options.context}, measurements);
+      harness.measure(rows, {m, Order::panel, Activations::i8, options.context}, measurements);
+      return *std::find_if(measurements.results.rbegin(), measurements.results.rend(),
+                           std::mem_fn(&Result::is_ours));
+    };
+    speeds.push_back({&share, measure(1), measure(scale.batch)});
     progress.advance();
   }
-  print_line(fmt::format("Model: {}; {} of {} matrices ran on emitted kernels; {} unusable tensors",
-                         source.path.string(), runs.checks - runs.failures, model.tensors.size(),
-                         model.unusable));
-  subjects.verdict += runs;
-  return subjects;
+  return speeds;
 }
 
-void print_kernels(const std::vector<Result>& results) {
+std::string percent(double part, double whole) {
+  return whole > 0 ? fmt::format("{:.0f}%", 100 * part / whole) : "";
+}
+
+void print_speeds(const std::vector<FormatSpeed>& speeds, const Limits& limits) {
+  print_line(fmt::format(
+      "Limits: it reads {:.0f} GB/s{}", limits.read_gb_per_second,
+      limits.integer_dot_gops > 0
+          ? fmt::format(", and multiplies {:.0f} GOP/s of 8-bit numbers", limits.integer_dot_gops)
+          : ""));
+  print_line();
+  std::vector<Row> rows;
+  for (const auto& [share, one_row, batch] : speeds) {
+    const bool is_exact = share->sample.format().info().i8_group == 0;
+    rows.push_back(
+        {one_row.format, fmt::format("{:.1f}", one_row.weight_gb_per_second()),
+         percent(one_row.weight_gb_per_second(), limits.read_gb_per_second),
+         fmt::format("{:.0f}", batch.gflops()),
+         percent(batch.gflops(), is_exact ? limits.fma_gflops : limits.integer_dot_gops)});
+  }
+  print_table({{"format"},
+               {"generating GB/s", true},
+               {"of limit", true},
+               {"prompt GOP/s", true},
+               {"of limit", true}},
+              rows);
+  print_line();
+}
+
+void print_expectation(const std::vector<FormatSpeed>& speeds) {
+  double generated = 0;
+  double prompt = 0;
+  for (const auto& [share, one_row, batch] : speeds) {
+    generated += 2e-9 * share->weights_a_token / one_row.gflops();
+    prompt += 2e-9 * (share->weights_a_token - share->output_weights) / batch.gflops();
+  }
+  if (prompt == 0) return;
+  print_line(
+      fmt::format("Expect: up to {:.1f} tokens/s generating and {:.0f} reading a prompt; long "
+                  "contexts are slower",
+                  1 / generated, 1 / prompt));
+}
+
+std::string for_shell(const std::string& text) {
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  const bool is_plain = std::ranges::all_of(text, [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("./_-+").find(static_cast<char>(c)) != std::string_view::npos;
+  });
+  return is_plain ? text : quoted + "'";
+}
+
+std::string next_step(const std::filesystem::path& model) {
+  if (model.empty()) return "jitbench MODEL.gguf, for the tokens a second to expect";
+  if (is_checkpoint(model))
+    return fmt::format("in Python, quantjit.torch.from_pretrained(\"{}\")", model.string());
+  return "quantjit-run llama-server -m " + for_shell(model);
+}
+
+void print_details(const std::vector<Result>& results) {
   std::vector<Row> rows;
   for (const Result& result : results) {
     const Row row{result.format, std::to_string(result.m), result.method.activations,
                   result.method.kernel};
-    if (std::find(rows.begin(), rows.end(), row) == rows.end()) rows.push_back(row);
+    if (std::ranges::find(rows, row) == rows.end()) rows.push_back(row);
   }
+  print_line();
   print_table({{"format"}, {"M", true}, {"act"}, {"kernel"}}, rows);
-}
-
-std::vector<Result> time_matrices(const std::vector<AnyWeights>& matrices, const Scale& scale,
-                                  const quantjit::ContextOptions& context,
-                                  Clock::time_point deadline) {
-  const Harness harness{.rounds = kTimingRounds};
-  Measurements measurements;
-  Progress progress("timing matrices", matrices.size());
-  for (const AnyWeights& matrix : matrices) {
-    if (Clock::now() > deadline && !measurements.results.empty()) {
-      note("out of time; `jitbench bench` can time the remaining formats and shapes");
-      break;
-    }
-    const std::uint64_t rows =
-        std::clamp<std::uint64_t>(scale.most_weights / matrix.in(), 1, matrix.out());
-    if (rows < matrix.out()) {
-      note(fmt::format("timing only {} rows of {} {} x {}", rows, matrix.format().name(),
-                       matrix.out(), matrix.in()));
-    }
-    for (const std::uint64_t m : {std::uint64_t{1}, scale.batch}) {
-      for (const Activations mode : kAllModes) {
-        harness.measure(matrix.rows(0, rows), {m, Order::panel, mode, context}, measurements);
-      }
-    }
-    progress.advance();
-  }
-  return measurements.results;
+  print_line();
+  print_result_table(results);
 }
 
 }  // namespace
@@ -140,20 +152,24 @@ std::vector<Result> time_matrices(const std::vector<AnyWeights>& matrices, const
 void run(const OverviewOptions& options) {
   const Clock::time_point deadline = Clock::now() + kTimeLimit;
   const Context context(options.context);
-  print_machine(context.info());
-  const Scale& scale = context.info().isa == QJ_ISA_SCALAR ? kInterpreterScale : kKernelScale;
-  const Subjects subjects = options.model.path.empty() ? check_built_in(context, scale)
-                                                       : check_model(context, options.model);
-  print_line(fmt::format("Kernels: {} emitted", context.info().kernels));
-  print_line("Cross-check against the interpreter: " + subjects.verdict.summary());
-  subjects.verdict.require_success();
+  const qj_context_info info = context.info();
+  print_machine(info, options);
+  const Scale& scale = info.isa == QJ_ISA_SCALAR ? kInterpreterScale : kKernelScale;
+  const bool has_model = !options.model.path.empty();
+  const OverviewWorkload workload = has_model ? check_model(context, options.model)
+                                              : check_built_in(context, scale.built_in_size);
+  if (has_model) print_line("Model: " + workload.model_line);
+  if (options.details) print_line(fmt::format("Kernels: {} emitted", context.info().kernels));
+  print_line("Checks against the interpreter: " + workload.verdict.summary());
+  workload.verdict.require_success();
 
-  const std::vector<Result> results =
-      time_matrices(subjects.matrices, scale, options.context, deadline);
-  print_line();
-  print_kernels(results);
-  print_line();
-  print_result_table(results);
+  Measurements measurements;
+  const std::vector<FormatSpeed> speeds =
+      time_formats(workload, scale, options, deadline, measurements);
+  print_speeds(speeds, measure_limits(static_cast<Isa>(info.isa), info.threads));
+  if (speeds.size() == workload.formats.size()) print_expectation(speeds);
+  print_line("Next: " + next_step(options.model.path));
+  if (options.details) print_details(measurements.results);
 }
 
 }  // namespace jitbench

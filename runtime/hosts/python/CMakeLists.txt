@@ -1,11 +1,3 @@
-if(SKBUILD)
-  # A wheel holds no symbolic links.
-  set_property(TARGET quantjit PROPERTY VERSION)
-  set_property(TARGET quantjit PROPERTY SOVERSION)
-  install(TARGETS quantjit LIBRARY DESTINATION quantjit)
-  return()
-endif()
-
 # With PYTHONPATH=build/python, the module runs on the library of this build.
 set(module ${PROJECT_BINARY_DIR}/python/quantjit)
 file(MAKE_DIRECTORY ${module}/torch)
@@ -13,4 +5,4 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 foreach(source ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/quantjit/${source} ${module}/${source} SYMBOLIC)
 endforeach()
-file(CREATE_LINK ${PROJECT_BINARY_DIR}/runtime/libquantjit.so ${module}/libquantjit.so SYMBOLIC)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/runtime/libquantjit.so ${module}/libquantjit.so.0 SYMBOLIC)

@@ -300,6 +300,12 @@ QJ_API qj_status qj_matvec(qj_context* context, const qj_format* format, qj_orde
                            const void* data, uint64_t size, uint64_t out, uint64_t in,
                            qj_activations activations, const float* x, float* y);
 
+/* The same for `m` adjacent rows. */
+QJ_API qj_status qj_matmul_flat(qj_context* context, const qj_format* format, qj_order order,
+                                const void* data, uint64_t size, uint64_t out, uint64_t in,
+                                qj_activations activations, uint64_t m, const float* x,
+                                uint64_t x_length, float* y, uint64_t y_length);
+
 /* qj_matmul_wt on the host's threads, with the same bits: run qj_matmul_prepare, which ignores y,
  * for every `ith` below `nth`. Wait for all, since a missing share goes unnoticed. Then run
  * qj_matmul_compute, which ignores x and `experts`, for every `ith`. Shares may run in any order on

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-library = ctypes.CDLL(str(Path(__file__).with_name("libquantjit.so")))
+library = ctypes.CDLL(str(Path(__file__).with_name("libquantjit.so.0")))
 library.qj_last_error.restype = c_char_p
 library.qj_version.restype = c_char_p
 library.qj_isa_name.restype = c_char_p

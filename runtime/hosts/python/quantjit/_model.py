@@ -67,7 +67,7 @@ class Model(Mapping[str, Weights]):
     def read(
         self, name: str, order: Order = "row-major", *, context: Context | None = None
     ) -> Weights:
-        """A tensor in that order. A quantized layer of a checkpoint is imported straight into it."""
+        """A tensor in that order, into which a checkpoint's layer is imported straight."""
         arguments: tuple[object, ...] = self._handle, _c.c_name(name)
         if self._kind == "checkpoint":
             arguments += _order_number(order), (context or default_context())._handle

@@ -44,8 +44,8 @@ class _States:
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
-            f"packed keys and values have no {name}: this model reads its cache itself, or its attention has been "
-            "changed since the cache was made; use transformers' own cache"
+            f"packed keys and values have no {name}: this model reads its cache itself, or its "
+            "attention has changed since the cache was made; use transformers' own cache"
         )
 
 
@@ -55,7 +55,7 @@ class _Layer(CacheLayerMixin):
     supports_early_init = False
 
     def __init__(self, formats: tuple[Format, Format], act: Activations) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._formats, self._act = formats, act
         self.states: list[_States] = []
 
@@ -129,7 +129,7 @@ class Cache(transformers.Cache):
 
 def _attend(
     module: Any, query: torch.Tensor, key: Any, value: Any, attention_mask: Any, **options: Any
-) -> tuple[torch.Tensor, None]:
+) -> Any:
     softcap, sinks = options.get("softcap"), options.get("s_aux")
     if not isinstance(key, _States):
         if softcap is None and sinks is None:

@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,7 @@ def _shards(folder: Path) -> list[Path]:
     ]
 
 
-class _Arrays:
+class _Arrays(Mapping[str, torch.Tensor]):
     """Reads arrays one at a time, and leaves no file mapped."""
 
     def __init__(self, folder: Path) -> None:
@@ -63,7 +63,10 @@ class _Arrays:
     def __iter__(self) -> Iterator[str]:
         return iter(self._shard_of)
 
-    def __contains__(self, name: str) -> bool:
+    def __len__(self) -> int:
+        return len(self._shard_of)
+
+    def __contains__(self, name: object) -> bool:
         return name in self._shard_of
 
     def __getitem__(self, name: str) -> torch.Tensor:
@@ -89,7 +92,7 @@ def fill_from_checkpoint(filler: Filler, folder: Path) -> None:
     rename = _renamer(filler.model)
     is_quantized = any(not info.data for info in stored._tensors.values())
     arrays = _Arrays(folder)
-    # A quantized layer has no data of its own. Importing the largest first keeps the peak of memory low.
+    # A quantized layer has no data of its own. The largest come first, for a low peak of memory.
     for name, info in sorted(stored._tensors.items(), key=lambda item: -item[1].size):
         target = rename(name)
         if (
@@ -113,7 +116,7 @@ def fill_from_saved(filler: Filler, folder: Path, version: int) -> None:
         if f"{path}.layout" not in arrays or member == "bias":
             filler.put_floats(rename(name), arrays[name])
         elif member == "weight":
-            order = arrays[f"{path}.input_order"] if f"{path}.input_order" in arrays else None
+            order = arrays.get(f"{path}.input_order")
             layout = bytes(arrays[f"{path}.layout"].numpy()).decode()
             filler.put_packed(rename(name), Packed(to_weights(arrays[name], layout, order)))
     _note_unexpected(filler)

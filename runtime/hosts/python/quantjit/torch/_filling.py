@@ -41,8 +41,8 @@ def _stacked(name: str, matrices: dict[int, Weights]) -> Weights:
             or matrix.input_order is not None
         ):
             raise _c.ArgumentError(
-                f"expert {number} of {name} is missing, differs from the others or has its inputs reordered; "
-                "use a checkpoint with one format for a layer's experts, and without act-order"
+                f"expert {number} of {name} is missing, differs from the others or has its inputs "
+                "reordered; use a checkpoint without act-order, whose experts are alike"
             )
     data = np.concatenate([matrices[number].data for number in range(len(matrices))])
     return Weights(first.format, (len(matrices), *first.shape), data, order=first.order)
@@ -143,14 +143,14 @@ class Filler:
         missing = [name for name, parameter in self.model.named_parameters() if parameter.is_meta]
         if missing:
             raise _c.ArgumentError(
-                f"the model lacks {len(missing)} tensors, such as {missing[0]}; download it again, or if it is "
-                "no causal language model, pass its model_class"
+                f"the model lacks {len(missing)} tensors, such as {missing[0]}; download it again, "
+                "or if it is no causal language model, pass its model_class"
             )
         if any(isinstance(module, Packed) for module in self.model.modules()):
             mark_as_packed(self.model)
         if self._expanded:
-            message = f"{len(self._expanded)} tensors have no packed module and were expanded to floats, such as"
-            warnings.warn(f"{message} {self._expanded[0]}", RuntimeWarning, stacklevel=3)
+            message = f"{len(self._expanded)} tensors without a packed module are floats now"
+            warnings.warn(f"{message}, such as {self._expanded[0]}", RuntimeWarning, stacklevel=3)
         self.model.eval()
 
     def _tie(self) -> None:
@@ -170,5 +170,6 @@ class Filler:
 def _require_shape(name: str, stored: tuple[int, ...], needed: tuple[int, ...]) -> None:
     if stored != needed:
         raise _c.ArgumentError(
-            f"{name} has the shape {stored}, but the config gives it {needed}; check that both are of one model"
+            f"{name} has the shape {stored}, but the config gives it {needed}; "
+            "check that both are of one model"
         )

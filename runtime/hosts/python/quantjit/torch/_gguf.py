@@ -82,8 +82,8 @@ def read_config(file: Model) -> Any:
     architecture = file.metadata.get("general.architecture")
     if architecture not in _FAMILIES or file.metadata.get("llama.expert_count"):
         raise _c.ArgumentError(
-            f"this GGUF model of the architecture {architecture!r} has no map to transformers; those of "
-            f"{', '.join(_FAMILIES)} have, so use its safetensors checkpoint, or quantjit-run"
+            f"this GGUF model of the architecture {architecture!r} has no map to transformers, as "
+            f"{', '.join(_FAMILIES)} have; use its safetensors checkpoint, or quantjit-run"
         )
     model_type, family = _FAMILIES[architecture]
     prefix = f"{architecture}."

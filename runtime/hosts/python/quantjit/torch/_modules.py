@@ -26,7 +26,7 @@ def _is_watched(x: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
 
 
 class Packed(nn.Module):
-    """`weight` holds the bytes of panels. A state_dict also has their `layout`, as JSON in bytes."""
+    """`weight` holds the bytes of panels. A state_dict also has their `layout`, in bytes."""
 
     weight: nn.Parameter
     input_order: torch.Tensor | None
@@ -77,7 +77,7 @@ class Packed(nn.Module):
         return super().__getstate__() | {"_view": None}  # type: ignore[no-any-return, no-untyped-call]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         destination[f"{prefix}layout"] = torch.frombuffer(
             bytearray(self.layout.encode()), dtype=torch.uint8
         )
@@ -87,12 +87,12 @@ class Packed(nn.Module):
         if f"{prefix}weight" in state:
             if f"{prefix}layout" not in state:
                 raise _c.ArgumentError(
-                    f"{prefix}weight is not packed; load it into the float model, and quantize_ that"
+                    f"{prefix}weight is not packed; load it into a float model, and quantize_ that"
                 )
             layout = bytes(state.pop(f"{prefix}layout").numpy()).decode()
             if read_layout(layout)[1] != self.shape:
                 raise _c.ArgumentError(
-                    f"{prefix}weight has the shape {read_layout(layout)[1]}, and its layer {self.shape}"
+                    f"{prefix}weight is {read_layout(layout)[1]}, but its layer is {self.shape}"
                 )
             order = state.get(f"{prefix}input_order")
             # Tied modules share the parameter, so that stays the same object.
@@ -100,7 +100,7 @@ class Packed(nn.Module):
                 self.weight.data = torch.empty_like(state[f"{prefix}weight"])
             self._hold(self.weight, layout, None if order is None else torch.empty_like(order))
             self._view = None
-        super()._load_from_state_dict(state, prefix, *arguments)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state, prefix, *arguments)
 
 
 class Linear(Packed):

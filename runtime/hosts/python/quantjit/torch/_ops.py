@@ -29,8 +29,8 @@ def multiply(
     kind = _FLOAT_TYPES.get(x.dtype)
     if kind is None or not x.is_cpu or x.shape[-1:] != (inputs,) or act not in _MODES:
         raise _c.ArgumentError(
-            f"x is {x.dtype} of shape {tuple(x.shape)} on {x.device}, and act is {act!r}; give float32, "
-            f"float16 or bfloat16 of shape (..., {inputs}) on the CPU, and one of {list(_MODES)}"
+            f"x is {x.dtype} of shape {tuple(x.shape)} on {x.device}, and act is {act!r}; give "
+            f"float32, float16 or bfloat16 of shape (..., {inputs}) on the CPU, and f32 or i8"
         )
     x = x.contiguous()
     rows = x.shape[:-1]

@@ -116,8 +116,8 @@ def quantize_(
                 packed |= dict.fromkeys(dict(group), _pack_experts(name, first, packer, act))
     for (fallback, inputs), names in packer.fallbacks.items():
         more = f" and {len(names) - 1} more" if names[1:] else ""
-        message = f"{names[0]}{more}: rows of {inputs} do not fit {as_format(format).name}; using {fallback}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        message = f"{names[0]}{more}: rows of {inputs} do not fit {as_format(format).name}"
+        warnings.warn(f"{message}; using {fallback}", RuntimeWarning, stacklevel=2)
     for name, module in packed.items():
         model.set_submodule(name, module)
     mark_as_packed(model)

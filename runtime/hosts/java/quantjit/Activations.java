@@ -1,0 +1,9 @@
+package quantjit;
+
+/** How a product treats x. */
+public enum Activations {
+  /** Exact, but for the rounding of floats. */
+  F32,
+  /** Rounded to 8 bits, group by group, which is faster. */
+  I8
+}
