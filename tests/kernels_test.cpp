@@ -199,20 +199,25 @@ BOOST_AUTO_TEST_CASE(a_nan_or_infinity_in_the_weights_stays_in_its_column) {
   });
 }
 
-BOOST_AUTO_TEST_CASE(i8_has_the_same_bits_at_any_batch_size_and_in_any_order) {
+BOOST_AUTO_TEST_CASE(integer_modes_have_the_same_bits_at_any_batch_size_and_in_any_order) {
   for_each_format([](const Format& format, const qj_format_info& info) {
     const AnyWeights weights = AnyWeights::random(format, Order::panel, {48, 1024}, 9);
     const Floats x = gaussian(512 * 1024, 9);
     for (const Context& context : std::span(contexts()).subspan(1)) {
-      const auto last_row = [&](const AnyWeights& w, std::size_t m) {
-        const Floats y = multiply(context, std::span(x).last(m * 1024), w, Activations::i8);
-        return Floats(y.end() - 48, y.end());
-      };
-      const Floats alone = last_row(weights, 1);
-      for (const std::size_t m : {2, 5, 8, 33, 512})
-        BOOST_TEST(same_bits(last_row(weights, m), alone), info.name << ", M = " << m);
-      for (const Order order : kOrders)
-        BOOST_TEST(same_bits(last_row(weights.prepack(order), 1), alone));
+      for (const Activations mode : {Activations::i8, Activations::i16}) {
+        if (mode == Activations::i16 &&
+            context.kernel(weights, 1, mode).activations != QJ_ACTIVATIONS_I16)
+          continue;
+        const auto last_row = [&](const AnyWeights& w, std::size_t m) {
+          const Floats y = multiply(context, std::span(x).last(m * 1024), w, mode);
+          return Floats(y.end() - 48, y.end());
+        };
+        const Floats alone = last_row(weights, 1);
+        for (const std::size_t m : {2, 5, 8, 33, 512})
+          BOOST_TEST(same_bits(last_row(weights, m), alone), info.name << ", M = " << m);
+        for (const Order order : kOrders)
+          BOOST_TEST(same_bits(last_row(weights.prepack(order), 1), alone));
+      }
     }
   });
 }

@@ -36,7 +36,8 @@ struct Subject {
     format = one_of(qj::builtin_formats());
     order = static_cast<qj::Order>(one_of(kOrders));
     isa = static_cast<qj::Isa>(one_of(std::span(contexts()).subspan(1)).info().isa);
-    const auto mode = one_of(std::array{qj::Activations::f32, qj::Activations::i8});
+    const auto mode =
+        one_of(std::array{qj::Activations::f32, qj::Activations::i8, qj::Activations::i16});
     variant = qj::default_tuning(*format, order, isa, mode, qj::host_cpu())
                   .variant_for(mode, one_of(std::array{1, 1, 2, 5, 64, 64}));
     code = qj::emit_kernel(*format, order, isa, variant);
@@ -44,8 +45,7 @@ struct Subject {
 
   std::string name() const {
     return fmt::format("{} {} {} {} {}x{}", format->name, qj::order_name(order), qj::isa_name(isa),
-                       variant.mode == qj::Activations::i8 ? "i8" : "f32", variant.rows,
-                       variant.tile_strips);
+                       qj::mode_name(variant.mode), variant.rows, variant.tile_strips);
   }
 
   qj::FormatPtr format;

@@ -84,6 +84,33 @@ BOOST_AUTO_TEST_CASE(an_outlier_erases_its_neighbours_only_in_i8) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(i16_keeps_its_bound_and_a_hundredth_of_the_error_of_i8) {
+  Floats x = gaussian(1024, 4);
+  for (std::size_t i = 5; i < x.size(); i += 97) x[i] *= 50;
+  const float largest = std::abs(std::ranges::max(x, {}, [](float v) { return std::abs(v); }));
+  for (const std::string& name : Format::names()) {
+    const Format format = Format::find(name);
+    const AnyWeights weights = AnyWeights::random(format, Order::panel, {48, 1024}, 4);
+    const Floats values = weights.dequantize();
+    const auto product = [&](Activations mode) {
+      return multiply(contexts().back(), x, weights, mode);
+    };
+    const Floats exact = product(Activations::f32);
+    const Floats coarse = product(Activations::i8);
+    const Floats fine = product(Activations::i16);
+    double coarse_error = 0;
+    double fine_error = 0;
+    for (std::size_t row = 0; row < exact.size(); ++row) {
+      coarse_error += std::abs(coarse[row] - exact[row]);
+      fine_error += std::abs(fine[row] - exact[row]);
+      double size = 0;
+      for (const float value : std::span(values).subspan(row * 1024, 1024)) size += std::abs(value);
+      BOOST_TEST(std::abs(fine[row] - exact[row]) <= size * largest / (254 * 254), name);
+    }
+    BOOST_TEST(100 * fine_error <= coarse_error, name);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(subnormal_scales_survive_the_callers_flush_to_zero) {
   const AnyWeights small_half = weights_of("q8_0", 1, half(0x0001) + filled(32, 1));
   const AnyWeights small_power = weights_of("mxfp4", 1, filled(1, 0) + filled(16, 0x22));

@@ -110,7 +110,7 @@ BOOST_AUTO_TEST_CASE(any_legal_values_match_the_interpreter) {
   std::mt19937 random(1);
   for (unsigned trial = 0; trial < (quick() ? 6 : 90); ++trial) {
     const TuningTarget target{Format::find(names[random() % names.size()]), kOrders[trial % 3],
-                              best_isa(), kModes[trial % 2]};
+                              best_isa(), kModes[trial % kModes.size()]};
     const Context tuned =
         context_with(Profile().with(target, random_values(random)), 1 + random() % 3);
     const quantjit::Shape shape{1 + random() % 150,

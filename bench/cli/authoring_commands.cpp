@@ -23,7 +23,7 @@ void add_options(CLI::App& app, ExplainOptions& options) {
              "Show where the bits of this element of a row are");
   app.add_option("--svg", options.svg, "Also draw the byte map")->type_name("FILE.svg");
   comma_list(add_choice(app, "--order", options.orders, kAllOrders, "Block orders (default all)"));
-  comma_list(add_choice(app, "--act", options.modes, kAllModes, "Activations (default both)"));
+  comma_list(add_choice(app, "--act", options.modes, kAllModes, "Activations (default f32,i8)"));
   add_kernel_choice(app, options.isa, options.m);
 }
 

@@ -94,7 +94,7 @@ void add_options(CLI::App& app, TuneOptions& options) {
       ->type_name("FILE");
   comma_list(add_format(app, options.formats));
   add_orders(app, options.orders);
-  comma_list(add_choice(app, "--act", options.modes, kAllModes, "Activations (default both)"));
+  comma_list(add_choice(app, "--act", options.modes, kAllModes, "Activations (default i8,f32)"));
   add_context(app, options.context);
   add_peers(app, options.peers);
   add_report(app, options.report);

@@ -17,7 +17,9 @@ std::string name_of(Order order) {
   return order == Order::row_major ? "row-major" : "input-major";
 }
 
-std::string name_of(Activations mode) { return mode == Activations::f32 ? "f32" : "i8"; }
+std::string name_of(Activations mode) {
+  return std::array{"f32", "i8", "i16"}.at(static_cast<int>(mode));
+}
 
 std::string name_of(Isa isa) { return qj_isa_name(static_cast<qj_isa>(isa)); }
 

@@ -17,7 +17,7 @@ using quantjit::Isa;
 using quantjit::Order;
 
 inline constexpr std::array kAllOrders{Order::row_major, Order::input_major, Order::panel};
-inline constexpr std::array kAllModes{Activations::f32, Activations::i8};
+inline constexpr std::array kAllModes{Activations::f32, Activations::i8, Activations::i16};
 // Including those that this CPU lacks.
 std::vector<Isa> all_isas();
 

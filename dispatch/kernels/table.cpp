@@ -21,7 +21,7 @@ std::uint64_t emission_steps(const KernelCode& code) {
 
 std::string kernel_name(const Format& format, Order order, Isa isa, const Variant& variant) {
   std::string key = fmt::format("{}.{}.{}.{}", format.name, order_name(order), isa_name(isa),
-                                format.effective(variant.mode) == Activations::i8 ? "i8" : "f32");
+                                mode_name(format.effective(variant.mode)));
   if (isa == Isa::scalar) return key;
   return fmt::format("{}.{}{}x{}", key, variant.batched() ? "batched" : "direct", variant.rows,
                      kPanelRows * std::max(1, variant.tile_strips));
@@ -30,11 +30,12 @@ std::string kernel_name(const Format& format, Order order, Isa isa, const Varian
 }  // namespace
 
 KernelTable::Entry::Entry(const KernelTable& table, FormatPtr format, Order order, IsaChoice isa)
-    : format_(std::move(format)),
-      order_(order),
-      isa_(std::move(isa)),
-      tunings_{table.profile_.tuning({*format_, order, isa_.isa, Activations::f32}, host_cpu()),
-               table.profile_.tuning({*format_, order, isa_.isa, Activations::i8}, host_cpu())} {}
+    : format_(std::move(format)), order_(order), isa_(std::move(isa)) {
+  for (std::size_t mode = 0; mode < tunings_.size(); ++mode) {
+    tunings_[mode] = table.profile_.tuning(
+        {*format_, order, isa_.isa, static_cast<Activations>(mode)}, host_cpu());
+  }
+}
 
 KernelTable::KernelTable(IsaChoice isa, Log log, Driver driver, Emitter emitter, Profile profile)
     : isa_(std::move(isa)),
@@ -137,7 +138,8 @@ Selection KernelTable::make_selection(const Entry& entry, const Variant& variant
         isa == isa_.isa ? fmt::format("emitted and cross-checked for {}, {}", isa_name(isa), why)
                         : fmt::format("served by {} kernels: {}", isa_name(isa), why);
     if (format.effective(variant.mode) != variant.mode)
-      reason += "; the exact kernel serves i8, as the weights are no small integers";
+      reason += fmt::format("; the exact kernel serves {}, as the weights are no small integers",
+                            mode_name(variant.mode));
     return {std::move(kernel),
             isa,
             name,

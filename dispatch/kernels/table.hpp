@@ -45,6 +45,7 @@ class KernelTable {
 
    private:
     friend class KernelTable;
+    static constexpr std::size_t kModes = kActivationNames.size();
 
     struct Slot {
       std::atomic<const Selection*> published = nullptr;
@@ -55,10 +56,10 @@ class KernelTable {
     FormatPtr format_;
     Order order_;
     IsaChoice isa_;
-    std::array<Tuning, 2> tunings_;
+    std::array<Tuning, kModes> tunings_;
     // By mode, tile strips and rows.
-    std::array<std::array<std::array<Slot, kMaxTileRows>, kMaxTileStrips + 1>, 2> slots_;
-    std::array<std::atomic<const KernelCode*>, 2> batched_code_{};  // by mode
+    std::array<std::array<std::array<Slot, kMaxTileRows>, kMaxTileStrips + 1>, kModes> slots_;
+    std::array<std::atomic<const KernelCode*>, kModes> batched_code_{};  // by mode
     std::atomic<Entry*> lower_ = nullptr;
     Entry* next_ = nullptr;  // in its bucket
   };

@@ -65,7 +65,7 @@ ProfileKey read_key(const TomlValue& entry, const Cpu& cpu) {
       entry.at("order").choice({kAllOrders, order_name(Order::row_major),
                                 order_name(Order::input_major), order_name(Order::panel)});
   return {read_hash(entry.at("content")), read_isa(entry.at("isa"), cpu),
-          static_cast<Activations>(entry.at("act").choice({"f32", "i8"})),
+          static_cast<Activations>(entry.at("act").choice({"f32", "i8", "i16"})),
           order == 0 ? std::nullopt : std::optional(static_cast<Order>(order))};
 }
 
@@ -119,7 +119,7 @@ toml::table make_entry(const Format& format, const ProfileKey& key, const KnobVa
   return toml::table{{"format", format.name},
                      {"content", fmt::format("{:0{}x}", key.content_hash, kHashDigits)},
                      {"isa", isa_name(key.isa)},
-                     {"act", key.mode == Activations::i8 ? "i8" : "f32"},
+                     {"act", mode_name(key.mode)},
                      {"order", key.order ? order_name(*key.order) : kAllOrders},
                      {"knobs", std::move(table)}};
 }

@@ -27,6 +27,7 @@ const Knob kKnobs[] = {
 struct Tile {
   int rows;
   int strips;
+  int unroll = 1;
 };
 
 // Up to how many rows a direct kernel wins. Expanding pays sooner where decoding is slow, or where
@@ -49,6 +50,7 @@ struct TileDefaults {
 // The first line that fits holds.
 constexpr TileDefaults kTileDefaults[] = {
     {Core::zen4, kAvx512Vnni, {13, 13, 13, 8}, {4, 3}, {12, 2}},  // fewer sums gain a tenth there
+    {Core::zen5, kAvx512Vnni, {16, 16, 13, 8}, {4, 3, 2}, {12, 2}},
     {Core::zen4, kAvx512, {13, 13, 13, 8}, {8, 2}, {12, 2}},
     {{}, kAvx512, {16, 16, 13, 8}, {8, 2}, {12, 2}},
     {{}, kAvx2, {10, 6, 8, 6}, {6, 1}, {6, 1}},
@@ -113,19 +115,22 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
                        : exact      ? direct_rows.exact
                        : wide_codes ? direct_rows.wide_codes
                                     : direct_rows.integers;
+  tuning.direct_rows /= batched.digits;
   // About a thousand instructions fit the cache of decoded ones. In place, a short trip would
   // spend more on passing words through memory.
   const int stretches = exact ? 1 : gathers || wide_codes ? 2 : 8;
-  tuning.direct_unroll = stretches * (wide ? 2 : 1) * (order == Order::panel ? 1 : 2);
-  tuning.tile_unroll = 1;
-  tuning.tile_rows = (exact ? exact_tile : integer_tile).rows;
-  tuning.tile_strips = (exact ? exact_tile : integer_tile).strips;
+  tuning.direct_unroll =
+      stretches * (wide ? 2 : 1) * (order == Order::panel ? 1 : 2) / batched.digits;
+  const Tile& tile = exact ? exact_tile : integer_tile;
+  tuning.tile_unroll = tile.unroll;
+  tuning.tile_rows = tile.rows / batched.digits;
+  tuning.tile_strips = tile.strips;
 
   const int weight_bytes = exact ? 4 : batched.words ? 2 : 1;
   const int strip_unit_bytes = kPanelRows * weight_bytes * format.unit_weights;
   tuning.block_units =
       std::max(1, static_cast<int>(cpu.l1_bytes / 2) / (tuning.tile_strips * strip_unit_bytes));
-  const int row_bytes = tuning.block_units * format.unit_weights * weight_bytes;
+  const int row_bytes = tuning.block_units * format.unit_weights * weight_bytes * batched.digits;
   tuning.block_rows = std::clamp(static_cast<int>(cpu.l2_bytes / 4) / row_bytes, 128, 256);
   tuning.block_strips = 16;
 

@@ -5,6 +5,7 @@
 // a row ends inside a unit, the missing blocks count as zero bytes and their activations as zero.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -20,7 +21,11 @@
 
 namespace qj {
 
-enum class Activations { f32, i8 };
+enum class Activations { f32, i8, i16 };
+inline constexpr std::array<const char*, 3> kActivationNames = {"f32", "i8", "i16"};
+constexpr const char* mode_name(Activations mode) {
+  return kActivationNames[static_cast<int>(mode)];
+}
 
 // Weights that kernels take at once: one byte each in a 32-bit lane.
 inline constexpr int kQuad = 4;
@@ -68,7 +73,10 @@ struct Format {
   int span(const Expression& expression, int node) const;
   std::vector<std::string> field_names() const;
   Activations effective(Activations wanted) const {
-    return integer_form ? wanted : Activations::f32;
+    // A rounded codebook would cost more accuracy than a second digit gains.
+    const bool serves =
+        integer_form && (wanted != Activations::i16 || integer_form->rounded_levels.empty());
+    return serves ? wanted : Activations::f32;
   }
 };
 

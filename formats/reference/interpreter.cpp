@@ -17,13 +17,17 @@ void combine(Node::Kind kind, const float* left, const float* right, int count, 
   if (kind == Node::Kind::multiply) apply(std::multiplies());
 }
 
-void round_group(std::span<float> group) {
+void round_group(std::span<float> group, Activations mode) {
   float largest = 0;
   for (const float x : group) largest = std::max(largest, std::isnan(x) ? INFINITY : std::abs(x));
   const ActivationScale scale(largest);
   for (float& x : group) {
+    const float steps = x * scale.inverse;
+    float rounded = std::rint(steps);
+    if (mode == Activations::i16)
+      rounded += std::rint((steps - rounded) * kDigitSteps) / kDigitSteps;
     // 127 steps can exceed the largest float by a rounding error.
-    x = std::clamp(std::rint(x * scale.inverse) * scale.scale, -FLT_MAX, FLT_MAX);
+    x = std::clamp(rounded * scale.scale, -FLT_MAX, FLT_MAX);
   }
 }
 
@@ -132,7 +136,7 @@ void prepare_reference(const Format& format, Activations mode, std::span<const f
   if (format.effective(mode) == Activations::f32) return;
   const std::size_t group = format.integer_form->group;
   for (std::size_t start = 0; start < prepared.size(); start += group) {
-    round_group(prepared.subspan(start, group));
+    round_group(prepared.subspan(start, group), mode);
   }
 }
 

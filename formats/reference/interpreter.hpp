@@ -43,9 +43,12 @@ class Interpreter {
 };
 
 // A row of x as every kernel sees it: padded with zeros to fill `prepared`, which holds whole
-// units, rotated, and in i8 mode rounded.
+// units, rotated, and rounded as the mode says.
 void prepare_reference(const Format& format, Activations mode, std::span<const float> x,
                        std::span<float> prepared);
+
+// i16 rounds what i8 leaves over to a second digit, with so many steps to each of the first.
+inline constexpr float kDigitSteps = 254;
 
 // i8 rounding: code = rint(x * inverse), and x is taken as code * scale.
 struct ActivationScale {

@@ -127,8 +127,22 @@ class GroupPacker {
   // Reads whole chunks of x; a short group is followed by zeros.
   QJ_AVX2 void pack(const float* x, std::uint8_t* to) {
     const ActivationScale scale(largest_magnitude(x, plan_.group));
+    pack_digit(x, scale.inverse, scale.scale, to + first_stretch_, to + tail_);
+    if (plan_.digits == 1) return;
+    for (int i = 0; i < std::max(plan_.group, kChunk); i += 8) {
+      const __m256 steps = _mm256_mul_ps(_mm256_loadu_ps(x + i), _mm256_set1_ps(scale.inverse));
+      const __m256 rounded = _mm256_round_ps(steps, _MM_FROUND_CUR_DIRECTION);
+      _mm256_storeu_ps(&residues_[i], _mm256_sub_ps(steps, rounded));
+    }
+    pack_digit(residues_.data(), kDigitSteps, scale.scale / kDigitSteps,
+               to + first_stretch_ + plan_.stretch_bytes / 2, to + tail_ + plan_.tail_bytes / 2);
+  }
+
+ private:
+  QJ_AVX2 void pack_digit(const float* x, float inverse, float scale, std::uint8_t* stretch,
+                          std::uint8_t* tail) {
     for (int i = 0; i < plan_.group; i += kChunk) {
-      const __m256i chunk = round_chunk(x + i, scale.inverse);
+      const __m256i chunk = round_chunk(x + i, inverse);
       store(&codes_[i], chunk);
       if (plan_.words) {
         widen_chunk(chunk, &planes_[0][i], &planes_[1][i]);
@@ -137,19 +151,17 @@ class GroupPacker {
       }
     }
     for (int plane = 0; plane < plan_.planes; ++plane) {
-      pack_plane(plan_.planes == 2 ? planes_[plane].data() : codes_.data(), plane, to);
+      pack_plane(plan_.planes == 2 ? planes_[plane].data() : codes_.data(), plane, stretch);
     }
-    put(to + tail_, scale.scale);
+    put(tail, scale);
     if (pieces_ != 0) sum_pairs(codes_.data(), plan_.group, plan_.offset_span, sums_.data());
     for (int piece = 0; piece < pieces_; ++piece) {
-      put(to + tail_ + 4 + 4 * piece, static_cast<float>(both_halves(sums_[piece])));
+      put(tail + 4 + 4 * piece, static_cast<float>(both_halves(sums_[piece])));
     }
   }
 
- private:
   QJ_AVX2 void pack_plane(const std::int8_t* codes, int plane, std::uint8_t* to) {
     if (plan_.bias != 0) sum_pairs(codes, plan_.group, plan_.run, sums_.data());
-    to += first_stretch_;
     for (int s = 0; s < stretches_; ++s, to += stretch_step_, codes += plan_.stretch) {
       if (plan_.stretch == kChunk) {
         store(to + plane * kChunk, load(codes));
@@ -169,6 +181,7 @@ class GroupPacker {
   const int first_stretch_;
   const int stretch_step_;
   const int tail_;
+  GroupArray<float> residues_;
   GroupArray<std::int8_t> codes_;
   std::array<GroupArray<std::int8_t>, 2> planes_;
   GroupArray<std::uint32_t> sums_;

@@ -66,8 +66,9 @@ DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool b
       form.sub_scale && !scaled_codes ? format.fields[form.sub_scale->field].span : segment;
   run = largest_part(std::gcd(segment, sub_span), longest);
   stretch = segment == group && group > kStretch ? std::max(run, kStretch) : group;
-  stretch_bytes = planes * (stretch + (bias != 0 ? 4 * stretch / run : 0));
-  tail_bytes = 4 + (offset_span != 0 ? 4 * group / offset_span : 0);
+  digits = mode == Activations::i16 ? 2 : 1;
+  stretch_bytes = digits * planes * (stretch + (bias != 0 ? 4 * stretch / run : 0));
+  tail_bytes = digits * (4 + (offset_span != 0 ? 4 * group / offset_span : 0));
 }
 
 }  // namespace qj

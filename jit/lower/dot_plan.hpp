@@ -17,6 +17,8 @@ struct DotPlan {
   DotPlan(const Format& format, Target target, Activations wanted, bool batched);
 
   Activations mode;
+  // In i16 mode a row of x is two rows of i8, which lie side by side and add to the same sums.
+  int digits = 1;
   // In weights. A *stretch* is the body of a batched kernel's inner loop.
   int run = 0;
   int stretch = 0;
@@ -39,6 +41,7 @@ struct DotPlan {
 
   // A tile of prepared rows holds, for each group: every stretch of every row, then every row's
   // tail. A stretch is its planes, then their seeds; a tail is the scale, then the offsets' sums.
+  // These sizes count all digits.
   int stretch_bytes = 0;
   int tail_bytes = 0;
 

@@ -19,7 +19,7 @@ int vectors_in_strip(Target target) { return kPanelRows / target.lanes(); }
 // registers. Exact sums would change their last bits.
 int rows_in_pass(Order order, Target target, const DotPlan& plan, const Variant& variant) {
   const bool splits =
-      order == Order::row_major && variant.rows == 1 && plan.mode == Activations::i8;
+      order == Order::row_major && variant.rows == 1 && plan.mode != Activations::f32;
   return splits ? target.lanes() : kPanelRows;
 }
 

@@ -75,7 +75,7 @@ Program decode_alone(const Format& format, int index, Order order, Target target
                      Activations mode) {
   const Field& field = format.fields[index];
   const IntegerForm* form =
-      format.effective(mode) == Activations::i8 ? &*format.integer_form : nullptr;
+      format.effective(mode) != Activations::f32 ? &*format.integer_form : nullptr;
   const bool is_code = form != nullptr && std::ranges::count(form->code_fields, index) != 0;
   Builder builder(target);
   FieldDecoder decoder(builder, format, order, 0);
@@ -128,11 +128,13 @@ std::vector<Parts> count_parts(const Program& program) {
 }  // namespace
 
 std::string describe_arithmetic(const Format& format, Target target, Activations mode) {
-  if (format.effective(mode) == Activations::i8) {
+  if (format.effective(mode) != Activations::f32) {
     return describe_integer_form(format) + describe_sums(DotPlan(format, target, mode, false));
   }
-  if (mode == Activations::i8) {
-    return fmt::format("the exact kernel serves i8, because {}\n", why_no_integer_form(format));
+  if (mode != Activations::f32) {
+    return fmt::format("the exact kernel serves {}, because {}\n", mode_name(mode),
+                       format.integer_form ? "the codebook is no set of small integers"
+                                           : why_no_integer_form(format));
   }
   return fmt::format("weight = {}, decoded and multiplied as floats\n",
                      format.value.text(format.root(), format.field_names()));

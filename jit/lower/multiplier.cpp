@@ -18,7 +18,7 @@ Multiplier::Multiplier(Builder& builder, const Format& format, const DotPlan& pl
       plan_(plan),
       source_(source),
       vectors_(vectors),
-      rows_(rows),
+      rows_(rows * plan.digits),
       trip_(trip) {}
 
 template <class Visit>
@@ -29,13 +29,15 @@ void Multiplier::for_outputs(Rows rows, Visit visit) const {
 }
 
 Value Multiplier::activation(int row, int row_bytes, int offset) {
-  return builder_.load(Op::broadcast, {Pointer::activations, cursor_ + row * row_bytes + offset});
+  return builder_.load(Op::broadcast,
+                       {Pointer::activations, cursor_ + row * row_bytes / plan_.digits + offset});
 }
 
 Address Multiplier::sum_address(int row, int vector) const {
   const int column = vector * builder_.target().lanes();
   const int strip = column / kPanelRows;
-  return {Pointer::sums, 4 * ((strip * rows_ + row) * kPanelRows + column % kPanelRows)};
+  return {Pointer::sums,
+          4 * ((strip * rows_ + row) / plan_.digits * kPanelRows + column % kPanelRows)};
 }
 
 void Multiplier::multiply(int weights) {
@@ -67,7 +69,7 @@ void Multiplier::multiply_exact(int first_weight) {
     for (const Values& sums : chains) total = builder_(Op::add_float, total, sums[i]);
     builder_.store(sum_address(row, vector), total);
   });
-  cursor_ += rows_ * plan_.stretch_bytes;
+  cursor_ += rows_ / plan_.digits * plan_.stretch_bytes;
 }
 
 void Multiplier::multiply_integers(int first_weight) {
@@ -78,17 +80,19 @@ void Multiplier::multiply_integers(int first_weight) {
     scales.push_back(source_.next(Operand::scale, k));
   }
   const Values offsets = offset_sums(first_weight);
+  Values sums(vectors_);
   for_outputs([&](int i, int row, int vector) {
     Value total = offsets[i];
     for (std::size_t s = 0; s < dots.size(); ++s) {
       total =
           builder_.multiply_add(total, builder_(Op::int_to_float, dots[s][i]), scales[s][vector]);
     }
-    const Value sum = builder_.load(Op::load_state, sum_address(row, vector));
-    builder_.store(sum_address(row, vector),
-                   builder_.multiply_add(sum, total, activation(row, plan_.tail_bytes, 0)));
+    Value& sum = sums[vector];
+    if (row % plan_.digits == 0) sum = builder_.load(Op::load_state, sum_address(row, vector));
+    sum = builder_.multiply_add(sum, total, activation(row, plan_.tail_bytes, 0));
+    if ((row + 1) % plan_.digits == 0) builder_.store(sum_address(row, vector), sum);
   });
-  cursor_ += rows_ * plan_.tail_bytes;
+  cursor_ += rows_ / plan_.digits * plan_.tail_bytes;
 }
 
 Values Multiplier::segment_dots(int first_weight) {
@@ -122,7 +126,7 @@ void Multiplier::add_stretches(int first_weight, int count, Values& dots) {
   for (int k = first_weight; k < first_weight + count; k += piece) {
     const int start = k / plan_.stretch * plan_.stretch;
     plan_.words ? add_words(start, k, piece, dots) : add_runs(start, k, piece, dots);
-    if (k + piece == start + plan_.stretch) cursor_ += rows_ * plan_.stretch_bytes;
+    if (k + piece == start + plan_.stretch) cursor_ += rows_ / plan_.digits * plan_.stretch_bytes;
   }
 }
 

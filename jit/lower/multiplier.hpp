@@ -67,7 +67,7 @@ class Multiplier {
   const DotPlan& plan_;
   OperandSource& source_;
   int vectors_;
-  int rows_;
+  int rows_;  // each digit counts as one
   int trip_;
   int cursor_ = 0;  // bytes from Pointer::activations to the current stretch or tail
 };

@@ -63,9 +63,11 @@ Order to_order(int order) {
 }
 
 Activations to_activations(int mode) {
-  if (mode != QJ_ACTIVATIONS_F32 && mode != QJ_ACTIVATIONS_I8) {
-    fail(Fault::argument, "{} is no activation mode; use QJ_ACTIVATIONS_F32 or QJ_ACTIVATIONS_I8",
-         mode);
+  if (mode < QJ_ACTIVATIONS_F32 || mode > QJ_ACTIVATIONS_I16) {
+    fail(
+        Fault::argument,
+        "{} is no activation mode; use QJ_ACTIVATIONS_F32, QJ_ACTIVATIONS_I16 or QJ_ACTIVATIONS_I8",
+        mode);
   }
   return static_cast<Activations>(mode);
 }

@@ -50,7 +50,7 @@ def matmul_error(jitbench: Jitbench, format: Format, blocks: Bytes, isa: list[st
     peaks = np.abs(weights).max(axis=1)
     identity = np.eye(K, dtype=np.float32)
     errors = []
-    for order, mode in product(["row-major", "input-major", "panel"], ["f32", "i8"]):
+    for order, mode in product(["row-major", "input-major", "panel"], ["f32", "i8", "i16"]):
         y = jitbench.matmul(format, blocks, identity, "--prepack", order, "--act", mode, *isa)
         errors.append(np.max(np.abs(y - weights.T) / peaks))
     return float(np.max(errors))

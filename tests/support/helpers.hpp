@@ -21,7 +21,7 @@ using quantjit::Isa;
 using quantjit::Order;
 
 inline constexpr std::array kOrders = {Order::row_major, Order::input_major, Order::panel};
-inline constexpr std::array kModes = {Activations::f32, Activations::i8};
+inline constexpr std::array kModes = {Activations::f32, Activations::i8, Activations::i16};
 // More rows of x than any direct kernel takes, and no whole number of tiles.
 inline constexpr int kBatched = 19;
 

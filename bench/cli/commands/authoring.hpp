@@ -23,7 +23,7 @@ struct ExplainOptions {
   std::optional<std::uint64_t> element;
   std::optional<std::filesystem::path> svg;
   std::vector<Order> orders{kAllOrders.begin(), kAllOrders.end()};
-  std::vector<Activations> modes{kAllModes.begin(), kAllModes.end()};
+  std::vector<Activations> modes{Activations::f32, Activations::i8};
   Isa isa = Isa::best;
   std::uint64_t m = 1;
 };

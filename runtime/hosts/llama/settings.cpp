@@ -29,7 +29,8 @@ Activations activations_in(const char* variable) {
   const std::string text = text_of(variable);
   if (text.empty() || is_word(text.c_str(), "i8")) return Activations::i8;
   if (is_word(text.c_str(), "f32")) return Activations::f32;
-  refuse(variable, "i8 or f32");
+  if (is_word(text.c_str(), "i16")) return Activations::i16;
+  refuse(variable, "i8, i16 or f32");
 }
 
 bool is_left_on(const char* variable) {

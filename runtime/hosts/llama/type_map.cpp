@@ -16,9 +16,9 @@ constexpr std::uint64_t kSampleRows = 16;
 constexpr float kTolerance = 1e-5F;
 
 // ggml multiplies 16-bit floats as they lie, while we first transpose them and copy x. Whoever asks
-// for exact results has put speed second.
+// for finer results has put speed second.
 TypeMap::BreakEven break_even_of(const TypeTraits& traits, Activations mode) {
-  if (traits.block_weights > 1 || traits.block_bytes == 1 || mode == Activations::f32) return {};
+  if (traits.block_weights > 1 || traits.block_bytes == 1 || mode != Activations::i8) return {};
   return {.rows = 64, .outputs = 256};
 }
 

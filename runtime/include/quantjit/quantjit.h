@@ -239,7 +239,8 @@ QJ_API int qj_isa_available(qj_isa isa);
 
 typedef enum qj_activations {
   QJ_ACTIVATIONS_F32 = 0, /* exact: f32 rounding only */
-  QJ_ACTIVATIONS_I8 = 1   /* x is rounded to 8 bits, group by group; faster */
+  QJ_ACTIVATIONS_I8 = 1,  /* x is rounded to 8 bits, group by group; the fastest */
+  QJ_ACTIVATIONS_I16 = 2  /* x is rounded 254 times as finely */
 } qj_activations;
 
 typedef enum qj_float_type { QJ_FLOAT_F32 = 0, QJ_FLOAT_F16 = 1, QJ_FLOAT_BF16 = 2 } qj_float_type;

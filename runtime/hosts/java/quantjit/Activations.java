@@ -4,6 +4,8 @@ package quantjit;
 public enum Activations {
   /** Exact, but for the rounding of floats. */
   F32,
-  /** Rounded to 8 bits, group by group, which is faster. */
-  I8
+  /** Rounded to 8 bits, group by group, which is the fastest. */
+  I8,
+  /** Rounded 254 times as finely. */
+  I16
 }

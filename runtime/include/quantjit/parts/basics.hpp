@@ -26,7 +26,11 @@ enum class Isa {
   avx512_vnni = QJ_ISA_AVX512_VNNI
 };
 
-enum class Activations { f32 = QJ_ACTIVATIONS_F32, i8 = QJ_ACTIVATIONS_I8 };
+enum class Activations {
+  f32 = QJ_ACTIVATIONS_F32,
+  i8 = QJ_ACTIVATIONS_I8,
+  i16 = QJ_ACTIVATIONS_I16
+};
 
 enum class Gating {
   none = QJ_GATING_NONE,
