@@ -56,7 +56,7 @@ std::optional<Format> FormatRules::fallback_for(const Format& wanted, std::uint6
   const double bits =
       8.0 * static_cast<double>(info.block_bytes) / static_cast<double>(info.block_weights);
   for (const char* name : kUsualFallbacks) {
-    const Format format = Format::find(name);
+    Format format = Format::find(name);
     if (fits(format) && bits_per_weight(format, in) >= bits) return format;
   }
   return Format::find("f32");

@@ -265,6 +265,7 @@ Value FieldDecoder::level_value(const Field& field, int weight) {
   if (field.type == FieldType::sint) {
     return builder_(Op::int_to_float, signed_bits(builder_, levels, 8 * byte, field.width));
   }
+  if (field.type == FieldType::e4m3) return e4m3_in_quad(builder_, levels, byte);
   // Without permutes across a whole table, a byte shuffle is the cheaper lookup.
   if (field.type == FieldType::table && !builder_.target().has(kAvx512) &&
       field.levels.size() <= kShuffleEntries && std::ranges::all_of(field.levels, is_signed_byte)) {

@@ -1,5 +1,10 @@
 #include "jit/lower/numbers.hpp"
 
+#include <array>
+#include <bit>
+
+#include "jit/lower/table_lookup.hpp"
+
 namespace qj {
 namespace {
 
@@ -34,6 +39,41 @@ Value e4m3(Builder& builder, Value code, bool is_signed) {
 Value signed_bits(Builder& builder, Value word, int first, int width) {
   const Value at_top = builder.shift(Op::shift_left32, word, 32 - first - width);
   return builder.shift(Op::shift_signed32, at_top, 32 - width);
+}
+
+// Builds the two bytes of a bf16 for all four codes as if they were normal, and corrects the
+// others.
+Value e4m3_in_quad(Builder& builder, Value codes, int byte) {
+  constexpr int kSubnormals = 8;
+  constexpr int kBiasInHighByte = (127 - 7) / 2;
+  std::array<std::uint8_t, kShuffleEntries> high_bytes{};
+  std::array<std::uint8_t, kShuffleEntries> high_corrections{};
+  std::array<std::uint8_t, kShuffleEntries> low_corrections{};
+  for (int i = 0; i < kSubnormals; ++i) {
+    high_bytes[i] = kBiasInHighByte + i;
+    high_bytes[8 + i] = 0x80 | high_bytes[i];
+    const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(i) * 0x1p-9F);
+    high_corrections[8 + i] = (bits >> 24) - kBiasInHighByte;
+    low_corrections[8 + i] = (bits >> 16) - (i << 4);
+  }
+  const auto nibbles = [&](Op shift, int mask) {
+    return builder(Op::bit_and, builder.shift(shift, codes, 4), builder.splat8(mask));
+  };
+  const Value magnitudes = builder(Op::bit_and, codes, builder.splat8(0x7F));
+  // A normal code sets the top bit of this index, which looks up zero.
+  const Value subnormal = builder(Op::add8, magnitudes, builder.splat8(0x80 - kSubnormals));
+  const Value finite =
+      builder(Op::add8, look_up_bytes(builder, high_bytes, nibbles(Op::shift_right32, 0x0F)),
+              look_up_bytes(builder, high_corrections, subnormal));
+  const Value high =
+      builder.or_masked(finite, builder(Op::equal8, magnitudes, builder.splat8(0x7F)), 0x7F7F7F7F);
+  const Value low = builder(Op::add8, nibbles(Op::shift_left32, 0xF0),
+                            look_up_bytes(builder, low_corrections, subnormal));
+  const int first = byte % 2;
+  const Value pair = builder(Op::bit_or, builder.move_bytes(low, {first, -1, first + 2, -1}),
+                             builder.move_bytes(high, {-1, first, -1, first + 2}));
+  return byte < 2 ? builder.shift(Op::shift_left32, pair, 16)
+                  : builder(Op::bit_and, pair, builder.splat(0xFFFF0000));
 }
 
 Value float_value(Builder& builder, const Field& field, Value code) {

@@ -139,7 +139,9 @@ def race_model(path: Path, tokens: int) -> None:
         str(kind): AutoModelForCausalLM.from_pretrained(**place, dtype=kind)
         for kind in (torch.bfloat16, torch.float32)
     }
-    runs: dict[str, Callable[[], object]] = {name: functools.partial(generate, model, tokens) for name, model in models.items()}
+    runs: dict[str, Callable[[], object]] = {
+        name: functools.partial(generate, model, tokens) for name, model in models.items()
+    }
     print(f"{path.name}: {race(runs, 3)}", flush=True)
 
 

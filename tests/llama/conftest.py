@@ -54,7 +54,8 @@ def run():
             timeout=300,
             check=False,
         )
-        assert result.returncode == status, result.stdout[-2000:] + result.stderr[-4000:]
+        allowed = status if isinstance(status, tuple) else (status,)
+        assert result.returncode in allowed, result.stdout[-2000:] + result.stderr[-4000:]
         return result
 
     return run

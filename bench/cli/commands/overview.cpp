@@ -78,7 +78,12 @@ std::string percent(double part, double whole) {
   return whole > 0 ? fmt::format("{:.0f}%", 100 * part / whole) : "";
 }
 
-void print_speeds(const std::vector<FormatSpeed>& speeds, const Limits& limits) {
+void print_speeds(const std::vector<FormatSpeed>& speeds, Limits limits) {
+  // On a busy machine, a product may get a quieter moment than the limit did.
+  for (const FormatSpeed& speed : speeds) {
+    limits.read_gb_per_second =
+        std::max(limits.read_gb_per_second, speed.one_row.weight_gb_per_second());
+  }
   print_line(fmt::format(
       "Limits: it reads {:.0f} GB/s{}", limits.read_gb_per_second,
       limits.integer_dot_gops > 0

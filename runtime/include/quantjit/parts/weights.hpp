@@ -80,6 +80,7 @@ class Weights;
 
 // See qj_quantize_options.
 struct QuantizeOptions {
+  // NOLINTNEXTLINE(readability-redundant-member-init): callers may then name only some members
   std::span<const float> importance{};
   bool favour_large = false;
 };
