@@ -114,6 +114,7 @@ def every_type(ggml):
 
 def eight_bit_floats(ggml):
     if not hasattr(ggml.library, "ggml_flash_attn_ext_rows"):  # as new as this type
+        print("this ggml has no F8 type", file=sys.stderr)
         return
     codes, x = RNG.integers(0, 127, (21, 77)), floats(1, 77)
     values = np.where(codes < 8, codes / 8, 1 + codes % 8 / 8) * 2.0 ** (

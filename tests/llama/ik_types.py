@@ -2,11 +2,11 @@
 the plug-in, in f32 mode, with those of the dequantized copy in stock llama.cpp."""
 
 import argparse
-import re
 import sys
 import tempfile
 from pathlib import Path
 
+from divergence import last_row
 from fidelity import LAUNCHER, require_service, run
 
 JITBENCH = LAUNCHER.with_name("jitbench")
@@ -37,9 +37,7 @@ def check(options: argparse.Namespace, name: str, folder: Path) -> bool:
     command = (LAUNCHER, program, "-m", model, *fixed, "--kl-divergence")
     said = run(*command, QUANTJIT_ACT="f32", QUANTJIT_VERBOSE="1")
     require_service(said)
-    # The table's last row: llama.cpp logs on a thread, and may exit before its summary.
-    means = re.findall(r"(\S+) ±", re.findall(r"^ +\d+ .*%$", said, re.MULTILINE)[-1])
-    divergence, same = abs(float(means[2])), means[4]
+    divergence, same = last_row(said)
     print(f"{name}: mean divergence {divergence:.5f}, {same}% of the best tokens agree", flush=True)
     return divergence <= MOST_DIVERGENCE
 

@@ -147,6 +147,7 @@ def test_many_foreign_types_mix_with_ordinary_ones(bench, quantize, compare):
     model = quantize(bench.model("dense"), "mixed", **MIXTURE)
     assert compare(bench, model)[0] < EXACT
     assert EXACT < compare(bench, model, QUANTJIT_ACT="i8")[0] < ROUNDED["dense"]
+    assert compare(bench, model, QUANTJIT_ACT="i16")[0] < EXACT
 
 
 def test_split_files_with_turboquants_id_and_interleaved_rows(bench, run, tmp_path):

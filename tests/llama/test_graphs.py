@@ -51,7 +51,7 @@ def test_in_place_only_whole_rows_of_weights_are_served(graph):
 
 def test_eight_bit_floats_are_served_at_any_size(graph):
     said = graph("eight_bit_floats", "in_place", mode="i8")
-    if "attached to ggml" not in said:
+    if "no F8 type" in said:
         pytest.skip("this ggml has no F8 type")
     assert "served 2 matmuls" in said
 

@@ -7,6 +7,7 @@
 
 #include "formats/descriptor/catalog.hpp"
 #include "formats/descriptor/descriptor.hpp"
+#include "formats/error.hpp"
 #include "formats/layout/repack.hpp"
 #include "runtime/files/checkpoint/importer.hpp"
 #include "runtime/files/mapped_file.hpp"
@@ -166,9 +167,8 @@ Weights Checkpoint::weights(const std::string& name, Order order,
     for (const auto& [role, array] : tensor.layer->arrays()) release_mapped_pages(array->bytes);
     return weights;
   }
-  const Weights view(tensor.format,
-                     Geometry(*tensor.format, Order::row_major, tensor.out(), tensor.in()),
-                     tensor.experts(), tensor.array->bytes, tensor.array->owner);
+  Weights view(tensor.format, Geometry(*tensor.format, Order::row_major, tensor.out(), tensor.in()),
+               tensor.experts(), tensor.array->bytes, tensor.array->owner);
   if (order == Order::row_major) return view;
   // The largest tensor of a model would otherwise be in memory twice.
   const Geometry target(*tensor.format, order, tensor.out(), tensor.in());

@@ -32,7 +32,7 @@ const std::vector<std::string_view>& GgufMetadata::strings_of(const GgufKey& key
   std::vector<std::string_view>& strings = strings_[&key];
   strings.reserve(key.count);
   for (std::string_view rest = key.items; strings.size() < key.count;) {
-    strings.push_back(rest.substr(8, number_at<std::uint64_t>(rest.data()).integer));
+    strings.push_back(rest.substr(8, number_at<std::uint64_t>(&rest.front()).integer));
     rest.remove_prefix(8 + strings.back().size());
   }
   return strings;
