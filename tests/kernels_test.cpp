@@ -62,6 +62,7 @@ BOOST_AUTO_TEST_CASE(a_one_hot_x_returns_each_weight_exactly) {
     for (std::size_t i = 0; i < values.size(); ++i) transposed[i % in * 17 + i / in] = values[i];
     for (const Context& context : std::span(contexts()).subspan(1)) {
       for (const Order order : kOrders) {
+        if (!is_its_turn(format, order, Activations::f32)) continue;
         const AnyWeights packed = weights.prepack(order);
         BOOST_TEST((multiply(context, identity, packed, Activations::f32) == transposed));
         Floats by_row(values.size());
@@ -156,6 +157,7 @@ BOOST_AUTO_TEST_CASE(a_nan_or_infinity_in_x_stays_in_its_row) {
       x[512 + 200] = -INFINITY;
       for (const Context& context : contexts()) {
         for (const Activations mode : kModes) {
+          if (!is_its_turn(format, Order::row_major, mode)) continue;
           const Floats expected = multiply(context, clean, weights, mode);
           const Floats y = multiply(context, x, weights, mode);
           bool as_expected = true;
@@ -184,6 +186,7 @@ BOOST_AUTO_TEST_CASE(a_nan_or_infinity_in_the_weights_stays_in_its_column) {
           AnyWeights(format, Order::row_major, {19, in}, bytes).prepack(order);
       for (const Context& context : contexts()) {
         for (const Activations mode : kModes) {
+          if (!is_its_turn(format, order, mode)) continue;
           for (const std::size_t m : {1, kBatched}) {
             const Floats x = gaussian(m * in, 8);
             const Floats expected = multiply(context, x, clean, mode);
@@ -205,6 +208,7 @@ BOOST_AUTO_TEST_CASE(integer_modes_have_the_same_bits_at_any_batch_size_and_in_a
     const Floats x = gaussian(512 * 1024, 9);
     for (const Context& context : std::span(contexts()).subspan(1)) {
       for (const Activations mode : {Activations::i8, Activations::i16}) {
+        if (!is_its_turn(format, Order::panel, mode)) continue;
         if (mode == Activations::i16 &&
             context.kernel(weights, 1, mode).activations != QJ_ACTIVATIONS_I16)
           continue;

@@ -6,6 +6,7 @@
 
 #include "runtime/system/thread_pool.hpp"
 #include "support/blocks.hpp"
+#include "support/kernel_check.hpp"
 #include "support/shares.hpp"
 
 using namespace test;
@@ -52,6 +53,7 @@ BOOST_AUTO_TEST_CASE(results_have_the_same_bits_at_any_thread_count) {
       const AnyWeights weights = AnyWeights::random(Format::find("q5_k"), order,
                                                     {isa == Isa::scalar ? 70U : 1111U, 768}, 1);
       for (const Activations mode : kModes) {
+        if (!is_its_turn(weights.format(), order, mode)) continue;
         for (const std::size_t m : {1, 3, isa == Isa::scalar ? 9 : 301}) {
           const Floats x = gaussian(m * 768, 2);
           const Floats expected = multiply(alone, x, weights, mode);
@@ -208,10 +210,12 @@ BOOST_AUTO_TEST_CASE(a_hosts_team_does_the_work_of_the_contexts_threads) {
   const AnyWeights w = AnyWeights::random(Format::find("q4_0"), Order::panel, {1024, 512}, 1);
   const Floats x = gaussian(4 * w.in(), 2);
   const Floats expected = multiply(Context({.threads = 1}), x, w, Activations::i8);
-  BOOST_TEST(same_bits(multiply(Context({.threads = 3, .run_team = run_team}), x, w, Activations::i8), expected));
+  BOOST_TEST(same_bits(
+      multiply(Context({.threads = 3, .run_team = run_team}), x, w, Activations::i8), expected));
   BOOST_TEST(teams > 0);
   const Context idle({.threads = 3, .run_team = [](void (*)(void*), void*, unsigned, unsigned) {}});
-  BOOST_TEST(mentions(error_of([&] { multiply(idle, x, w, Activations::i8); }), "before it had run"));
+  BOOST_TEST(
+      mentions(error_of([&] { multiply(idle, x, w, Activations::i8); }), "before it had run"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

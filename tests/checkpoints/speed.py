@@ -152,6 +152,7 @@ def main() -> None:
     parser.add_argument("--schemes", nargs="*", default=["w4a16", "nf4-nested", "fp8"])
     parser.add_argument("--gguf", type=Path)
     parser.add_argument("--tokens", type=int, default=16)
+    parser.add_argument("--models-only", action="store_true")
     parser.add_argument(
         "--memory", action="store_true", help="measure only the memory of the model in `folder`"
     )
@@ -160,7 +161,8 @@ def main() -> None:
     if options.memory:
         return report_memory(options.folder)
     options.folder.mkdir(parents=True, exist_ok=True)
-    race_layers(options.folder)
+    if not options.models_only:
+        race_layers(options.folder)
     for scheme in options.schemes:
         if not (options.folder / scheme / "config.json").exists():
             write_random_model(scheme, options.folder / scheme)

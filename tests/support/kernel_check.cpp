@@ -67,6 +67,12 @@ double relative_error(std::span<const float> actual, std::span<const float> expe
   return largest_difference(actual, expected) / error_scale(x, weights);
 }
 
+bool is_its_turn(const Format& format, Order order, Activations mode) {
+  if (std::getenv("QUANTJIT_TEST_SANITIZED") == nullptr) return true;
+  return (format.info().fingerprint + static_cast<int>(order)) % kModes.size() ==
+         static_cast<std::uint64_t>(mode);
+}
+
 void check_kernels(const AnyWeights& weights, std::span<const float> x,
                    std::initializer_list<std::uint64_t> batches) {
   for (const Activations mode : kModes) {
@@ -74,6 +80,7 @@ void check_kernels(const AnyWeights& weights, std::span<const float> x,
                                qj::to_activations(static_cast<int>(mode)), x);
     BOOST_TEST(check.is_conclusive());
     for (const Order order : kOrders) {
+      if (!is_its_turn(weights.format(), order, mode)) continue;
       const AnyWeights packed = weights.prepack(order);
       for (const Context& context : contexts()) {
         const bool emits = context.info().isa != QJ_ISA_SCALAR;

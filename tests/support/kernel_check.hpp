@@ -16,4 +16,7 @@ void check_kernels(const AnyWeights& weights, std::span<const float> x,
 double relative_error(std::span<const float> actual, std::span<const float> expected,
                       std::span<const float> x, const AnyWeights& weights);
 
+// Sanitizers see only the emitter, and slow it. Under them a format takes each order in one mode.
+bool is_its_turn(const Format& format, Order order, Activations mode);
+
 }  // namespace test
