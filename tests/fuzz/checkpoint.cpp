@@ -32,10 +32,12 @@ int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   fuzzing::allowing_refusal([&] {
     const Checkpoint checkpoint(folder.path);
     for (const qj_tensor_info& tensor : checkpoint.tensors()) {
-      fuzzing::require((tensor.problem == nullptr) != (tensor.format == nullptr), "a tensor has no verdict");
+      fuzzing::require((tensor.problem == nullptr) != (tensor.format == nullptr),
+                       "a tensor has no verdict");
       fuzzing::allowing_refusal([&] {
         const AnyWeights weights = checkpoint.weights(tensor.name, Order::panel);
-        fuzzing::require(weights.experts() * weights.out() * weights.in() <= 8 * size, "a tensor is larger than its file");
+        fuzzing::require(weights.experts() * weights.out() * weights.in() <= 8 * size,
+                         "a tensor is larger than its file");
         weights.dequantize();
       });
     }
