@@ -27,7 +27,7 @@ def main() -> None:
         copy, logits = Path(folder) / "copy.gguf", Path(folder) / "logits"
         run(options.programs / "llama-quantize", "--allow-requantize", options.model, copy, "F32")
         # An exact cache leaves the products as the only cause.
-        fixed = "-c 512 --chunks 8 -fa off -ctk f32 -ctv f32".split()
+        fixed = ["-c", "512", "--chunks", "8", "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
         program = options.programs / "llama-perplexity"
         command = (program, *fixed, "-f", options.text, "--kl-divergence-base", logits)
         run(*command, "-m", copy)
