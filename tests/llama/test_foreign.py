@@ -223,7 +223,9 @@ def test_a_lora_applies_to_foreign_weights(bench, quantize, tmp_path):
 
 def test_stock_llama_cpp_refuses_it_and_nothing_saves_it(bench, run, quantize, tmp_path):
     model, out = quantize(bench.model("dense"), "mine"), tmp_path / "out.gguf"
-    stock = run(bench.host / "llama-completion", "-m", model, "-p", "a", status=1)
+    run(bench.host / "llama-completion", "-m", model, "-p", "a", status=1)
+    # That program logs on a thread, which may lose its last lines. This one prints at once.
+    stock = run(bench.host / "llama-quantize", model, out, "COPY", status=1)
     assert "invalid ggml type" in stock.stderr
     for command in (("llama-quantize", model, out, "COPY"), ("llama-gguf-split", model, out)):
         said = run(bench.launcher, bench.host / command[0], *command[1:], status=1).stderr
