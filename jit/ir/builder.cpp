@@ -99,6 +99,11 @@ Value Builder::multiply_add(Value sum, Value a, Value b) {
   return sum == kNoValue ? (*this)(Op::multiply_float, a, b) : (*this)(Op::multiply_add, sum, a, b);
 }
 
+Value Builder::add_pair_products(Value sum, Value a, Value b) {
+  if (sum != kNoValue && target().has_vnni()) return (*this)(Op::dot16_add, sum, a, b);
+  return accumulate(Op::add32, sum, (*this)(Op::dot16_pairs, a, b));
+}
+
 Value Builder::or_masked(Value sum, Value bits, std::uint32_t mask) {
   if (sum != kNoValue && target().has(kAvx512))
     return (*this)(Op::or_masked, sum, bits, splat(mask));

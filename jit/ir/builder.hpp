@@ -53,6 +53,8 @@ class Builder {
     return sum == kNoValue ? term : (*this)(add, sum, term);
   }
   Value multiply_add(Value sum, Value a, Value b);
+  // The products of 16-bit numbers, two to a lane.
+  Value add_pair_products(Value sum, Value a, Value b);
   Value or_masked(Value sum, Value bits, std::uint32_t mask);
   // Sets `flag` in each byte where `bits` has the single bit of that byte of `mask`.
   Value flag_where_set(Value sum, Value bits, std::uint32_t mask, std::uint32_t flag);

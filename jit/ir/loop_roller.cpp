@@ -140,7 +140,8 @@ class Roller {
         live_(program.live()),
         builder_(Program{.target = program.target,
                          .constants = program.constants,
-                         .local_bytes = program.local_bytes}),
+                         .local_bytes = program.local_bytes,
+                         .totals = program.totals}),
         copies_(program.instructions.size(), kNoValue) {}
 
   Program run() {

@@ -87,7 +87,8 @@ enum OpTraits : unsigned {
   X(select32, 0)                         /* c < 0 ? b : a; AVX2 */                                 \
   X(dot8_pairs, kFolds)                  /* unsigned a . signed b, in 16 bits */                   \
   X(dot16_pairs, kFolds | kCommutes)                                                               \
-  X(dot8_quads, kFolds | kOverwrites) /* a + unsigned b . signed c; VNNI */                        \
+  X(dot8_quads, kFolds | kOverwrites)            /* a + unsigned b . signed c; VNNI */             \
+  X(dot16_add, kFolds | kCommutes | kOverwrites) /* a + b . c, in pairs; VNNI */                   \
   X(int_to_float, kFolds)                                                                          \
   X(half_to_float, 0)                                                                              \
   X(add_float, kFolds | kCommutes)                                                                 \
@@ -101,7 +102,8 @@ enum OpTraits : unsigned {
   X(total, 0)                                       /* the one numbered `immediate` */             \
   X(set_total, kEffect)                                                                            \
   X(add_to_total, kEffect | kFolds | kCommutes) /* += a * b, rounded once */                       \
-  X(loop, kControl)                             /* `immediate` is a number or a LoopCount */       \
+  X(add_to_total32, kEffect | kFolds)                                                              \
+  X(loop, kControl) /* `immediate` is a number or a LoopCount */                                   \
   X(end_loop, kControl)                                                                            \
   X(step, kControl)    /* address.base += its Walk::strip_step */                                  \
   X(rewind, kControl)  /* address.base = its Walk::start */                                        \
@@ -159,7 +161,7 @@ struct Instruction {
 };
 
 // Unrolled trips that could be a loop: the first instruction of each, then the end of the last.
-// They pass state on through memory only.
+// They pass state on through memory and totals only.
 using Repeat = std::vector<Value>;
 
 struct Program {

@@ -120,9 +120,9 @@ class GroupPacker {
         stretches_(plan.group / plan.stretch),
         runs_(plan.stretch / plan.run),
         pieces_(plan.offset_span != 0 ? plan.group / plan.offset_span : 0),
-        first_stretch_(row * plan.stretch_bytes),
-        stretch_step_(rows * plan.stretch_bytes),
-        tail_(stretches_ * stretch_step_ + row * plan.tail_bytes) {}
+        first_stretch_(row * plan.digits * plan.stretch_bytes),
+        stretch_step_(rows * plan.digits * plan.stretch_bytes),
+        tail_(stretches_ * stretch_step_ + row * plan.digits * plan.tail_bytes) {}
 
   // Reads whole chunks of x; a short group is followed by zeros.
   QJ_AVX2 void pack(const float* x, std::uint8_t* to) {
@@ -135,7 +135,7 @@ class GroupPacker {
       _mm256_storeu_ps(&residues_[i], _mm256_sub_ps(steps, rounded));
     }
     pack_digit(residues_.data(), kDigitSteps, scale.scale / kDigitSteps,
-               to + first_stretch_ + plan_.stretch_bytes / 2, to + tail_ + plan_.tail_bytes / 2);
+               to + first_stretch_ + plan_.stretch_bytes, to + tail_ + plan_.tail_bytes);
   }
 
  private:
@@ -156,7 +156,9 @@ class GroupPacker {
     put(tail, scale);
     if (pieces_ != 0) sum_pairs(codes_.data(), plan_.group, plan_.offset_span, sums_.data());
     for (int piece = 0; piece < pieces_; ++piece) {
-      put(tail + 4 + 4 * piece, static_cast<float>(both_halves(sums_[piece])));
+      const int sum = both_halves(sums_[piece]);
+      plan_.paired_offsets ? put(tail + 4 + 2 * piece, static_cast<std::int16_t>(sum))
+                           : put(tail + 4 + 4 * piece, static_cast<float>(sum));
     }
   }
 
@@ -199,8 +201,8 @@ QJ_AVX2 void copy_words(const std::uint8_t* from, int bytes, std::uint8_t* to) {
 
 QJ_AVX2 void copy_groups(const DotPlan& plan, std::size_t groups, const std::uint8_t* alone,
                          int row, int rows, std::uint8_t* tile) {
-  const auto [stretches, stretch_bytes, tail_bytes] =
-      std::tuple(plan.group / plan.stretch, plan.stretch_bytes, plan.tail_bytes);
+  const auto [stretches, stretch_bytes, tail_bytes] = std::tuple(
+      plan.group / plan.stretch, plan.digits * plan.stretch_bytes, plan.digits * plan.tail_bytes);
   for (; groups != 0; --groups, alone += tail_bytes, tile += rows * tail_bytes) {
     for (int s = 0; s < stretches; ++s, alone += stretch_bytes, tile += rows * stretch_bytes) {
       copy_words(alone, stretch_bytes, tile + row * stretch_bytes);

@@ -32,6 +32,13 @@ std::pair<int, int> scaled_code_range(const Format& format) {
   return sign ? std::pair(-largest, largest) : std::pair(bottom, top);
 }
 
+bool has_byte_offsets(const Format& format) {
+  const Node& offset = format.integer_form->nodes[*format.integer_form->offset];
+  if (offset.kind != Node::Kind::field) return false;
+  const Field& field = format.fields[offset.left];
+  return field.type == FieldType::uint && field.width <= 8 && !field.is_computed();
+}
+
 }  // namespace
 
 DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool batched)
@@ -45,6 +52,7 @@ DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool b
   group = form.group;
   segment = std::gcd(group, format.span(form.nodes, form.scale));
   if (form.offset) offset_span = std::gcd(group, format.span(form.nodes, *form.offset));
+  paired_offsets = form.offset && group % (2 * offset_span) == 0 && has_byte_offsets(format);
   bias = form.bias;
   wide_seeds = target.has_vnni();
 
@@ -67,8 +75,8 @@ DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool b
   run = largest_part(std::gcd(segment, sub_span), longest);
   stretch = segment == group && group > kStretch ? std::max(run, kStretch) : group;
   digits = mode == Activations::i16 ? 2 : 1;
-  stretch_bytes = digits * planes * (stretch + (bias != 0 ? 4 * stretch / run : 0));
-  tail_bytes = digits * (4 + (offset_span != 0 ? 4 * group / offset_span : 0));
+  stretch_bytes = planes * (stretch + (bias != 0 ? 4 * stretch / run : 0));
+  tail_bytes = 4 + 4 * offset_terms();
 }
 
 }  // namespace qj

@@ -25,6 +25,8 @@ struct DotPlan {
   int segment = 0;
   int group = 0;
   int offset_span = 0;  // 0 without offsets
+  // Offsets that are small integers take their sums of x in 16 bits, two at a time.
+  bool paired_offsets = false;
 
   // 2 where codes are so wide that one multiplication could saturate: x = 16 * high + low.
   int planes = 1;
@@ -41,13 +43,17 @@ struct DotPlan {
 
   // A tile of prepared rows holds, for each group: every stretch of every row, then every row's
   // tail. A stretch is its planes, then their seeds; a tail is the scale, then the offsets' sums.
-  // These sizes count all digits.
+  // These sizes are of one digit.
   int stretch_bytes = 0;
   int tail_bytes = 0;
 
   int seed_offset(int index) const { return planes * stretch + 4 * index; }
-  int group_bytes() const { return group / stretch * stretch_bytes + tail_bytes; }
-  // For one row.
+  // The products that the offsets of a group take.
+  int offset_terms() const {
+    return offset_span == 0 ? 0 : group / offset_span / (paired_offsets ? 2 : 1);
+  }
+  // These two are for one row.
+  int group_bytes() const { return digits * (group / stretch * stretch_bytes + tail_bytes); }
   std::size_t bytes(std::size_t weights) const { return weights / group * group_bytes(); }
 };
 

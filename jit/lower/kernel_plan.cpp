@@ -156,14 +156,17 @@ Program plan_tile(const Format& format, Target target, const Variant& variant) {
   Builder builder(target);
   ExpandedOperands source(builder, variant.tile_strips, plan.stretch,
                           stretch_prefetches(format, plan, variant));
+  Multiplier multiplier(builder, format, plan, source,
+                        variant.tile_strips * vectors_in_strip(target), variant.rows,
+                        trip_weights(plan, plan.group, variant.unroll));
+  multiplier.hold_sums();
   // All groups are alike once expanded, so the caller counts groups as units.
   builder.loop(kEachGroup);
-  Multiplier(builder, format, plan, source, variant.tile_strips * vectors_in_strip(target),
-             variant.rows, trip_weights(plan, plan.group, variant.unroll))
-      .multiply(plan.group);
+  multiplier.multiply(plan.group);
   builder.advance(Pointer::activations, variant.rows * plan.group_bytes());
   source.advance();
   builder.end_loop();
+  multiplier.store_held_sums();
   return roll_loops(builder.finish());
 }
 

@@ -29,8 +29,7 @@ void Multiplier::for_outputs(Rows rows, Visit visit) const {
 }
 
 Value Multiplier::activation(int row, int row_bytes, int offset) {
-  return builder_.load(Op::broadcast,
-                       {Pointer::activations, cursor_ + row * row_bytes / plan_.digits + offset});
+  return builder_.load(Op::broadcast, {Pointer::activations, cursor_ + row * row_bytes + offset});
 }
 
 Address Multiplier::sum_address(int row, int vector) const {
@@ -38,6 +37,36 @@ Address Multiplier::sum_address(int row, int vector) const {
   const int strip = column / kPanelRows;
   return {Pointer::sums,
           4 * ((strip * rows_ + row) / plan_.digits * kPanelRows + column % kPanelRows)};
+}
+
+// A store of 512 bits takes as long as four products, so sums should not go through memory.
+void Multiplier::hold_sums() {
+  const int outputs = rows_ * vectors_;
+  if (plan_.mode == Activations::f32 ||
+      2 * outputs + vectors_ + kOperandRegisters > builder_.target().registers()) {
+    return;
+  }
+  held_ = plan_.segment <= trip_         ? Held::sums
+          : plan_.segment == plan_.group ? Held::dots
+                                         : Held::none;
+  if (held_ != Held::none)
+    builder_.reserve_totals(held_ == Held::sums ? outputs / plan_.digits : outputs);
+  for_held_sums([&](int total, const Address& address) {
+    builder_.on_total(Op::set_total, total, builder_.load(Op::load_state, address));
+  });
+}
+
+void Multiplier::store_held_sums() {
+  for_held_sums([&](int total, const Address& address) {
+    builder_.store(address, builder_.on_total(Op::total, total));
+  });
+}
+
+void Multiplier::for_held_sums(const std::function<void(int, const Address&)>& visit) const {
+  for_outputs([&](int /*i*/, int row, int vector) {
+    if (held_ == Held::sums && row % plan_.digits == 0)
+      visit(sum_total(row, vector), sum_address(row, vector));
+  });
 }
 
 void Multiplier::multiply(int weights) {
@@ -69,7 +98,7 @@ void Multiplier::multiply_exact(int first_weight) {
     for (const Values& sums : chains) total = builder_(Op::add_float, total, sums[i]);
     builder_.store(sum_address(row, vector), total);
   });
-  cursor_ += rows_ / plan_.digits * plan_.stretch_bytes;
+  cursor_ += rows_ * plan_.stretch_bytes;
 }
 
 void Multiplier::multiply_integers(int first_weight) {
@@ -84,21 +113,33 @@ void Multiplier::multiply_integers(int first_weight) {
   for_outputs([&](int i, int row, int vector) {
     Value total = offsets[i];
     for (std::size_t s = 0; s < dots.size(); ++s) {
-      total =
-          builder_.multiply_add(total, builder_(Op::int_to_float, dots[s][i]), scales[s][vector]);
+      const Value dot = held_ == Held::dots ? builder_.on_total(Op::total, i) : dots[s][i];
+      total = builder_.multiply_add(total, builder_(Op::int_to_float, dot), scales[s][vector]);
+    }
+    const Value x_scale = activation(row, plan_.tail_bytes, 0);
+    if (held_ == Held::sums) {
+      builder_.on_total(Op::add_to_total, sum_total(row, vector), total, x_scale);
+      return;
     }
     Value& sum = sums[vector];
     if (row % plan_.digits == 0) sum = builder_.load(Op::load_state, sum_address(row, vector));
-    sum = builder_.multiply_add(sum, total, activation(row, plan_.tail_bytes, 0));
+    sum = builder_.multiply_add(sum, total, x_scale);
     if ((row + 1) % plan_.digits == 0) builder_.store(sum_address(row, vector), sum);
   });
-  cursor_ += rows_ / plan_.digits * plan_.tail_bytes;
+  cursor_ += rows_ * plan_.tail_bytes;
 }
 
 Values Multiplier::segment_dots(int first_weight) {
   Values dots = no_values();
   if (plan_.segment <= trip_) {
     add_stretches(first_weight, plan_.segment, dots);
+    return dots;
+  }
+  if (held_ == Held::dots) {
+    for (int i = 0; i < std::ssize(dots); ++i)
+      builder_.on_total(Op::set_total, i, builder_.splat(0));
+    builder_.repeat(plan_.segment / trip_,
+                    [&](int trip) { add_stretches(first_weight + trip * trip_, trip_, dots); });
     return dots;
   }
   // The sums stay in memory, which leaves the registers to the runs.
@@ -126,7 +167,7 @@ void Multiplier::add_stretches(int first_weight, int count, Values& dots) {
   for (int k = first_weight; k < first_weight + count; k += piece) {
     const int start = k / plan_.stretch * plan_.stretch;
     plan_.words ? add_words(start, k, piece, dots) : add_runs(start, k, piece, dots);
-    if (k + piece == start + plan_.stretch) cursor_ += rows_ / plan_.digits * plan_.stretch_bytes;
+    if (k + piece == start + plan_.stretch) cursor_ += rows_ * plan_.stretch_bytes;
   }
 }
 
@@ -175,7 +216,7 @@ void Multiplier::add_run(Run& run, int plane, Rows rows, Values& dots) {
     } else if (scaled) {
       dot = builder_(Op::multiply32, dot, run.sub_scales[vector]);
     }
-    dots[i] = builder_.accumulate(Op::add32, dots[i], dot);
+    add_dot(dots, i, dot);
   });
 }
 
@@ -186,22 +227,33 @@ void Multiplier::add_words(int stretch_start, int first_weight, int count, Value
       for_outputs([&](int i, int row, int vector) {
         const Value x =
             activation(row, plan_.stretch_bytes, plane * plan_.stretch + k - stretch_start);
-        dots[i] =
-            builder_.accumulate(Op::add32, dots[i], builder_(Op::dot16_pairs, words[vector], x));
+        add_dot(dots, i, builder_(Op::dot16_pairs, words[vector], x));
       });
     }
   }
 }
 
+void Multiplier::add_dot(Values& dots, int i, Value dot) {
+  if (held_ == Held::dots) {
+    builder_.on_total(Op::add_to_total32, i, dot);
+  } else {
+    dots[i] = builder_.accumulate(Op::add32, dots[i], dot);
+  }
+}
+
 Values Multiplier::offset_sums(int first_weight) {
   Values sums = no_values();
-  if (plan_.offset_span == 0) return sums;
-  for (int piece = 0; piece < plan_.group / plan_.offset_span; ++piece) {
-    const Values offsets = source_.next(Operand::offset, first_weight + piece * plan_.offset_span);
+  const int terms = plan_.offset_terms();
+  for (int term = 0; term < terms; ++term) {
+    const Values offsets = source_.next(Operand::offset, first_weight + term * plan_.group / terms);
     for_outputs([&](int i, int row, int vector) {
-      sums[i] = builder_.multiply_add(sums[i], activation(row, plan_.tail_bytes, 4 + 4 * piece),
-                                      offsets[vector]);
+      const Value x_sums = activation(row, plan_.tail_bytes, 4 + 4 * term);
+      sums[i] = plan_.paired_offsets ? builder_.add_pair_products(sums[i], x_sums, offsets[vector])
+                                     : builder_.multiply_add(sums[i], x_sums, offsets[vector]);
     });
+  }
+  if (plan_.paired_offsets) {
+    for (Value& sum : sums) sum = builder_(Op::int_to_float, sum);
   }
   if (format_.integer_form->offset_scale) {
     const Values scales = source_.next(Operand::offset_scale, first_weight);

@@ -28,8 +28,14 @@ class Multiplier {
 
   // Whole groups and trips.
   void multiply(int weights);
+  // Around a loop that adds to the same sums, these keep in totals what the registers have room
+  // for.
+  void hold_sums();
+  void store_held_sums();
 
  private:
+  // In totals: the floats for Pointer::sums, or the integers of a segment that takes several trips.
+  enum class Held { none, sums, dots };
   struct Rows {
     int first;
     int last;  // one past
@@ -52,6 +58,8 @@ class Multiplier {
   Values no_values() const { return Values(static_cast<std::size_t>(rows_) * vectors_, kNoValue); }
   Value activation(int row, int row_bytes, int offset);
   Address sum_address(int row, int vector) const;
+  int sum_total(int row, int vector) const { return row / plan_.digits * vectors_ + vector; }
+  void for_held_sums(const std::function<void(int total, const Address&)>& visit) const;
 
   void multiply_exact(int first_weight);
   void multiply_integers(int first_weight);
@@ -60,6 +68,7 @@ class Multiplier {
   void add_runs(int stretch_start, int first_weight, int count, Values& dots);
   void add_run(Run& run, int plane, Rows rows, Values& dots);
   void add_words(int stretch_start, int first_weight, int count, Values& dots);
+  void add_dot(Values& dots, int i, Value dot);
   Values offset_sums(int first_weight);
 
   Builder& builder_;
@@ -69,6 +78,7 @@ class Multiplier {
   int vectors_;
   int rows_;  // each digit counts as one
   int trip_;
+  Held held_ = Held::none;
   int cursor_ = 0;  // bytes from Pointer::activations to the current stretch or tail
 };
 

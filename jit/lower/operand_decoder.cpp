@@ -24,7 +24,9 @@ Value OperandDecoder::decode(Operand operand, int weight) {
       return builder_.shift(Op::shift_signed32, sub_scale_words(weight),
                             builder_.target().has_vnni() ? 16 : 0);
     case Operand::scale: return evaluate(format_.integer_form->scale, weight);
-    case Operand::offset: return evaluate(*format_.integer_form->offset, weight);
+    case Operand::offset:
+      return plan_.paired_offsets ? offset_words(weight)
+                                  : evaluate(*format_.integer_form->offset, weight);
     default: return evaluate(*format_.integer_form->offset_scale, weight);
   }
 }
@@ -109,6 +111,15 @@ Value OperandDecoder::scaled_codes(int weight) {
   const Value scaled_bias = builder_(Op::multiply16, scale, builder_.splat16(-0x101 * bias));
   return builder_(Op::add16, products,
                   builder_(Op::add16, scaled_bias, builder_.splat8(plan_.bias)));
+}
+
+Value OperandDecoder::offset_words(int weight) {
+  const Field& field = format_.fields[nodes_[*format_.integer_form->offset].left];
+  const auto [first, low] = fields_.level_byte(field, weight);
+  const auto [second, high] = fields_.level_byte(field, weight + plan_.offset_span);
+  if (first == second) return builder_.move_bytes(first, {low, -1, high, -1});
+  const Value low_word = builder_.unsigned_byte(first, low);
+  return builder_(Op::bit_or, low_word, builder_.move_bytes(second, {-1, -1, high, -1}));
 }
 
 Value OperandDecoder::sub_scale_words(int weight) {

@@ -19,7 +19,7 @@ class OperandDecoder {
 
   // `codes` is a quad of bytes, scaled if the plan says so. `sub_scale` fills both halves of a
   // lane, or with VNNI the whole. Words are sub_scale * (code - bias) for every other weight of a
-  // quad.
+  // quad. A paired offset is two words: that of `weight`, and the next.
   Value decode(Operand operand, int weight);
 
  private:
@@ -36,6 +36,7 @@ class OperandDecoder {
   Value codes(int weight);
   Value words(int weight, int first);
   Value scaled_codes(int weight);
+  Value offset_words(int weight);
   Value sub_scale_words(int weight);
 
   Builder& builder_;

@@ -172,10 +172,12 @@ class Assembler : public Xbyak::CodeGenerator {
     const Ymm result = has_trait(in.op, kEffect) ? total(in.immediate) : vector(in.result);
     const auto& [a, b, c] = operands;
     const auto count = static_cast<std::uint8_t>(in.immediate);
+    const auto encoding = wide_ ? Xbyak::EvexEncoding : Xbyak::VexEncoding;
     switch (in.op) {
       case Op::move:
       case Op::set_total: return vmovaps(result, a);
       case Op::add_to_total: return vfmadd231ps(result, a, last);
+      case Op::add_to_total32: return vpaddd(result, result, last);
       case Op::bit_and: return wide_ ? vpandd(result, a, last) : vpand(result, a, last);
       case Op::bit_or: return wide_ ? vpord(result, a, last) : vpor(result, a, last);
       case Op::bit_xor: return exclusive_or(result, a, last);
@@ -218,8 +220,8 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::select32: return vblendvps(result, a, b, c);
       case Op::dot8_pairs: return vpmaddubsw(result, a, last);
       case Op::dot16_pairs: return vpmaddwd(result, a, last);
-      case Op::dot8_quads:
-        return vpdpbusd(result, b, last, wide_ ? Xbyak::EvexEncoding : Xbyak::VexEncoding);
+      case Op::dot8_quads: return vpdpbusd(result, b, last, encoding);
+      case Op::dot16_add: return vpdpwssd(result, b, last, encoding);
       case Op::int_to_float: return vcvtdq2ps(result, last);
       case Op::half_to_float: return half_to_float(result, a);
       case Op::add_float: return vaddps(result, a, last);

@@ -43,7 +43,8 @@ std::uint64_t TileLayout::signature() const {
   const std::uint64_t common = signature_of(format_->content_hash, mode_, in_, unit_bytes_,
                                             input_order_ != nullptr ? input_order_->hash : 0);
   if (plan_ == nullptr) return common;
-  return signature_of(common, tile_rows_, plan_->wide_seeds, plan_->words, plan_->scaled_codes);
+  return signature_of(common, tile_rows_, plan_->wide_seeds, plan_->words, plan_->scaled_codes,
+                      plan_->paired_offsets);
 }
 
 void TileLayout::pack(const InputRows& x, std::int64_t rows, std::uint8_t* to, Share share) const {
