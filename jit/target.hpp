@@ -11,6 +11,9 @@ enum Feature : unsigned {
   kAvxVnni = 1 << 1,     // dot products of bytes in 256 bits
   kAvx512 = 1 << 2,      // F, BW, DQ and VL
   kAvx512Vnni = 1 << 3,  // dot products of bytes in 512 bits
+  // No preset has the following. They join the best one on a CPU that has them.
+  kAvx512Vbmi = 1 << 4,  // with GFNI: permutes, shifts and bit matrices for single bytes
+  kAvx512Bf16 = 1 << 5,  // dot products of bf16
 };
 
 // The values are those of qj_isa, in order of preference.
@@ -45,6 +48,8 @@ class Target {
 
   constexpr bool has(Feature feature) const { return (features_ & feature) != 0; }
   constexpr bool includes(Target other) const { return (other.features_ & ~features_) == 0; }
+  constexpr Target with(Feature feature) const { return Target(features_ | feature); }
+  constexpr bool operator==(const Target&) const = default;
   // At the width of its vectors.
   constexpr bool has_vnni() const { return has(has(kAvx512) ? kAvx512Vnni : kAvxVnni); }
 

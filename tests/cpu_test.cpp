@@ -52,6 +52,20 @@ BOOST_AUTO_TEST_CASE(an_isa_needs_the_cpu_and_the_operating_system) {
   BOOST_TEST(best({basic & ~(1U << 27), extended, 0, 0, 0xE7}) == "scalar");
 }
 
+BOOST_AUTO_TEST_CASE(further_features_join_only_the_best_isa) {
+  const auto target = [](std::uint32_t leaf7_ecx, std::uint32_t leaf7_1_eax, qj::Isa isa) {
+    return qj::cpu_with({~0U, ~0U, leaf7_ecx, leaf7_1_eax, 0xE7}).target(isa);
+  };
+  constexpr std::uint32_t kVnni = 1 << 11;
+  constexpr std::uint32_t kVbmi = 1 << 1;
+  constexpr std::uint32_t kGfni = 1 << 8;
+  const qj::Isa best = qj::Isa::avx512_vnni;
+  BOOST_TEST((target(kVnni | kVbmi, 0, best) == best));
+  BOOST_TEST((target(kVnni | kVbmi | kGfni, 0, best) == qj::Target(best).with(qj::kAvx512Vbmi)));
+  BOOST_TEST((target(kVnni, 1 << 5, best) == qj::Target(best).with(qj::kAvx512Bf16)));
+  BOOST_TEST((target(~0U, ~0U, qj::Isa::avx512) == qj::Isa::avx512));
+}
+
 BOOST_AUTO_TEST_CASE(cores_with_defaults_of_their_own_are_recognized) {
   const auto core = [](std::uint32_t signature, bool avx512) {
     return qj::cpu_with({~0U, ~0U, 0, 0, avx512 ? 0xE7U : 0x7U, signature}).core;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 
+#include "dispatch/cpu/cpu.hpp"
 #include "support/kernel_check.hpp"
 
 using namespace test;
@@ -52,27 +53,7 @@ BOOST_AUTO_TEST_CASE(match_across_cache_blocks) {
 
 BOOST_AUTO_TEST_CASE(a_one_hot_x_returns_each_weight_exactly) {
   for_each_format([](const Format& format, const qj_format_info& info) {
-    if (info.rotation != 0) return;
-    const std::uint64_t in = odd_width(info, 70);
-    const AnyWeights weights = random_weights(format, 17, in);
-    const Floats values = weights.dequantize();
-    Floats identity(in * in);
-    Floats transposed(values.size());
-    for (std::size_t i = 0; i < in; ++i) identity[i * in + i] = 1;
-    for (std::size_t i = 0; i < values.size(); ++i) transposed[i % in * 17 + i / in] = values[i];
-    for (const Context& context : std::span(contexts()).subspan(1)) {
-      for (const Order order : kOrders) {
-        if (!is_its_turn(format, order, Activations::f32)) continue;
-        const AnyWeights packed = weights.prepack(order);
-        BOOST_TEST((multiply(context, identity, packed, Activations::f32) == transposed));
-        Floats by_row(values.size());
-        for (std::size_t i = 0; i < in; ++i) {
-          context.matmulWT(std::span(identity).subspan(i * in, in), packed,
-                           std::span(by_row).subspan(i * 17, 17));
-        }
-        BOOST_TEST((by_row == transposed));
-      }
-    }
+    if (info.rotation == 0) check_one_hot(random_weights(format, 17, odd_width(info, 70)));
   });
 }
 
@@ -119,6 +100,61 @@ BOOST_AUTO_TEST_CASE(scaled_codes_fit_their_bytes) {
     const Format format = Format::parse(replaced(descriptor, "PRODUCT", product));
     BOOST_TEST(format.info().i8_group == 32);
     check_kernels(random_weights(format, 33, 256), gaussian(kBatched * 256, 7), {1, kBatched});
+  }
+}
+
+// Direct kernels take what holds for a run of weights out of their sums, where that is safe.
+BOOST_AUTO_TEST_CASE(factored_sums_keep_exact_weights_and_the_range_of_floats) {
+  const std::string descriptor = R"(
+      version = 1
+      name = "factored"
+      block_weights = 32
+      block_bytes = 31
+      value = "VALUE"
+      [field]
+      d = { type = "f32", bits = [{ byte = 0, width = 32 }] }
+      m = { type = "f16", bits = [{ byte = 4, width = 16 }] }
+      s = { bits = [{ byte = 6, width = 4, repeat = [[2, 4]] }] }
+      minus = { bits = [{ byte = 7, width = 1, repeat = [[32, 1]] }] }
+      q = { bits = [{ byte = 11, width = 5, repeat = [[32, 5]] }] })";
+  for (const char* value : {"d * (q - s) + m * 0 * minus", "m - d * s * q * (1 - 2 * minus)",
+                            "d * (s - (q + 32 * minus)) - m", "d * (s * (q - 32 * minus)) + m",
+                            "(q * 0.25 + minus) * (d * s) - m", "(d * q + m) * (1 - 2 * minus) * s",
+                            "d * (m * (s * (q + 32 * minus)))"}) {
+    BOOST_TEST_INFO_SCOPE(value);
+    const AnyWeights weights =
+        random_weights(Format::parse(replaced(descriptor, "VALUE", value)), 17, 96);
+    check_one_hot(weights);
+    Floats x = gaussian(3 * 96, 7);
+    for (std::size_t i = 0; i < x.size(); ++i) x[i] *= std::array{1e-30F, 1.0F, 1e33F}[i / 96];
+    check_kernels(weights, x, {3});
+  }
+}
+
+BOOST_AUTO_TEST_CASE(bf16_keeps_its_error_bound_and_says_where_it_is_exact) {
+  const Context& context = contexts().back();
+  const bool rounds =
+      context.info().isa == QJ_ISA_SCALAR ||
+      qj::host_cpu().target(static_cast<qj::Isa>(context.info().isa)).has(qj::kAvx512Bf16);
+  for (const char* name : {"f16", "bf16", "f32", "f8_e4m3", "q4_k"}) {
+    const AnyWeights weights = random_weights(Format::find(name), 9, 512);
+    const Floats w = weights.dequantize();
+    const Floats x = gaussian(kBatched * 512, 7);
+    const Floats y = multiply(context, x, weights, Activations::bf16);
+    for (std::size_t i = 0; i < y.size(); ++i) {
+      double exact = 0;
+      double size = 0;
+      for (std::size_t k = 0; k < 512; ++k) {
+        const double term = double{x[i / 9 * 512 + k]} * w[i % 9 * 512 + k];
+        exact += term;
+        size += std::abs(term);
+      }
+      BOOST_TEST(std::abs(y[i] - exact) <= size / 127, name);
+    }
+    const qj_kernel_info kernel = context.kernel(weights, kBatched, Activations::bf16);
+    BOOST_TEST(kernel.activations == (rounds ? QJ_ACTIVATIONS_BF16 : QJ_ACTIVATIONS_F32));
+    BOOST_TEST(same_bits(y, multiply(context, x, weights, Activations::f32)) == !rounds);
+    if (!rounds) BOOST_TEST(mentions(kernel.reason, "needs AVX-512 BF16"));
   }
 }
 
@@ -210,7 +246,7 @@ BOOST_AUTO_TEST_CASE(integer_modes_have_the_same_bits_at_any_batch_size_and_in_a
       for (const Activations mode : {Activations::i8, Activations::i16}) {
         if (!is_its_turn(format, Order::panel, mode)) continue;
         if (mode == Activations::i16 &&
-            context.kernel(weights, 1, mode).activations != QJ_ACTIVATIONS_I16)
+            context.kernel(weights, 512, mode).activations != QJ_ACTIVATIONS_I16)
           continue;
         const auto last_row = [&](const AnyWeights& w, std::size_t m) {
           const Floats y = multiply(context, std::span(x).last(m * 1024), w, mode);

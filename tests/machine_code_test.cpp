@@ -18,25 +18,28 @@ namespace {
 constexpr std::array kInternalOrders = {qj::Order::row_major, qj::Order::input_major,
                                         qj::Order::panel};
 
-std::vector<qj::Variant> some_variants(qj::Isa isa) {
-  const int strips = qj::Target(isa).has(qj::kAvx512) ? 2 : 1;
+std::vector<qj::Variant> some_variants(qj::Target target) {
+  const int strips = target.has(qj::kAvx512) ? 2 : 1;
   return {{qj::Activations::f32, 1, 0},
           {.mode = qj::Activations::i8, .one_stream = true},
           {qj::Activations::f32, 3, strips},
-          {qj::Activations::i8, 3, strips}};
+          {target.has(qj::kAvx512Bf16) ? qj::Activations::bf16 : qj::Activations::i8, 3, strips}};
 }
 
-bool belongs_to(qj::Isa isa, const std::string& set) {
+bool belongs_to(qj::Target target, const std::string& set) {
   static const std::set<std::string> kAvx2 = {"I86",          "I186", "I386", "LONGMODE", "FAT_NOP",
                                               "SSE_PREFETCH", "AVX",  "AVX2", "FMA",      "F16C"};
-  if (set == "AVX_VNNI") return isa == qj::Isa::avx_vnni;
-  if (set.starts_with("AVX512_VNNI_")) return isa == qj::Isa::avx512_vnni;
+  if (set == "AVX_VNNI") return target.has(qj::kAvxVnni);
+  if (set.starts_with("AVX512_VNNI_")) return target.has(qj::kAvx512Vnni);
+  if (set.starts_with("AVX512_VBMI_") || set.starts_with("AVX512_GFNI_"))
+    return target.has(qj::kAvx512Vbmi);
+  if (set.starts_with("AVX512_BF16_")) return target.has(qj::kAvx512Bf16);
   const bool skylake =
       set.starts_with("AVX512F_") || set.starts_with("AVX512BW_") || set.starts_with("AVX512DQ_");
-  return kAvx2.contains(set) || (skylake && qj::Target(isa).has(qj::kAvx512));
+  return kAvx2.contains(set) || (skylake && target.has(qj::kAvx512));
 }
 
-void check_instructions(qj::Isa isa, const qj::MachineCode& code) {
+void check_instructions(qj::Target target, const qj::MachineCode& code) {
   ZydisDecoder decoder;
   ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
   std::set<ZydisISASet> sets;
@@ -51,7 +54,7 @@ void check_instructions(qj::Isa isa, const qj::MachineCode& code) {
     last_two = {last_two[1], instruction.mnemonic};
   }
   for (const ZydisISASet set : sets)
-    BOOST_TEST(belongs_to(isa, ZydisISASetGetString(set)), ZydisISASetGetString(set));
+    BOOST_TEST(belongs_to(target, ZydisISASetGetString(set)), ZydisISASetGetString(set));
   BOOST_TEST((last_two == std::array{ZYDIS_MNEMONIC_VZEROUPPER, ZYDIS_MNEMONIC_RET}));
 }
 
@@ -86,16 +89,16 @@ qj::MachineCode with_sentinels(const qj::MachineCode& inner) {
 }
 
 // Runs every kernel through its cross-check, inside the sentinels.
-void run_all_kernels(qj::Isa isa, std::span<const qj::Order> orders) {
+void run_all_kernels(qj::Isa isa, qj::Target target, std::span<const qj::Order> orders) {
   for (const qj::FormatPtr& format : qj::builtin_formats()) {
     for (const qj::Order order : orders) {
-      for (const qj::Variant& variant : some_variants(isa)) {
-        qj::KernelCode code = qj::emit_kernel(*format, order, isa, variant);
+      for (const qj::Variant& variant : some_variants(target)) {
+        qj::KernelCode code = qj::emit_kernel(*format, order, target, variant);
         code.multiply = with_sentinels(code.multiply);
         if (code.expand) code.expand = with_sentinels(*code.expand);
         BOOST_TEST_INFO(format->name << " " << qj::order_name(order) << " " << qj::isa_name(isa));
         BOOST_TEST(error_of([&] {
-                     qj::check_first_use(*format, order, qj::Kernel(*format, isa, variant, code),
+                     qj::check_first_use(*format, order, qj::Kernel(*format, target, variant, code),
                                          qj::drive_on_trial);
                    }) == "no error");
       }
@@ -108,15 +111,17 @@ void run_all_kernels(qj::Isa isa, std::span<const qj::Order> orders) {
 BOOST_AUTO_TEST_SUITE(machine_code)
 
 BOOST_AUTO_TEST_CASE(no_instruction_lies_outside_its_isa) {
+  std::vector<qj::Target> targets(qj::kIsas.begin() + 1, qj::kIsas.end());
+  targets.push_back(targets.back().with(qj::kAvx512Vbmi).with(qj::kAvx512Bf16));
   for (const qj::FormatPtr& format : qj::builtin_formats()) {
-    for (const qj::Isa isa : std::span(qj::kIsas).subspan(1)) {
+    for (const qj::Target& target : targets) {
       for (const qj::Order order : kInternalOrders) {
-        BOOST_TEST_INFO_SCOPE(format->name << " " << qj::order_name(order) << " "
-                                           << qj::isa_name(isa));
-        for (const qj::Variant& variant : some_variants(isa)) {
-          const qj::KernelCode code = qj::emit_kernel(*format, order, isa, variant);
-          check_instructions(isa, code.multiply);
-          if (code.expand) check_instructions(isa, *code.expand);
+        BOOST_TEST_INFO_SCOPE(format->name << " " << qj::order_name(order) << ", target "
+                                           << &target - targets.data());
+        for (const qj::Variant& variant : some_variants(target)) {
+          const qj::KernelCode code = qj::emit_kernel(*format, order, target, variant);
+          check_instructions(target, code.multiply);
+          if (code.expand) check_instructions(target, *code.expand);
         }
       }
     }
@@ -137,7 +142,8 @@ BOOST_AUTO_TEST_CASE(another_nibble_order_gets_the_same_code_on_panels) {
 
 BOOST_AUTO_TEST_CASE(callee_saved_registers_survive, *boost::unit_test::precondition(has_avx2)) {
   for (const Context& context : std::span(contexts()).subspan(1)) {
-    run_all_kernels(static_cast<qj::Isa>(context.info().isa), kInternalOrders);
+    const auto isa = static_cast<qj::Isa>(context.info().isa);
+    run_all_kernels(isa, qj::host_cpu().target(isa), kInternalOrders);
   }
 }
 
@@ -145,8 +151,9 @@ BOOST_AUTO_TEST_CASE(vnni_kernels_pass_with_an_emulated_dot_product,
                      *boost::unit_test::precondition(has_avx2)) {
   const VnniEmulator emulator;
   const std::array panel = {qj::Order::panel};
-  run_all_kernels(qj::Isa::avx_vnni, panel);
-  if (qj_isa_available(QJ_ISA_AVX512) != 0) run_all_kernels(qj::Isa::avx512_vnni, panel);
+  run_all_kernels(qj::Isa::avx_vnni, qj::Isa::avx_vnni, panel);
+  if (qj_isa_available(QJ_ISA_AVX512) != 0)
+    run_all_kernels(qj::Isa::avx512_vnni, qj::Isa::avx512_vnni, panel);
   BOOST_TEST((VnniEmulator::instructions() > 0 || qj_isa_available(QJ_ISA_AVX_VNNI) != 0));
 }
 

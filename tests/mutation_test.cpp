@@ -36,13 +36,14 @@ struct Subject {
     format = one_of(qj::builtin_formats());
     order = static_cast<qj::Order>(one_of(kOrders));
     isa = static_cast<qj::Isa>(one_of(std::span(contexts()).subspan(1)).info().isa);
-    const auto mode =
-        one_of(std::array{qj::Activations::f32, qj::Activations::i8, qj::Activations::i16});
+    const auto mode = one_of(std::array{qj::Activations::f32, qj::Activations::i8,
+                                        qj::Activations::i16, qj::Activations::bf16});
     variant = qj::default_tuning(*format, order, isa, mode, qj::host_cpu())
                   .variant_for(mode, one_of(std::array{1, 1, 2, 5, 64, 64}));
-    code = qj::emit_kernel(*format, order, isa, variant);
+    code = qj::emit_kernel(*format, order, target(), variant);
   }
 
+  qj::Target target() const { return qj::host_cpu().target(isa); }
   std::string name() const {
     return fmt::format("{} {} {} {} {}x{}", format->name, qj::order_name(order), qj::isa_name(isa),
                        qj::mode_name(variant.mode), variant.rows, variant.tile_strips);
@@ -85,8 +86,8 @@ Floats results_of(const Subject& subject, const qj::Kernel& kernel) {
 volatile bool passed_the_check = false;
 
 Fate judge(const Subject& subject, const qj::KernelCode& code) {
-  const qj::Kernel original(*subject.format, subject.isa, subject.variant, subject.code);
-  const qj::Kernel mutant(*subject.format, subject.isa, subject.variant, code);
+  const qj::Kernel original(*subject.format, subject.target(), subject.variant, subject.code);
+  const qj::Kernel mutant(*subject.format, subject.target(), subject.variant, code);
   const auto check = [&](const qj::Kernel& kernel) {
     return error_of(
         [&] { qj::check_first_use(*subject.format, subject.order, kernel, qj::drive_on_trial); });
@@ -137,7 +138,7 @@ BOOST_AUTO_TEST_CASE(the_cross_check_refuses_99_percent_of_wrong_kernels,
     const Subject subject(random);
     // A check that refused everything would have the best score.
     qj::check_first_use(*subject.format, subject.order,
-                        {*subject.format, subject.isa, subject.variant, subject.code},
+                        {*subject.format, subject.target(), subject.variant, subject.code},
                         qj::drive_on_trial);
     for (int i = 0; i < kMutantsOfAKernel; ++i) {
       qj::KernelCode code = subject.code;

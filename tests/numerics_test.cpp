@@ -13,7 +13,7 @@ namespace {
 
 // On every ISA and order, alone and in a batch.
 void expect(const AnyWeights& weights, const Floats& x, const Floats& y,
-            std::span<const Activations> modes = kModes) {
+            std::span<const Activations> modes = kModesWithoutBf16) {
   for (const Context& context : contexts()) {
     for (const Order order : kOrders) {
       const AnyWeights packed = weights.prepack(order);

@@ -221,7 +221,7 @@ BOOST_AUTO_TEST_CASE(experts_get_their_own_rows) {
 BOOST_AUTO_TEST_CASE(experts_take_every_other_option) {
   const Floats bias = gaussian(5 * 40, 6);
   const AnyWeights w = sample("q6_k", Order::panel, {48, 256, 5}).rows(3, 40);
-  for (const Activations mode : kModes) {
+  for (const Activations mode : kModesWithoutBf16) {
     for (const std::size_t m : {2, quick() ? 30 : 700}) {
       const Experts choices = uneven_choices(2 * m, 5);
       for (const char* gate : {"q6_k", "q4_1"}) {

@@ -30,6 +30,8 @@ BOOST_AUTO_TEST_CASE(every_kernel_matches_the_interpreter) {
         weights.prepack(Order::panel).prepack(Order::input_major).prepack(Order::row_major).bytes(),
         weights.bytes()));
     check_kernels(weights, gaussian(24 * shape.in, seed), {1 + seed % 9, 24});
+    if (format.info().rotation == 0 && format.info().i8_group != 0 && !quick())
+      check_one_hot(weights);
   }
   // Otherwise a change to the generator or the regrouping could leave one kind of kernel untested.
   if (const unsigned count = last - first + 1; count >= 96) {

@@ -112,11 +112,11 @@ BOOST_AUTO_TEST_CASE(a_refused_kernel_falls_to_the_next_isa,
   for (std::size_t next = contexts().size() - 1; next-- > 0;) {
     const qj::Isa expected = isa_of(contexts()[next]);
     qj::KernelTable table({best, "a test"}, nullptr, qj::drive_on_trial,
-                          [&](const qj::Format& format, qj::Order order, qj::Isa isa,
+                          [&](const qj::Format& format, qj::Order order, qj::Target target,
                               const qj::Variant& variant, const qj::KernelCode* sibling) {
                             qj::KernelCode code =
-                                qj::emit_kernel(format, order, isa, variant, sibling);
-                            if (isa > expected && variant.rows == 1)
+                                qj::emit_kernel(format, order, target, variant, sibling);
+                            if (target != qj::host_cpu().target(expected) && variant.rows == 1)
                               damage_mask(code.expand ? *code.expand : code.multiply);
                             return code;
                           });
@@ -139,13 +139,13 @@ BOOST_AUTO_TEST_CASE(a_slow_emission_holds_up_no_other_call,
     std::latch emitting(1);
     std::latch others_done(1);
     qj::KernelTable table({qj::Isa::avx2, "a test"}, nullptr, qj::drive_on_trial,
-                          [&](const qj::Format& format, qj::Order order, qj::Isa isa,
+                          [&](const qj::Format& format, qj::Order order, qj::Target target,
                               const qj::Variant& variant, const qj::KernelCode* /*sibling*/) {
                             if (variant.rows == 2) {
                               emitting.count_down();
                               others_done.wait();
                             }
-                            return qj::emit_kernel(format, order, isa, variant);
+                            return qj::emit_kernel(format, order, target, variant);
                           });
     const auto serves = [&](int rows) {
       return table.select(table.entry(qj::find_format("q4_0"), qj::Order::panel), {.rows = rows})

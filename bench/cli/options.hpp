@@ -78,7 +78,7 @@ CLI::Option* add_k(CLI::App& app, Target& target) {
 template <class Target>
 CLI::Option* add_mode(CLI::App& app, Target& target) {
   return add_choice(app, "--act", target, kAllModes,
-                    "Activations: exact (f32, the default), or rounded to 8 or 16 bits");
+                    "Activations: exact (f32, the default), or rounded");
 }
 
 inline void add_isa(CLI::App& app, Isa& isa) {

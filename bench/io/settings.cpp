@@ -18,7 +18,7 @@ std::string name_of(Order order) {
 }
 
 std::string name_of(Activations mode) {
-  return std::array{"f32", "i8", "i16"}.at(static_cast<int>(mode));
+  return qj_activations_name(static_cast<qj_activations>(mode));
 }
 
 std::string name_of(Isa isa) { return qj_isa_name(static_cast<qj_isa>(isa)); }

@@ -17,7 +17,8 @@ using quantjit::Isa;
 using quantjit::Order;
 
 inline constexpr std::array kAllOrders{Order::row_major, Order::input_major, Order::panel};
-inline constexpr std::array kAllModes{Activations::f32, Activations::i8, Activations::i16};
+inline constexpr std::array kAllModes{Activations::f32, Activations::i8, Activations::i16,
+                                      Activations::bf16};
 // Including those that this CPU lacks.
 std::vector<Isa> all_isas();
 

@@ -22,7 +22,9 @@ constexpr int kStepsForTableValue = 32;  // large tables miss the caches
 
 std::uint64_t steps_in_row(const Format& format, const Variant& variant, std::uint64_t in) {
   const std::uint64_t bytes = Geometry(format, Order::row_major, 1, in).size;
-  std::uint64_t steps = in * (format.value.size() + variant.rows) + bytes * kStepsToReadBits;
+  const int x_rows =
+      variant.rows * (format.integer_form && variant.mode != Activations::i8 ? 2 : 1);
+  std::uint64_t steps = in * (format.value.size() + x_rows) + bytes * kStepsToReadBits;
   for (int index = 0; index < format.value.size(); ++index) {
     if (format.value[index].kind != Node::Kind::field) continue;
     const Field& field = format.fields[format.value[index].left];
@@ -61,7 +63,8 @@ std::uint64_t first_use_steps(const Format& format, const Variant& variant) {
 
 double check_first_use(const Format& format, Order order, const Kernel& kernel,
                        const Driver& driver) {
-  const Variant& variant = kernel.variant;
+  Variant variant = kernel.variant;
+  variant.mode = kernel.plan.mode;
   const Geometry shape = first_use_shape(format, variant);
   const DemandingWeights weights(format, variant.mode, shape.rows, shape.in);
   const std::vector<float> x = demanding_activations(format, variant.mode, variant.rows, shape.in);

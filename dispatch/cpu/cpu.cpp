@@ -73,6 +73,8 @@ Cpu cpu_with(const CpuidBits& bits) {
                has_bits(bits.leaf7_ebx, {/*F*/ 16, /*DQ*/ 17, /*BW*/ 30, /*VL*/ 31});
   cpu.avx_vnni = cpu.avx2 && has_bits(bits.leaf7_1_eax, {4});
   cpu.avx512_vnni = cpu.avx512 && has_bits(bits.leaf7_ecx, {11});
+  cpu.avx512_vbmi = cpu.avx512 && has_bits(bits.leaf7_ecx, {/*VBMI*/ 1, /*GFNI*/ 8});
+  cpu.avx512_bf16 = cpu.avx512 && has_bits(bits.leaf7_1_eax, {5});
   const std::uint32_t family = (bits.leaf1_eax >> 8 & 0xF) + (bits.leaf1_eax >> 20 & 0xFF);
   if (family == kZen3And4Family && cpu.avx512) cpu.core = Core::zen4;
   if (family > kZen3And4Family) cpu.core = Core::zen5;
@@ -84,6 +86,13 @@ bool Cpu::runs(Isa isa) const {
   return Target(bit(avx2, kAvx2) | bit(avx_vnni, kAvxVnni) | bit(avx512, kAvx512) |
                 bit(avx512_vnni, kAvx512Vnni))
       .includes(isa);
+}
+
+Target Cpu::target(Isa isa) const {
+  Target target = isa;
+  if (isa == Isa::avx512_vnni && avx512_vbmi) target = target.with(kAvx512Vbmi);
+  if (isa == Isa::avx512_vnni && avx512_bf16) target = target.with(kAvx512Bf16);
+  return target;
 }
 
 const Cpu& host_cpu() {

@@ -19,11 +19,15 @@ struct Cpu {
   bool avx_vnni = false;
   bool avx512 = false;  // F, BW, DQ and VL
   bool avx512_vnni = false;
+  bool avx512_vbmi = false;  // with GFNI
+  bool avx512_bf16 = false;
   Core core = Core::other;
   std::size_t l1_bytes = 32 << 10;
   std::size_t l2_bytes = 256 << 10;
 
   bool runs(Isa isa) const;
+  // What kernels for that ISA may use on this CPU.
+  Target target(Isa isa) const;
 };
 
 struct CpuidBits {

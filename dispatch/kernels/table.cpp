@@ -20,8 +20,12 @@ std::uint64_t emission_steps(const KernelCode& code) {
 }
 
 std::string kernel_name(const Format& format, Order order, Isa isa, const Variant& variant) {
-  std::string key = fmt::format("{}.{}.{}.{}", format.name, order_name(order), isa_name(isa),
-                                mode_name(format.effective(variant.mode)));
+  const Activations mode =
+      isa == Isa::scalar
+          ? format.effective(variant.mode)
+          : DotPlan(format, host_cpu().target(isa), variant.mode, variant.batched()).mode;
+  std::string key =
+      fmt::format("{}.{}.{}.{}", format.name, order_name(order), isa_name(isa), mode_name(mode));
   if (isa == Isa::scalar) return key;
   return fmt::format("{}.{}{}x{}", key, variant.batched() ? "batched" : "direct", variant.rows,
                      kPanelRows * std::max(1, variant.tile_strips));
@@ -129,17 +133,18 @@ Selection KernelTable::make_selection(const Entry& entry, const Variant& variant
   try {
     const std::uint64_t check_steps = first_use_steps(format, variant);
     const KernelCode* sibling = entry.batched_code_[static_cast<int>(variant.mode)];
-    const KernelCode code = emitter_(format, entry.order_, isa, variant, sibling);
-    auto kernel = std::make_unique<const Kernel>(format, isa, variant, code);
+    const Target target = host_cpu().target(isa);
+    const KernelCode code = emitter_(format, entry.order_, target, variant, sibling);
+    auto kernel = std::make_unique<const Kernel>(format, target, variant, code);
     check_first_use(format, entry.order_, *kernel, driver_);
     if (const std::string problem = add_to_perf_map(name, *kernel); !problem.empty() && log_)
       log_(problem);
     std::string reason =
         isa == isa_.isa ? fmt::format("emitted and cross-checked for {}, {}", isa_name(isa), why)
                         : fmt::format("served by {} kernels: {}", isa_name(isa), why);
-    if (format.effective(variant.mode) != variant.mode)
-      reason += fmt::format("; the exact kernel serves {}, as the weights are no small integers",
-                            mode_name(variant.mode));
+    if (kernel->plan.why_exact != nullptr)
+      reason += fmt::format("; the exact kernel serves {}, as {}", mode_name(variant.mode),
+                            kernel->plan.why_exact);
     return {std::move(kernel),
             isa,
             name,

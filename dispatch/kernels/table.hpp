@@ -24,12 +24,17 @@ struct Selection {
   bool past_a_limit = false;  // it was refused for a cause that a lower ISA would not mend
   std::uint64_t steps = 0;    // that it took to emit and check
   std::unique_ptr<const KernelCode> code;  // of an entry's first batched kernel, for the next
+
+  // The mode that really serves.
+  Activations mode(const Format& format, Activations wanted) const {
+    return kernel ? kernel->plan.mode : format.effective(wanted);
+  }
 };
 
 class KernelTable {
  public:
   using Log = std::function<void(const std::string& line)>;
-  using Emitter = std::function<KernelCode(const Format&, Order, Isa, const Variant&,
+  using Emitter = std::function<KernelCode(const Format&, Order, Target, const Variant&,
                                            const KernelCode* sibling)>;
 
   // All variants for one key: descriptor content, block order and ISA.

@@ -16,7 +16,7 @@ namespace {
 constexpr std::int64_t kVersion = 1;
 constexpr std::size_t kMostEntries = 1 << 12;
 constexpr std::size_t kHashDigits = 16;
-constexpr std::string_view kAllOrders = "all";
+constexpr const char* kAllOrders = "all";
 constexpr const char* kHeading = "# A quantjit tuning profile; `jitbench tune` rewrites it.\n";
 
 // Virtual machines give one name to different CPUs, so the name alone would not do.
@@ -65,7 +65,7 @@ ProfileKey read_key(const TomlValue& entry, const Cpu& cpu) {
       entry.at("order").choice({kAllOrders, order_name(Order::row_major),
                                 order_name(Order::input_major), order_name(Order::panel)});
   return {read_hash(entry.at("content")), read_isa(entry.at("isa"), cpu),
-          static_cast<Activations>(entry.at("act").choice({"f32", "i8", "i16"})),
+          static_cast<Activations>(entry.at("act").choice(kActivationNames)),
           order == 0 ? std::nullopt : std::optional(static_cast<Order>(order))};
 }
 

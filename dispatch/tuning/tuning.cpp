@@ -27,7 +27,7 @@ const Knob kKnobs[] = {
 struct Tile {
   int rows;
   int strips;
-  int unroll = 1;
+  int l1_halves = 1;  // that an expanded column takes; more pay where L2 keeps up with the tile
 };
 
 // Up to how many rows a direct kernel wins. Expanding pays sooner where decoding is slow, or where
@@ -44,13 +44,13 @@ struct TileDefaults {
   Feature feature;
   DirectRows direct_rows;
   Tile integer_tile;  // the sums take what the operands leave of the registers
-  Tile exact_tile;
+  Tile float_tile;
 };
 
 // The first line that fits holds.
 constexpr TileDefaults kTileDefaults[] = {
     {Core::zen4, kAvx512Vnni, {13, 13, 13, 8}, {4, 3}, {12, 2}},  // fewer sums gain a tenth there
-    {Core::zen5, kAvx512Vnni, {16, 16, 13, 8}, {4, 3, 2}, {12, 2}},
+    {Core::zen5, kAvx512Vnni, {16, 16, 13, 8}, {4, 3}, {4, 4, 4}},
     {Core::zen4, kAvx512, {13, 13, 13, 8}, {8, 2}, {12, 2}},
     {{}, kAvx512, {16, 16, 13, 8}, {8, 2}, {12, 2}},
     {{}, kAvx2, {10, 6, 8, 6}, {6, 1}, {6, 1}},
@@ -102,34 +102,38 @@ const Knob* find_knob(std::string_view name) {
 
 Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mode,
                       const Cpu& cpu) {
-  const bool exact = format.effective(mode) == Activations::f32;
-  const bool wide = Target(isa).has(kAvx512);
+  const Target target = cpu.target(isa);
+  const DotPlan direct(format, target, mode, false);
+  const DotPlan batched(format, target, mode, true);
+  const bool exact = direct.mode == Activations::f32;
+  const bool wide = target.has(kAvx512);
+  const bool wide_codes = direct.planes > 1;
   Tuning tuning;
-  const DotPlan batched(format, isa, mode, true);
-  const bool wide_codes = batched.planes > 1;
   const bool gathers = std::ranges::any_of(format.fields, [](const Field& field) {
     return field.type == FieldType::table && !field.level_of.empty();
   });
-  const auto& [core, feature, direct_rows, integer_tile, exact_tile] = tile_defaults(cpu.core, isa);
+  const auto& [core, feature, direct_rows, integer_tile, float_tile] = tile_defaults(cpu.core, isa);
   tuning.direct_rows = gathers      ? direct_rows.gathers
                        : exact      ? direct_rows.exact
                        : wide_codes ? direct_rows.wide_codes
                                     : direct_rows.integers;
-  tuning.direct_rows /= batched.digits;
+  if (direct.digits > 1) tuning.direct_rows /= direct.digits * direct.planes;
   // About a thousand instructions fit the cache of decoded ones. In place, a short trip would
   // spend more on passing words through memory.
-  const int stretches = exact ? 1 : gathers || wide_codes ? 2 : 8;
+  const int stretches = exact ? 1 : (gathers && !target.has(kAvx512Vbmi)) || wide_codes ? 2 : 8;
   tuning.direct_unroll =
-      stretches * (wide ? 2 : 1) * (order == Order::panel ? 1 : 2) / batched.digits;
-  const Tile& tile = exact ? exact_tile : integer_tile;
-  tuning.tile_unroll = tile.unroll;
+      stretches * (wide ? 2 : 1) * (order == Order::panel ? 1 : 2) / direct.digits;
+  const Tile& tile = has_integers(batched.mode) ? integer_tile : float_tile;
+  tuning.tile_unroll = 1;
   tuning.tile_rows = tile.rows / batched.digits;
   tuning.tile_strips = tile.strips;
 
-  const int weight_bytes = exact ? 4 : batched.words ? 2 : 1;
+  const int weight_bytes = batched.mode == Activations::f32                     ? 4
+                           : batched.mode == Activations::bf16 || batched.words ? 2
+                                                                                : 1;
   const int strip_unit_bytes = kPanelRows * weight_bytes * format.unit_weights;
-  tuning.block_units =
-      std::max(1, static_cast<int>(cpu.l1_bytes / 2) / (tuning.tile_strips * strip_unit_bytes));
+  tuning.block_units = std::max(1, static_cast<int>(cpu.l1_bytes / 2) * tile.l1_halves /
+                                       (tuning.tile_strips * strip_unit_bytes));
   const int row_bytes = tuning.block_units * format.unit_weights * weight_bytes * batched.digits;
   tuning.block_rows = std::clamp(static_cast<int>(cpu.l2_bytes / 4) / row_bytes, 128, 256);
   tuning.block_strips = 16;

@@ -21,10 +21,13 @@
 
 namespace qj {
 
-enum class Activations { f32, i8, i16 };
-inline constexpr std::array<const char*, 3> kActivationNames = {"f32", "i8", "i16"};
+enum class Activations { f32, i8, i16, bf16 };
+inline constexpr std::array<const char*, 4> kActivationNames = {"f32", "i8", "i16", "bf16"};
 constexpr const char* mode_name(Activations mode) {
   return kActivationNames[static_cast<int>(mode)];
+}
+constexpr bool has_integers(Activations mode) {
+  return mode == Activations::i8 || mode == Activations::i16;
 }
 
 // Weights that kernels take at once: one byte each in a 32-bit lane.
@@ -76,7 +79,7 @@ struct Format {
     // A rounded codebook would cost more accuracy than a second digit gains.
     const bool serves =
         integer_form && (wanted != Activations::i16 || integer_form->rounded_levels.empty());
-    return serves ? wanted : Activations::f32;
+    return serves || !has_integers(wanted) ? wanted : Activations::f32;
   }
 };
 

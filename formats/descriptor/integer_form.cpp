@@ -293,6 +293,8 @@ std::optional<IntegerForm> regroup(const Format& format, int coarse_span, bool l
   if (!terms) return {};
   const float step = choose_codes(format, form, form.nodes.product(terms->code));
   if (step == 0 || (terms->lift && !take_lift(format, form, *terms->lift, step))) return {};
+  form.code_factors = terms->code;
+  form.step = step;
   if (step != 1) terms->scale.push_back(form.nodes.constant(step));
   form.group = choose_group(format, form.nodes, terms->scale);
 

@@ -50,6 +50,8 @@ struct IntegerForm {
   std::optional<SubScale> sub_scale;
 
   Expression nodes;
+  std::vector<int> code_factors;  // their product is step * (code - bias), without the lift
+  float step = 0;                 // a factor of `scale`
   int scale = 0;
   std::optional<int> offset;
   std::optional<int> offset_scale;  // holds for a whole group

@@ -7,7 +7,7 @@
 
 namespace qj {
 
-std::string_view order_name(Order order) {
+const char* order_name(Order order) {
   if (order == Order::panel) return "panel";
   return order == Order::row_major ? "row-major" : "input-major";
 }

@@ -11,7 +11,7 @@ namespace qj {
 
 enum class Order { row_major = 1, input_major, panel };
 
-std::string_view order_name(Order order);
+const char* order_name(Order order);
 
 struct Geometry {
   // Throws if the shape does not suit the format. A stride of 0 means no padding.

@@ -195,7 +195,7 @@ class RowWriter {
         decks_(format.fields.size()),
         offsets_(safe_offsets(format)),
         nan_places_(nan_places(format)) {
-    if (format.effective(mode) != Activations::f32) extremes_ = find_extremes(format);
+    if (has_integers(format.effective(mode))) extremes_ = find_extremes(format);
   }
 
   // The patterns move on with each strip, so that every lane meets several kinds of row.
@@ -270,7 +270,7 @@ std::uint64_t DemandingWeights::rows_needed(const Format& format, Activations mo
   }
   const std::size_t nans = std::min(nan_places(format).size(), kMostNanPlaces);
   const int ordinary =
-      kPeriod - (format.effective(mode) != Activations::f32 ? 1 : 0) - (nans != 0 ? 1 : 0);
+      kPeriod - (has_integers(format.effective(mode)) ? 1 : 0) - (nans != 0 ? 1 : 0);
   return std::max(ceil_div<std::uint64_t>(rows, ordinary) * kPeriod,
                   ceil_div<std::uint64_t>(nans, 2) * kPanelRows);
 }
@@ -283,6 +283,11 @@ std::vector<float> demanding_activations(const Format& format, Activations mode,
     const float centred = random.uniform(-0.75F, 0.75F);
     value = centred + std::copysign(0.25F, centred);
   }
+  if (mode == Activations::f32 && format.integer_form) {
+    // Kernels may scale tiny groups of x. Those lie among groups that are only just not tiny.
+    for (std::uint64_t i = 0; i < rows * in; ++i)
+      x.push_back(x[i] / kLargestUnscaledX * ((i / in + i % in / 32) % 2 == 0 ? 0.5F : 4));
+  }
   if (format.effective(mode) == Activations::i16) {
     // Beside one large value in each group, the second digits are all there is.
     const std::uint64_t group = format.integer_form->group;
@@ -291,7 +296,7 @@ std::vector<float> demanding_activations(const Format& format, Activations mode,
       x.push_back(x[i] / (is_large ? 1 : 2 * kDigitSteps));
     }
   }
-  if (format.effective(mode) != Activations::f32) {
+  if (has_integers(format.effective(mode))) {
     // Each group has its own scale, or else rounding errors would all lean one way.
     for (const auto [first, others] : kExtremeGroups) {
       const std::uint64_t group = format.integer_form->group;

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <functional>
 
+#include "formats/half.hpp"
+
 namespace qj {
 namespace {
 
@@ -29,6 +31,12 @@ void round_group(std::span<float> group, Activations mode) {
     // 127 steps can exceed the largest float by a rounding error.
     x = std::clamp(rounded * scale.scale, -FLT_MAX, FLT_MAX);
   }
+}
+
+// The instructions take subnormal numbers as zero.
+void round_to_bfloats(std::span<float> values) {
+  for (float& value : values)
+    value = std::abs(value) < FLT_MIN ? 0 : bfloat_to_float(float_to_bfloat(value));
 }
 
 }  // namespace
@@ -80,6 +88,7 @@ std::span<float> Interpreter::stored_values(std::uint64_t row, std::uint64_t uni
   // The blocks that pad the last unit are no weights, whatever zero bytes decode to.
   const std::span values(node_values(format_.root()), count);
   std::ranges::fill(values.subspan(matrix_.stored.blocks_in(unit) * format_.block_weights), 0.0F);
+  if (mode_ == Activations::bf16) round_to_bfloats(values);
   return values;
 }
 
@@ -133,7 +142,8 @@ void prepare_reference(const Format& format, Activations mode, std::span<const f
                        std::span<float> prepared) {
   std::fill(std::copy(x.begin(), x.end(), prepared.begin()), prepared.end(), 0.0F);
   format.transform.rotate_activations(prepared);
-  if (format.effective(mode) == Activations::f32) return;
+  if (mode == Activations::bf16) round_to_bfloats(prepared);
+  if (!has_integers(format.effective(mode))) return;
   const std::size_t group = format.integer_form->group;
   for (std::size_t start = 0; start < prepared.size(); start += group) {
     round_group(prepared.subspan(start, group), mode);

@@ -14,7 +14,7 @@ namespace qj {
 
 class Interpreter {
  public:
-  // In i8 mode a codebook that the kernels round is rounded here too.
+  // What kernels round is rounded here too: a codebook in i8 mode, and every weight in bf16.
   explicit Interpreter(const Matrix& matrix, Activations mode = Activations::f32);
 
   float get(std::uint64_t row, std::uint64_t index);
@@ -46,6 +46,10 @@ class Interpreter {
 // units, rotated, and rounded as the mode says.
 void prepare_reference(const Format& format, Activations mode, std::span<const float> x,
                        std::span<float> prepared);
+
+// Outside 1 / this and this, a kernel may scale a group of x by a power of two, to keep sums in
+// range.
+inline constexpr float kLargestUnscaledX = 0x1p48F;
 
 // i16 rounds what i8 leaves over to a second digit, with so many steps to each of the first.
 inline constexpr float kDigitSteps = 254;

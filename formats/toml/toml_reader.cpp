@@ -43,10 +43,10 @@ std::string TomlValue::text() const {
   return node_->as_string()->get();
 }
 
-std::size_t TomlValue::choice(std::initializer_list<std::string_view> options) const {
+std::size_t TomlValue::choice(std::span<const char* const> options) const {
   std::string word = text();
   std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
-  const auto* found = std::ranges::find(options, word);
+  const auto found = std::find(options.begin(), options.end(), word);
   if (found == options.end())
     reject("'{}' is unknown; use {}", text(), fmt::join(options.begin(), options.end(), ", "));
   return found - options.begin();

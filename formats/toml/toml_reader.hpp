@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,7 +28,10 @@ class TomlValue {
   float number() const;
   std::string text() const;
   // The index of the text among `options`.
-  std::size_t choice(std::initializer_list<std::string_view> options) const;
+  std::size_t choice(std::span<const char* const> options) const;
+  std::size_t choice(std::initializer_list<const char*> options) const {
+    return choice(std::span(options));
+  }
   bool is_text() const { return node_->is_string(); }
   bool is_table() const { return node_->is_table(); }
   bool is_list() const { return node_->is_array(); }

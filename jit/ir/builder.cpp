@@ -1,5 +1,6 @@
 #include "jit/ir/builder.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <string_view>
 
@@ -110,6 +111,17 @@ Value Builder::or_masked(Value sum, Value bits, std::uint32_t mask) {
   return accumulate(Op::bit_or, sum, (*this)(Op::bit_and, bits, splat(mask)));
 }
 
+Value Builder::join_bits(Value sum, Value bits) {
+  if (sum == kNoValue) return bits;
+  Instruction last = program_.instructions[bits];
+  if (last.op == Op::bit_and && target().has(kAvx512))
+    return (*this)(Op::or_masked, sum, last.operands[0], last.operands[1]);
+  if (last.op != Op::add_where_set8 || last.operands[0] != splat(0))
+    return (*this)(Op::bit_or, sum, bits);
+  last.operands[0] = sum;
+  return emit(last);
+}
+
 Value Builder::flag_where_set(Value sum, Value bits, std::uint32_t mask, std::uint32_t flag) {
   if (target().has(kAvx512)) {
     return emit({.op = Op::add_where_set8,
@@ -132,6 +144,11 @@ Value Builder::move_bytes(Value a, std::array<int, 4> from) {
   return (*this)(Op::shuffle8, a, pattern(std::as_bytes(std::span(control))));
 }
 
+Value Builder::xor_bits(Value a, std::array<std::uint8_t, 8> sources) {
+  std::ranges::reverse(sources);
+  return (*this)(Op::xor_bits8, a, pattern(std::as_bytes(std::span(sources))));
+}
+
 Value Builder::unsigned_byte(Value a, int byte) {
   if (byte == 0) return (*this)(Op::bit_and, a, splat(0xFF));
   if (byte == 3) return shift(Op::shift_right32, a, 24);
@@ -140,6 +157,9 @@ Value Builder::unsigned_byte(Value a, int byte) {
 
 Value Builder::half_to_float(Value a) {
   const Instruction source = program_.instructions[a];
+  // AVX-512 drops the high half of a lane by itself.
+  if (target().has(kAvx512) && source.op == Op::bit_and && source.operands[1] == splat(0xFFFF))
+    return (*this)(Op::half_to_float, source.operands[0]);
   return source.op == Op::load16 ? load(Op::load_half, source.address)
                                  : (*this)(Op::half_to_float, a);
 }

@@ -56,11 +56,15 @@ class Builder {
   // The products of 16-bit numbers, two to a lane.
   Value add_pair_products(Value sum, Value a, Value b);
   Value or_masked(Value sum, Value bits, std::uint32_t mask);
+  // For values with no bit in common. It takes over the last step of `bits` where it can.
+  Value join_bits(Value sum, Value bits);
   // Sets `flag` in each byte where `bits` has the single bit of that byte of `mask`.
   Value flag_where_set(Value sum, Value bits, std::uint32_t mask, std::uint32_t flag);
 
   // Byte j of each lane takes byte from[j] of the same lane, or zero for -1.
   Value move_bytes(Value a, std::array<int, 4> from);
+  // Each bit of a byte becomes the parity of the bits that its entry of `sources` has; GFNI.
+  Value xor_bits(Value a, std::array<std::uint8_t, 8> sources);
   Value unsigned_byte(Value a, int byte);
   Value half_to_float(Value a);
 

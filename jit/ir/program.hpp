@@ -18,11 +18,12 @@ enum OpTraits : unsigned {
   kRepeatable = 1,  // a load that can be issued again instead of being kept
   kEffect = 2,      // has no result, and stays where it is
   kControl = 4 | kEffect,
-  kFolds = 8,          // its last operand may be in memory
-  kCommutes = 16,      // in its last two operands
-  kOverwrites = 32,    // its result takes the register of its first operand
-  kNeedsScratch = 64,  // a spare register; all its registers differ
-  kAccess = 128        // it reads or writes `address`, and computes nothing
+  kFolds = 8,                // its last operand may be in memory
+  kCommutes = 16,            // in its last two operands
+  kOverwrites = 32,          // its result takes the register of its first operand
+  kNeedsScratch = 64,        // a spare register; all its registers differ
+  kAccess = 128,             // it reads or writes `address`, and computes nothing
+  kFoldsLane = 256 | kFolds  // with AVX-512, that operand may also be a broadcast
 };
 
 // A suffix is the width of an element in bits. Operands are a, b and c.
@@ -81,27 +82,35 @@ enum OpTraits : unsigned {
   X(interleave_low64, kFolds)                                                                      \
   X(interleave_high64, kFolds)                                                                     \
   X(permute32, kFolds)                   /* b[a] */                                                \
+  X(permute16, kFolds)                   /* b[a]; AVX-512 */                                       \
   X(permute_two32, kFolds | kOverwrites) /* (b, c)[a]; AVX-512 */                                  \
   X(permute_two16, kFolds | kOverwrites) /* (a, c)[b]; AVX-512 */                                  \
-  X(select_bits, kOverwrites)            /* c ? b : a, bit by bit; AVX-512 */                      \
-  X(select32, 0)                         /* c < 0 ? b : a; AVX2 */                                 \
-  X(dot8_pairs, kFolds)                  /* unsigned a . signed b, in 16 bits */                   \
+  X(permute8, kFolds)                    /* b[a]; VBMI */                                          \
+  X(permute_two8, kFolds | kOverwrites)  /* (a, c)[b]; VBMI */                                     \
+  X(shift_into_bytes, kFolds) /* each byte is 64 bits of b, rotated right by a's; VBMI */          \
+  X(xor_bits8, kFolds)        /* bit i is the parity of a & byte 7 - i of b's 64 bits; GFNI */     \
+  X(select_bits, kOverwrites) /* c ? b : a, bit by bit; AVX-512 */                                 \
+  X(select32, 0)              /* c < 0 ? b : a; AVX2 */                                            \
+  X(dot8_pairs, kFolds)       /* unsigned a . signed b, in 16 bits */                              \
   X(dot16_pairs, kFolds | kCommutes)                                                               \
-  X(dot8_quads, kFolds | kOverwrites)            /* a + unsigned b . signed c; VNNI */             \
-  X(dot16_add, kFolds | kCommutes | kOverwrites) /* a + b . c, in pairs; VNNI */                   \
+  X(dot8_quads, kFoldsLane | kOverwrites)            /* a + unsigned b . signed c; VNNI */         \
+  X(dot16_add, kFoldsLane | kCommutes | kOverwrites) /* a + b . c, in pairs; VNNI */               \
   X(int_to_float, kFolds)                                                                          \
   X(half_to_float, 0)                                                                              \
   X(add_float, kFolds | kCommutes)                                                                 \
   X(subtract_float, kFolds)                                                                        \
-  X(multiply_float, kFolds | kCommutes)                                                            \
+  X(multiply_float, kFoldsLane | kCommutes)                                                        \
   X(divide_float, kFolds)                                                                          \
   X(min_float, kFolds)                                                                             \
-  X(max_float, kFolds)                              /* b, if either is NaN */                      \
-  X(multiply_add, kFolds | kCommutes | kOverwrites) /* a + b * c, rounded once */                  \
-  X(scale_add, kFolds | kOverwrites)                /* a * b + c, rounded once */                  \
-  X(total, 0)                                       /* the one numbered `immediate` */             \
+  X(max_float, kFolds)                                  /* b, if either is NaN */                  \
+  X(multiply_add, kFoldsLane | kCommutes | kOverwrites) /* a + b * c, rounded once */              \
+  X(scale_add, kFolds | kOverwrites)                    /* a * b + c, rounded once */              \
+  X(narrow_to_bfloats, kFolds)                          /* those of b, then those of a; BF16 */    \
+  X(dot_bfloats, kFoldsLane | kCommutes | kOverwrites)  /* a + b . c, in pairs; BF16 */            \
+  X(total, 0)                                           /* the one numbered `immediate` */         \
   X(set_total, kEffect)                                                                            \
   X(add_to_total, kEffect | kFolds | kCommutes) /* += a * b, rounded once */                       \
+  X(dot_bfloats_to_total, kEffect | kFoldsLane | kCommutes)                                        \
   X(add_to_total32, kEffect | kFolds)                                                              \
   X(loop, kControl) /* `immediate` is a number or a LoopCount */                                   \
   X(end_loop, kControl)                                                                            \

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <tuple>
 
+#include "formats/arithmetic.hpp"
 #include "formats/reference/interpreter.hpp"
 
 // Only these functions may use AVX2: inline code from headers must still run on any x86-64.
@@ -189,6 +190,43 @@ class GroupPacker {
   GroupArray<std::uint32_t> sums_;
 };
 
+QJ_AVX2 float sum_floats(const float* x, int count) {
+  __m256 eight = _mm256_loadu_ps(x);
+  for (int i = 8; i < count; i += 8) eight = _mm256_add_ps(eight, _mm256_loadu_ps(x + i));
+  __m128 four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+  four = _mm_add_ps(four, _mm_movehl_ps(four, four));
+  return _mm_cvtss_f32(_mm_add_ss(four, _mm_movehdup_ps(four)));
+}
+
+QJ_AVX2 void pack_for_factoring(const DotPlan& plan, const float* x, std::uint8_t* stretch,
+                                std::uint8_t* tail) {
+  // Scaled up by this, x is still too small to overflow with any weight.
+  constexpr float kUp = 0x1p28F;
+  const float largest = largest_magnitude(x, plan.group);
+  const float factor = largest > kLargestUnscaledX       ? 1 / kLargestUnscaledX
+                       : largest < 1 / kLargestUnscaledX ? kUp
+                                                         : 1;
+  std::array<float, kChunk> scaled;
+  for (int i = 0; i < plan.group; i += 8) {
+    const __m256 eight = _mm256_mul_ps(_mm256_loadu_ps(x + i), _mm256_set1_ps(factor));
+    _mm256_storeu_ps(&scaled[i], eight);
+    store(stretch + 4 * i, _mm256_castps_si256(eight));
+  }
+  put(tail, 1 / factor);
+  for (int run = 0; run < plan.offset_terms(); ++run)
+    put(tail + 4 + 4 * run, sum_floats(&scaled[run * plan.run], plan.run));
+}
+
+// Only the kernels of a CPU with these instructions take bf16.
+[[gnu::target("avx512bf16,avx512bw,avx512vl")]] void pack_bfloats(const float* x, int count,
+                                                                  std::uint8_t* to) {
+  for (int i = 0; i < count; i += 16) {
+    const __mmask16 present = low_mask(std::min(16, count - i));
+    const __m256bh rounded = _mm512_cvtneps_pbh(_mm512_maskz_loadu_ps(present, x + i));
+    _mm256_mask_storeu_epi16(to + 2 * i, present, reinterpret_cast<__m256i>(rounded));
+  }
+}
+
 // The pieces are too short to be worth a call of memcpy.
 QJ_AVX2 void copy_words(const std::uint8_t* from, int bytes, std::uint8_t* to) {
   if (bytes < kChunk) {
@@ -234,7 +272,12 @@ void pack_activations(const Format& format, const DotPlan& plan, std::span<const
     }
     for (const float* end = values + unit; values != end;
          values += plan.group, tile += group_step) {
-      if (plan.mode == Activations::f32) {
+      if (plan.factoring) {
+        pack_for_factoring(plan, values, tile + row * plan.stretch_bytes,
+                           tile + rows * plan.stretch_bytes + row * plan.tail_bytes);
+      } else if (plan.mode == Activations::bf16) {
+        pack_bfloats(values, plan.group, tile + row * plan.stretch_bytes);
+      } else if (plan.mode == Activations::f32) {
         std::memcpy(tile + row * plan.stretch_bytes, values, plan.stretch_bytes);
       } else if (plan.group >= kChunk) {
         packer.pack(values, tile);

@@ -35,6 +35,13 @@ struct TestGroup {
   std::uint32_t flags = 0;
 };
 
+// Wires from one word, with a shift for each byte.
+struct ByteShiftGroup {
+  Value word;
+  std::array<int, 4> distances = {};
+  std::uint32_t mask = 0;
+};
+
 template <class Group, class Matches>
 Group& find_or_add(std::vector<Group>& groups, const Group& fresh, Matches matches) {
   const auto found = std::ranges::find_if(groups, matches);
@@ -55,6 +62,33 @@ Value add_shifted(Builder& builder, Value sum, const ShiftGroup& group) {
     return builder.accumulate(Op::bit_or, sum, moved);
   }
   return builder.or_masked(sum, moved, group.mask);
+}
+
+std::vector<ByteShiftGroup> group_by_bytes(std::span<const Wire> wires) {
+  std::vector<ByteShiftGroup> groups;
+  for (const Wire& wire : wires) {
+    const int byte = wire.to / 8;
+    const int distance = wire.to - wire.from.bit;
+    ByteShiftGroup& group = find_or_add(groups, {wire.from.word}, [&](const ByteShiftGroup& other) {
+      const bool is_free = (other.mask >> 8 * byte & 0xFF) == 0;
+      return other.word == wire.from.word && (is_free || other.distances[byte] == distance);
+    });
+    group.distances[byte] = distance;
+    group.mask |= 1U << wire.to;
+  }
+  return groups;
+}
+
+Value shift_bytes(Builder& builder, std::span<const ByteShiftGroup> groups) {
+  Value sum = kNoValue;
+  for (const auto& [word, distances, mask] : groups) {
+    std::array<std::uint8_t, 8> starts{};
+    for (int byte = 0; byte < 8; ++byte) starts[byte] = (8 * byte - distances[byte % 4]) & 63;
+    const Value control = builder.pattern(std::as_bytes(std::span(starts)));
+    const Value moved = builder(Op::shift_into_bytes, control, word);
+    sum = mask == ~0U ? moved : builder.or_masked(sum, moved, mask);
+  }
+  return sum;
 }
 
 }  // namespace
@@ -112,11 +146,18 @@ LaneBit BitSource::locate_byte(int byte) {
 
 // Loads 16 bytes of each row, and turns them so that lane r holds word `word` of row r.
 Value BitSource::transposed_word(const Address& window, int word) {
-  const auto rows = [&](int first) {
+  const auto rows = [&](int first, int offset = 0) {
     return builder_.emit({.op = Op::load_rows,
-                          .address = window.plus(row_step_, first),
+                          .address = window.plus(row_step_, first).plus({.offset = offset}, 1),
                           .step = Address().plus(row_step_, 4)});
   };
+  // Such rows tend to lie a multiple of 4 KiB apart, and to push each other out of L1. So all of a
+  // line is read at once.
+  if (run_bytes_ % kLineBytes == 0 && window.offset % kLineBytes == 0 && row_step_.strides != 0) {
+    for (int first = 0; first < 4; ++first) {
+      for (int offset = 0; offset < kLineBytes; offset += kWindowBytes) rows(first, offset);
+    }
+  }
   const auto pair = [&](int first) {
     const Value even = rows(first);
     return builder_(word < 2 ? Op::interleave_low32 : Op::interleave_high32, even, rows(first + 1));
@@ -134,6 +175,10 @@ Value route_bits(Builder& builder, std::span<const Wire> wires) {
     });
   };
   for (const Wire& wire : wires) shift_group(wire).mask |= 1U << wire.to;
+  if (builder.target().has(kAvx512Vbmi)) {
+    const std::vector<ByteShiftGroup> by_bytes = group_by_bytes(wires);
+    if (by_bytes.size() < shifts.size()) return shift_bytes(builder, by_bytes);
+  }
 
   // Bits that must fan out to different bytes may be cheaper to test than to shift.
   std::vector<TestGroup> tests;

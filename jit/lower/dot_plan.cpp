@@ -39,15 +39,40 @@ bool has_byte_offsets(const Format& format) {
   return field.type == FieldType::uint && field.width <= 8 && !field.is_computed();
 }
 
+bool has_wide_codes(const IntegerForm& form) {
+  return std::max(form.max_code, form.bias) > kMostNarrowCode;
+}
+
+const char* why_exact_serves(const Format& format, Target target, Activations wanted,
+                             bool batched) {
+  if (format.effective(wanted) != wanted) return "the weights are no small integers";
+  if (wanted == Activations::bf16 && !target.has(kAvx512Bf16)) return "bf16 needs AVX-512 BF16";
+  if (wanted == Activations::bf16 && !batched) return "it is no slower for so few rows";
+  if (wanted == Activations::i16 && batched && !target.has_vnni() &&
+      has_wide_codes(*format.integer_form))
+    return "it is faster for batches of such wide codes";
+  return nullptr;
+}
+
 }  // namespace
 
 DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool batched)
-    : mode(format.effective(wanted)) {
-  if (mode == Activations::f32) {
-    run = stretch = segment = group = largest_part(format.unit_weights, kStretch);
-    stretch_bytes = 4 * stretch;
-    return;
-  }
+    : why_exact(why_exact_serves(format, target, wanted, batched)) {
+  mode = why_exact != nullptr ? Activations::f32 : wanted;
+  has_integers(mode) ? plan_integers(format, target, batched) : plan_floats(format, batched);
+}
+
+void DotPlan::plan_floats(const Format& format, bool batched) {
+  run = stretch = segment = group = largest_part(format.unit_weights, kStretch);
+  stretch_bytes = (mode == Activations::bf16 ? 2 : 4) * stretch;
+  if (!batched) factoring = find_factoring(format, group);
+  if (!factoring) return;
+  run = factoring->run;
+  offset_span = factoring->adds() ? run : 0;
+  tail_bytes = 4 + 4 * offset_terms();
+}
+
+void DotPlan::plan_integers(const Format& format, Target target, bool batched) {
   const IntegerForm& form = *format.integer_form;
   group = form.group;
   segment = std::gcd(group, format.span(form.nodes, form.scale));
@@ -63,7 +88,7 @@ DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool b
     if (scaled_codes) bias = -least;
   } else {
     // Each 16-bit element sums two products for every quad.
-    planes = std::max(form.max_code, bias) > kMostNarrowCode ? 2 : 1;
+    planes = has_wide_codes(form) ? 2 : 1;
     const int largest_x = planes == 2 ? 8 : 127;
     const int largest_code = std::max({bias, form.max_code - bias, 1});
     longest = std::min(longest, kQuad * (INT16_MAX / (2 * largest_code * largest_x)));

@@ -9,6 +9,7 @@
 #include <cstddef>
 
 #include "formats/descriptor/format.hpp"
+#include "jit/lower/factoring.hpp"
 #include "jit/target.hpp"
 
 namespace qj {
@@ -16,7 +17,10 @@ namespace qj {
 struct DotPlan {
   DotPlan(const Format& format, Target target, Activations wanted, bool batched);
 
-  Activations mode;
+  Activations mode = Activations::f32;
+  const char* why_exact = nullptr;  // if that is not the mode that was wanted
+  // For an exact direct kernel. A tail is then a scale of x, and its sum for each run.
+  std::optional<Factoring> factoring;
   // In i16 mode a row of x is two rows of i8, which lie side by side and add to the same sums.
   int digits = 1;
   // In weights. A *stretch* is the body of a batched kernel's inner loop.
@@ -55,6 +59,10 @@ struct DotPlan {
   // These two are for one row.
   int group_bytes() const { return digits * (group / stretch * stretch_bytes + tail_bytes); }
   std::size_t bytes(std::size_t weights) const { return weights / group * group_bytes(); }
+
+ private:
+  void plan_floats(const Format& format, bool batched);
+  void plan_integers(const Format& format, Target target, bool batched);
 };
 
 }  // namespace qj

@@ -27,6 +27,8 @@ std::vector<Word> pack_levels(const Field& field, int first, int count, auto pos
   return table;
 }
 
+int columns_in_byte(const Field& field) { return 8 / std::max(1, field.level_bits()); }
+
 bool is_signed_byte(float value) {
   return std::abs(value) <= 127 &&
          std::bit_cast<std::uint32_t>(value) ==
@@ -109,27 +111,50 @@ Value FieldDecoder::mixed_base3_quad(const Field& field, const Places& places) {
   return builder_.or_masked(even, digits(1), 0xFF00FF00);
 }
 
-// The codes of the `count` cells around `weight`'s, in equal parts of a lane, and which part is its
-// own. Where the unit has no such cells, that code alone.
-std::pair<Value, int> FieldDecoder::neighbouring_codes(const Field& field, int weight, int count) {
+// The `count` cells around `weight`'s, and which of them is its own. Where the unit has no such
+// cells, that one alone.
+std::pair<std::vector<EntryPlace>, int> FieldDecoder::neighbours(const Field& field, int weight,
+                                                                 int count) const {
   const int cell_weights = field.span * field.columns;
   const int first = weight / (count * cell_weights) * count * cell_weights;
   const int part = (weight - first) / cell_weights;
   const EntryPlace own = format_.place(field, weight);
-  if (first + count * cell_weights > format_.unit_weights) return {code(field, own), 0};
+  if (first + count * cell_weights > format_.unit_weights) return {{own}, 0};
+  std::vector<EntryPlace> places(count);
+  for (int i = 0; i < count; ++i) places[i] = format_.place(field, first + i * cell_weights);
+  if (places[part].cell != own.cell || places[part].byte_offset != own.byte_offset)
+    return {{own}, 0};
+  return {places, part};
+}
+
+// Their codes from bit `first_bit` up, as far as they fit equal parts of a lane.
+std::pair<Value, int> FieldDecoder::neighbouring_codes(const Field& field, int weight, int count,
+                                                       int first_bit) {
+  const auto [places, own] = neighbours(field, weight, count);
+  const int part_bits = 32 / count;
   std::vector<Wire> wires;
-  for (int i = 0; i < count; ++i) {
-    const EntryPlace place = format_.place(field, first + i * cell_weights);
-    if (i == part && (place.cell != own.cell || place.byte_offset != own.byte_offset)) {
-      return {code(field, own), 0};
-    }
-    wire(field, place, 32 / count * i, wires);
+  for (int i = 0; i < std::ssize(places); ++i) {
+    std::vector<Wire> cell;
+    wire(field, places[i], part_bits * i - first_bit, cell);
+    std::ranges::copy_if(cell, std::back_inserter(wires), [&](const Wire& bit) {
+      return bit.to >= part_bits * i && bit.to < part_bits * (i + 1);
+    });
   }
-  return {route_bits(builder_, wires), part};
+  return {route_bits(builder_, wires), own};
 }
 
 Value FieldDecoder::parity_quad(const Field& field, int weight, const Places& places, int shift) {
   auto [bits, own] = neighbouring_codes(field, weight, kQuad);
+  if (builder_.target().has(kAvx512Vbmi)) {
+    std::array<std::uint8_t, 8> sources{};
+    for (int bit = 0; bit < field.width; ++bit) sources[bit] = 1 << bit;
+    sources[field.width] = UINT8_MAX;
+    bits = builder_.xor_bits(bits, sources);
+    std::array<Wire, kQuad> wires;
+    for (int byte = 0; byte < kQuad; ++byte)
+      wires[byte] = {{bits, 8 * own + places[byte].column}, 8 * byte + shift};
+    return route_bits(builder_, wires);
+  }
   std::uint32_t tested = 0;
   for (int byte = 0; byte < kQuad; ++byte) tested |= 1U << (8 * byte + places[byte].column);
 
@@ -184,6 +209,25 @@ LaneBit FieldDecoder::permuted_level(const Field& field, int weight) {
   return {known->second, place.column % kQuad * 8 + 4 + within_nibble(place.column)};
 }
 
+// A byte holds the levels of as many columns as fit, and one lookup finds it for four cells.
+LaneBit FieldDecoder::byte_permuted_level(const Field& field, int weight) {
+  const int per_byte = columns_in_byte(field);
+  const auto position = [&](int column) { return column % per_byte * field.level_bits(); };
+  const EntryPlace place = format_.place(field, weight);
+  const int first = place.column / per_byte * per_byte;
+  const auto [known, is_new] = permuted_bytes_.try_emplace({place.cell, place.byte_offset, first});
+  if (is_new) {
+    const auto [cells, own] = neighbours(field, weight, kQuad);
+    const Value low = neighbouring_codes(field, weight, kQuad).first;
+    const Value high = neighbouring_codes(field, weight, kQuad, 8).first;
+    const Value bytes = permute_bytes(
+        builder_, pack_levels<std::uint8_t>(field, first, per_byte, position), low, high);
+    for (int i = 0; i < std::ssize(cells); ++i)
+      permuted_bytes_[{cells[i].cell, cells[i].byte_offset, first}] = {bytes, 8 * i};
+  }
+  return {known->second.word, known->second.bit + position(place.column)};
+}
+
 // Each column of a small table is looked up for four cells at once, and the quad picks its bytes.
 Value FieldDecoder::shuffled_quad(const Field& field, int weight, int step, int shift) {
   std::map<Value, std::array<int, kQuad>> picks;
@@ -202,9 +246,12 @@ Value FieldDecoder::shuffled_quad(const Field& field, int weight, int step, int 
 }
 
 Value FieldDecoder::table_quad(const Field& field, int weight, int step, int shift) {
-  const bool permutes = builder_.target().has(kAvx512) &&
-                        field.level_of.size() <= kMostPermutedWords * field.columns &&
-                        ceil_div(field.columns, kQuad) * field.level_bits() <= 4;
+  const std::size_t rows = field.level_of.size() / field.columns;
+  const bool by_bytes =
+      builder_.target().has(kAvx512Vbmi) &&
+      rows * ceil_div(field.columns, columns_in_byte(field)) <= kMostPermutedBytes;
+  const bool permutes = by_bytes || (builder_.target().has(kAvx512) && rows <= kMostPermutedWords &&
+                                     ceil_div(field.columns, kQuad) * field.level_bits() <= 4);
   if (!permutes && field.width <= kMostShuffledBits && field.columns <= kQuad)
     return shuffled_quad(field, weight, step, shift);
   // The bits above a gathered level are zero, and taking them along can spare a mask.
@@ -212,7 +259,9 @@ Value FieldDecoder::table_quad(const Field& field, int weight, int step, int shi
   std::vector<Wire> wires;
   for (int byte = 0; byte < kQuad; ++byte) {
     const int own = weight + byte * step;
-    const LaneBit level = permutes ? permuted_level(field, own) : gathered_level(field, own);
+    const LaneBit level = by_bytes   ? byte_permuted_level(field, own)
+                          : permutes ? permuted_level(field, own)
+                                     : gathered_level(field, own);
     for (int bit = 0; bit < bits; ++bit) {
       wires.push_back({{level.word, level.bit + bit}, 8 * byte + shift + bit});
     }
@@ -258,6 +307,23 @@ std::pair<Value, int> FieldDecoder::level_byte(const Field& field, int weight) {
   if (field.level_of.empty() && !field.is_computed())
     return {code(field, format_.place(field, weight)), 0};
   return {level_quad(field, weight, 0), 0};
+}
+
+Value FieldDecoder::low_bits(const Field& field, int weight) {
+  std::vector<Wire> wires;
+  wire(field, format_.place(field, weight), 0, wires);
+  const LaneBit first = wires[0].from;
+  const bool is_one_piece = std::ranges::all_of(wires, [&](const Wire& bit) {
+    return bit.from.word == first.word && bit.from.bit == first.bit + bit.to;
+  });
+  return is_one_piece ? builder_.shift(Op::shift_right32, first.word, first.bit)
+                      : route_bits(builder_, wires);
+}
+
+Value FieldDecoder::bfloat_pair(const Field& field, int weight) {
+  std::vector<Wire> wires;
+  for (const int half : {0, 1}) wire(field, format_.place(field, weight + half), 16 * half, wires);
+  return route_bits(builder_, wires);
 }
 
 Value FieldDecoder::level_value(const Field& field, int weight) {

@@ -50,6 +50,10 @@ Bound bound(std::span<const Bound> of_fields, const Expression& nodes, int node)
 
 }  // namespace
 
+bool is_moderate(const Format& format, int node) {
+  return bound(field_bounds(format), format.value, node).significand <= kExactIntegers;
+}
+
 std::optional<Fusion> find_fusion(const Format& format, const Expression& nodes, int node) {
   const auto is_coarse = [&](int id) { return format.span(nodes, id) % kQuad == 0; };
   const auto is_sum = [](const Node& n) { return n.kind == Kind::add || n.kind == Kind::subtract; };

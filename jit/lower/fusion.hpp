@@ -19,4 +19,7 @@ struct Fusion {
 
 std::optional<Fusion> find_fusion(const Format& format, const Expression& nodes, int node);
 
+// Whether a node of the value is made of so few integers and halves that no product in it rounds.
+bool is_moderate(const Format& format, int node);
+
 }  // namespace qj

@@ -4,6 +4,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "jit/ir/loop_roller.hpp"
+#include "jit/lower/factored_multiplier.hpp"
 #include "jit/lower/multiplier.hpp"
 
 namespace qj {
@@ -18,8 +19,7 @@ int vectors_in_strip(Target target) { return kPanelRows / target.lanes(); }
 // taken a vector at a time: fewer of them are read at once, and their transposition fits the
 // registers. Exact sums would change their last bits.
 int rows_in_pass(Order order, Target target, const DotPlan& plan, const Variant& variant) {
-  const bool splits =
-      order == Order::row_major && variant.rows == 1 && plan.mode != Activations::f32;
+  const bool splits = order == Order::row_major && variant.rows == 1 && has_integers(plan.mode);
   return splits ? target.lanes() : kPanelRows;
 }
 
@@ -73,6 +73,7 @@ class DecodedOperands : public OperandSource {
     return values;
   }
 
+  std::span<OperandDecoder> decoders() { return decoders_; }
   int vectors() const { return static_cast<int>(decoders_.size()); }
   int expanded_bytes() const { return expanded_bytes_; }
 
@@ -142,8 +143,12 @@ int walk_weights(Builder& builder, const Format& format, Order order, const DotP
   builder.loop(kEachUnit);
   builder.loop(kEachStrip);
   DecodedOperands source(builder, format, order, plan, trip, variant);
-  Multiplier(builder, format, plan, source, source.vectors(), variant.rows, trip)
-      .multiply(format.unit_weights);
+  if (plan.factoring) {
+    multiply_factored(builder, format, plan, source, source.decoders(), variant.rows, trip);
+  } else {
+    Multiplier(builder, format, plan, source, source.vectors(), variant.rows, trip)
+        .multiply(format.unit_weights);
+  }
   builder.end_loop();
   builder.end_loop();
   return source.expanded_bytes();

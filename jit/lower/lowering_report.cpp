@@ -74,8 +74,7 @@ std::string describe_sums(const DotPlan& plan) {
 Program decode_alone(const Format& format, int index, Order order, Target target,
                      Activations mode) {
   const Field& field = format.fields[index];
-  const IntegerForm* form =
-      format.effective(mode) != Activations::f32 ? &*format.integer_form : nullptr;
+  const IntegerForm* form = has_integers(format.effective(mode)) ? &*format.integer_form : nullptr;
   const bool is_code = form != nullptr && std::ranges::count(form->code_fields, index) != 0;
   Builder builder(target);
   FieldDecoder decoder(builder, format, order, 0);
@@ -116,8 +115,8 @@ std::vector<Parts> count_parts(const Program& program) {
       merged = parts[a] + parts[b];
     } else if (op == Op::or_masked || op == Op::add_where_set8) {
       merged.pieces += is_constant(a) ? 0 : parts[a].pieces;
-    } else if (op == Op::permute32 || op == Op::permute_two16 ||
-               (op == Op::shuffle8 && is_constant(a))) {
+    } else if (op == Op::permute32 || op == Op::permute_two16 || op == Op::permute8 ||
+               op == Op::permute_two8 || (op == Op::shuffle8 && is_constant(a))) {
       merged = {.lookups = 1};
     }
     parts.push_back(merged);
@@ -127,17 +126,19 @@ std::vector<Parts> count_parts(const Program& program) {
 
 }  // namespace
 
-std::string describe_arithmetic(const Format& format, Target target, Activations mode) {
-  if (format.effective(mode) != Activations::f32) {
+std::string describe_arithmetic(const Format& format, Target target, Activations mode,
+                                bool batched) {
+  const DotPlan plan(format, target, mode, batched);
+  if (has_integers(plan.mode))
     return describe_integer_form(format) + describe_sums(DotPlan(format, target, mode, false));
+  if (plan.mode != mode) {
+    return fmt::format(
+        "the exact kernel serves {}, because {}\n", mode_name(mode),
+        has_integers(mode) && !format.integer_form ? why_no_integer_form(format) : plan.why_exact);
   }
-  if (mode != Activations::f32) {
-    return fmt::format("the exact kernel serves {}, because {}\n", mode_name(mode),
-                       format.integer_form ? "the codebook is no set of small integers"
-                                           : why_no_integer_form(format));
-  }
-  return fmt::format("weight = {}, decoded and multiplied as floats\n",
-                     format.value.text(format.root(), format.field_names()));
+  return fmt::format("weight = {}, decoded and multiplied as {}\n",
+                     format.value.text(format.root(), format.field_names()),
+                     mode == Activations::bf16 ? "bf16" : "floats");
 }
 
 std::string describe_general_steps(const Format& format, int field, Order order, Target target,

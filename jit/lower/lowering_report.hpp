@@ -9,7 +9,8 @@
 namespace qj {
 
 // Lines on how products are formed and summed.
-std::string describe_arithmetic(const Format& format, Target target, Activations mode);
+std::string describe_arithmetic(const Format& format, Target target, Activations mode,
+                                bool batched);
 
 // The general means that the decoder of one field falls back on; empty if it needs none.
 std::string describe_general_steps(const Format& format, int field, Order order, Target target,

@@ -6,7 +6,6 @@ namespace qj {
 
 namespace {
 
-constexpr int kChains = 4;
 constexpr int kOperandRegisters = 4;
 
 }  // namespace
@@ -42,15 +41,13 @@ Address Multiplier::sum_address(int row, int vector) const {
 // A store of 512 bits takes as long as four products, so sums should not go through memory.
 void Multiplier::hold_sums() {
   const int outputs = rows_ * vectors_;
-  if (plan_.mode == Activations::f32 ||
-      2 * outputs + vectors_ + kOperandRegisters > builder_.target().registers()) {
+  // Products of bf16 go straight to the totals. Integers are summed apart first.
+  const int needed = (has_integers(plan_.mode) ? 2 : 1) * outputs + vectors_ + kOperandRegisters;
+  if (plan_.mode == Activations::f32 || plan_.segment != plan_.group ||
+      needed > builder_.target().registers())
     return;
-  }
-  held_ = plan_.segment <= trip_         ? Held::sums
-          : plan_.segment == plan_.group ? Held::dots
-                                         : Held::none;
-  if (held_ != Held::none)
-    builder_.reserve_totals(held_ == Held::sums ? outputs / plan_.digits : outputs);
+  held_ = plan_.group <= trip_ ? Held::sums : Held::dots;
+  builder_.reserve_totals(held_ == Held::sums ? outputs / plan_.digits : outputs);
   for_held_sums([&](int total, const Address& address) {
     builder_.on_total(Op::set_total, total, builder_.load(Op::load_state, address));
   });
@@ -72,7 +69,9 @@ void Multiplier::for_held_sums(const std::function<void(int, const Address&)>& v
 void Multiplier::multiply(int weights) {
   const auto multiply_groups = [&](int first_weight, int count) {
     for (int k = first_weight; k < first_weight + count; k += plan_.group) {
-      plan_.mode == Activations::f32 ? multiply_exact(k) : multiply_integers(k);
+      if (plan_.mode == Activations::f32) multiply_exact(k);
+      if (plan_.mode == Activations::bf16) multiply_bfloats(k);
+      if (has_integers(plan_.mode)) multiply_integers(k);
     }
   };
   if (trip_ < plan_.group) return multiply_groups(0, weights);
@@ -80,8 +79,8 @@ void Multiplier::multiply(int weights) {
 }
 
 void Multiplier::multiply_exact(int first_weight) {
-  // A small tile needs more sums than it has outputs to keep the multiply-add units busy. That
-  // changes the last bits, so it is not done where this kernel also serves i8.
+  // Giving a small tile more sums than outputs changes the last bits, so it is not done where this
+  // kernel also serves i8.
   const int outputs = std::max(1, rows_ * vectors_);
   std::vector<Values> chains(format_.integer_form ? std::max(1, kChains / outputs) : 1,
                              no_values());
@@ -98,6 +97,24 @@ void Multiplier::multiply_exact(int first_weight) {
     for (const Values& sums : chains) total = builder_(Op::add_float, total, sums[i]);
     builder_.store(sum_address(row, vector), total);
   });
+  cursor_ += rows_ * plan_.stretch_bytes;
+}
+
+void Multiplier::multiply_bfloats(int first_weight) {
+  Values sums = no_values();
+  for (int k = 0; k < plan_.group; k += 2) {
+    const Values weights = source_.next(Operand::weight_pair, first_weight + k);
+    for_outputs([&](int i, int row, int vector) {
+      const Value x = activation(row, plan_.stretch_bytes, 2 * k);
+      if (held_ == Held::sums) {
+        builder_.on_total(Op::dot_bfloats_to_total, i, x, weights[vector]);
+        return;
+      }
+      if (k == 0) sums[i] = builder_.load(Op::load_state, sum_address(row, vector));
+      sums[i] = builder_(Op::dot_bfloats, sums[i], x, weights[vector]);
+      if (k + 2 == plan_.group) builder_.store(sum_address(row, vector), sums[i]);
+    });
+  }
   cursor_ += rows_ * plan_.stretch_bytes;
 }
 

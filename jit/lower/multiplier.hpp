@@ -12,6 +12,9 @@ namespace qj {
 
 using Values = std::vector<Value>;
 
+// The sums of floats that it takes to keep the multiply-add units busy.
+inline constexpr int kChains = 4;
+
 class OperandSource {
  public:
   virtual ~OperandSource() = default;
@@ -62,6 +65,7 @@ class Multiplier {
   void for_held_sums(const std::function<void(int total, const Address&)>& visit) const;
 
   void multiply_exact(int first_weight);
+  void multiply_bfloats(int first_weight);
   void multiply_integers(int first_weight);
   Values segment_dots(int first_weight);
   void add_stretches(int first_weight, int count, Values& dots);

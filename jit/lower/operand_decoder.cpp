@@ -1,8 +1,15 @@
 #include "jit/lower/operand_decoder.hpp"
 
+#include <algorithm>
+
 #include "jit/lower/table_lookup.hpp"
 
 namespace qj {
+namespace {
+
+constexpr int kPermutedBits = 4;
+
+}  // namespace
 
 // An integer form's nodes begin with those of the value.
 OperandDecoder::OperandDecoder(Builder& builder, const Format& format, Order order,
@@ -12,11 +19,14 @@ OperandDecoder::OperandDecoder(Builder& builder, const Format& format, Order ord
       plan_(plan),
       nodes_(format.integer_form ? format.integer_form->nodes : format.value),
       fields_(builder, format, order, first_row),
-      latest_(nodes_.size()) {}
+      latest_(nodes_.size()),
+      code_path_(choose_code_path()) {}
 
 Value OperandDecoder::decode(Operand operand, int weight) {
   switch (operand) {
     case Operand::weight: return evaluate(format_.root(), weight);
+    case Operand::weight_pair: return weight_pair(weight);
+    case Operand::float_code: return float_code(weight);
     case Operand::codes: return plan_.scaled_codes ? scaled_codes(weight) : codes(weight);
     case Operand::even_words: return words(weight, 0);
     case Operand::odd_words: return words(weight, 1);
@@ -63,6 +73,73 @@ Value OperandDecoder::evaluate(int node, int weight) {
   return known.value = builder_(op, left, right);
 }
 
+Value OperandDecoder::weight_pair(int weight) {
+  const Node& root = nodes_[format_.root()];
+  if (root.kind == Node::Kind::field && format_.fields[root.left].type == FieldType::bf16)
+    return fields_.bfloat_pair(format_.fields[root.left], weight);
+  std::array<std::uint16_t, 32> interleaving{};
+  for (int word = 0; word < 32; ++word) interleaving[word] = word / 2 + word % 2 * 16;
+  const Value first = evaluate(format_.root(), weight);
+  const Value halves = builder_(Op::narrow_to_bfloats, evaluate(format_.root(), weight + 1), first);
+  return builder_(Op::permute16, builder_.pattern(std::as_bytes(std::span(interleaving))), halves);
+}
+
+OperandDecoder::CodePath OperandDecoder::choose_code_path() const {
+  if (!plan_.factoring) return CodePath::evaluated;
+  const std::vector<int>& code = plan_.factoring->code;
+  const std::vector<int> used = nodes_.fields(code[0]);
+  const Field& field = format_.fields[used[0]];
+  if (code.size() == 1 && used.size() == 1 && field.columns == 1 && !field.is_computed() &&
+      field.width <= kPermutedBits && builder_.target().has(kAvx512)) {
+    return CodePath::permuted;
+  }
+  const IntegerForm& form = *format_.integer_form;
+  const bool fits = form.bias <= -INT8_MIN && form.max_code - form.bias <= INT8_MAX;
+  const bool is_same = std::ranges::is_permutation(code, form.code_factors) && !form.lift &&
+                       form.rounded_levels.empty();
+  return fits && is_same ? CodePath::top_byte : CodePath::evaluated;
+}
+
+float OperandDecoder::code_unit() const {
+  return code_path_ == CodePath::top_byte ? 0x1p-24F * format_.integer_form->step : 1;
+}
+
+Value OperandDecoder::float_code(int weight) {
+  const std::vector<int>& code = plan_.factoring->code;
+  if (code_path_ == CodePath::top_byte) {
+    // At the top of a lane, a byte needs no extending of its sign.
+    const int byte = weight % kQuad;
+    const Value quad = signed_codes(weight - byte);
+    return builder_(Op::int_to_float, byte == 0 ? builder_.shift(Op::shift_left32, quad, 24)
+                                      : byte == 3
+                                          ? builder_(Op::bit_and, quad, builder_.splat(0xFF000000))
+                                          : builder_.move_bytes(quad, {-1, -1, -1, byte}));
+  }
+  if (code_path_ == CodePath::permuted) {
+    // The table repeats, so that higher bits do not matter.
+    const Field& field = format_.fields[nodes_.fields(code[0])[0]];
+    std::vector<float> table(1 << kPermutedBits);
+    std::vector<float> field_values(format_.fields.size());
+    for (std::size_t index = 0; index < table.size(); ++index) {
+      std::ranges::fill(field_values, field.decode(index % (1U << field.width), 0));
+      table[index] = nodes_.evaluate(code[0], field_values);
+    }
+    return look_up_floats(builder_, table, fields_.low_bits(field, weight));
+  }
+  Value product = kNoValue;
+  for (const int factor : code)
+    product = builder_.accumulate(Op::multiply_float, product, evaluate(factor, weight));
+  return product;
+}
+
+Value OperandDecoder::signed_codes(int weight) {
+  const IntegerForm& form = *format_.integer_form;
+  if (form.flip == 0x80 && form.bias == 0x80 && form.code_fields.size() == 1)
+    return fields_.level_quad(format_.fields[form.code_fields[0]], weight, 1);
+  const Value biased = codes(weight);
+  return form.bias == 0 ? biased : builder_(Op::subtract8, biased, builder_.splat8(form.bias));
+}
+
 Value OperandDecoder::negated_codes(int weight) {
   const IntegerForm& form = *format_.integer_form;
   const auto quad = [&](int place) {
@@ -79,7 +156,7 @@ Value OperandDecoder::indexed_codes(int weight) {
   int bits = 0;
   for (const int id : form.code_fields) {
     const Value levels = fields_.level_quad(format_.fields[id], weight, 1, bits);
-    index = builder_.accumulate(Op::bit_or, index, levels);
+    index = builder_.join_bits(index, levels);
     bits += format_.fields[id].level_bits();
   }
   if (!form.codes.empty()) return look_up_bytes(builder_, form.codes, index);

@@ -9,8 +9,20 @@
 
 namespace qj {
 
-// The weight itself, or a part of the format's IntegerForm.
-enum class Operand { weight, codes, even_words, odd_words, sub_scale, scale, offset, offset_scale };
+// What is multiplied by x comes first: a weight, a pair of them in bf16, the code of a Factoring,
+// and the codes of an IntegerForm. The rest are that form's other parts.
+enum class Operand {
+  weight,
+  weight_pair,
+  float_code,
+  codes,
+  even_words,
+  odd_words,
+  sub_scale,
+  scale,
+  offset,
+  offset_scale
+};
 
 class OperandDecoder {
  public:
@@ -21,6 +33,9 @@ class OperandDecoder {
   // lane, or with VNNI the whole. Words are sub_scale * (code - bias) for every other weight of a
   // quad. A paired offset is two words: that of `weight`, and the next.
   Value decode(Operand operand, int weight);
+  Value evaluate(int node, int weight);
+  // What a float_code must be multiplied by, a power of two.
+  float code_unit() const;
 
  private:
   struct Known {
@@ -30,7 +45,13 @@ class OperandDecoder {
     std::optional<Fusion> fusion;
   };
 
-  Value evaluate(int node, int weight);
+  // How the code of a Factoring becomes a float.
+  enum class CodePath { evaluated, permuted, top_byte };
+
+  CodePath choose_code_path() const;
+  Value float_code(int weight);
+  Value signed_codes(int weight);
+  Value weight_pair(int weight);
   Value negated_codes(int weight);
   Value indexed_codes(int weight);
   Value codes(int weight);
@@ -45,6 +66,7 @@ class OperandDecoder {
   const Expression& nodes_;
   FieldDecoder fields_;
   std::vector<Known> latest_;  // by node
+  CodePath code_path_;
 };
 
 }  // namespace qj

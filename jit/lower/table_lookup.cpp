@@ -7,6 +7,11 @@
 namespace qj {
 
 Value look_up_bytes(Builder& builder, std::span<const std::uint8_t> table, Value index) {
+  if (table.size() > kShuffleEntries && builder.target().has(kAvx512Vbmi)) {
+    std::vector<std::uint8_t> padded(table.begin(), table.end());
+    padded.resize(std::bit_ceil(table.size()));
+    return permute_bytes(builder, padded, index, kNoValue);
+  }
   Value found = kNoValue;
   for (std::size_t first = 0; first < table.size(); first += kShuffleEntries) {
     std::array<std::uint8_t, kShuffleEntries> part{};
@@ -21,6 +26,22 @@ Value look_up_bytes(Builder& builder, std::span<const std::uint8_t> table, Value
     found = builder.accumulate(Op::bit_or, found, builder(Op::shuffle8, entries, within));
   }
   return found;
+}
+
+Value permute_bytes(Builder& builder, std::span<const std::uint8_t> table, Value low, Value high) {
+  constexpr std::size_t kVectorBytes = 64;
+  const std::size_t half = table.size() / 2;
+  if (half < kVectorBytes) return builder(Op::permute8, low, builder.pattern(std::as_bytes(table)));
+  if (half == kVectorBytes) {
+    const Value first = builder.pattern(std::as_bytes(table.first(half)));
+    return builder(Op::permute_two8, first, low, builder.pattern(std::as_bytes(table.last(half))));
+  }
+  const Value lower = permute_bytes(builder, table.first(half), low, high);
+  const Value upper = permute_bytes(builder, table.last(half), low, high);
+  const int bit = std::countr_zero(half);
+  std::array<std::uint8_t, 8> spread{};
+  spread.fill(1 << bit % 8);
+  return builder(Op::select_bits, lower, upper, builder.xor_bits(bit < 8 ? low : high, spread));
 }
 
 Value look_up_words(Builder& builder, std::span<const std::uint16_t> table, Value index) {

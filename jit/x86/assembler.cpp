@@ -55,7 +55,8 @@ class Assembler : public Xbyak::CodeGenerator {
       if (in.operands[slot] != kInMemory) registers[slot] = vector(in.operands[slot]);
     }
     if (in.operands[last] == kInMemory) {
-      compute(in, registers, frame_.memory(in.address));
+      const Xbyak::Address memory = frame_.memory(in.address);
+      compute(in, registers, in.broadcasts ? ptr_b[memory.getRegExp()] : memory);
     } else {
       compute(in, registers, registers[last]);
     }
@@ -177,6 +178,7 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::move:
       case Op::set_total: return vmovaps(result, a);
       case Op::add_to_total: return vfmadd231ps(result, a, last);
+      case Op::dot_bfloats_to_total: return vdpbf16ps(result, a, last);
       case Op::add_to_total32: return vpaddd(result, result, last);
       case Op::bit_and: return wide_ ? vpandd(result, a, last) : vpand(result, a, last);
       case Op::bit_or: return wide_ ? vpord(result, a, last) : vpor(result, a, last);
@@ -216,6 +218,13 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::permute32: return vpermps(result, a, last);
       case Op::permute_two32: return vpermi2ps(result, b, last);
       case Op::permute_two16: return vpermt2w(result, b, last);
+      case Op::permute16: return vpermw(result, a, last);
+      case Op::permute8: return vpermb(result, a, last);
+      case Op::permute_two8: return vpermt2b(result, b, last);
+      case Op::shift_into_bytes: return vpmultishiftqb(result, a, last);
+      case Op::xor_bits8: return vgf2p8affineqb(result, a, last, 0);
+      case Op::narrow_to_bfloats: return vcvtne2ps2bf16(result, a, last);
+      case Op::dot_bfloats: return vdpbf16ps(result, b, last);
       case Op::select_bits: return vpternlogd(result, b, c, 0xD8);
       case Op::select32: return vblendvps(result, a, b, c);
       case Op::dot8_pairs: return vpmaddubsw(result, a, last);

@@ -64,9 +64,10 @@ class Allocator {
       if (states_[value].reg != kNoRegister) busy_ |= 1U << states_[value].reg;
     });
 
+    const bool folds_lane = has_trait(source.op, kFoldsLane) && program_.target.has(kAvx512);
     const auto foldable = [&](Value value) {
       return has_trait(source.op, kFolds) && std::ranges::count(values, value) == 1 &&
-             should_stay_in_memory(value);
+             (should_stay_in_memory(value) || (folds_lane && is_lone_broadcast(value)));
     };
     if (has_trait(source.op, kCommutes) && !foldable(values[count - 1]) &&
         foldable(values[count - 2])) {
@@ -81,7 +82,11 @@ class Allocator {
         out.operands[slot] = folds && slot == count - 1 ? kInMemory : fetch(values[slot]);
       }
     }
-    if (folds) out.address = *home(values[count - 1]);
+    if (folds) {
+      const Instruction& last = program_.instructions[values[count - 1]];
+      out.broadcasts = last.op == Op::broadcast;
+      out.address = out.broadcasts ? last.address : *home(values[count - 1]);
+    }
 
     if (has_trait(source.op, kNeedsScratch)) {
       out.scratch = take_register();
@@ -107,6 +112,11 @@ class Allocator {
     const Instruction& source = program_.instructions[value];
     return source.op == Op::load || source.op == Op::load_carried ? std::optional(source.address)
                                                                   : std::nullopt;
+  }
+
+  bool is_lone_broadcast(Value value) const {
+    return program_.instructions[value].op == Op::broadcast && states_[value].reg == kNoRegister &&
+           states_[value].next_use == kNever;
   }
 
   bool should_stay_in_memory(Value value) const {

@@ -16,6 +16,7 @@ struct MachineInstruction {
   int result = kNoRegister;
   std::array<int, 3> operands = {kNoRegister, kNoRegister, kNoRegister};
   int scratch = kNoRegister;
+  bool broadcasts = false;  // the operand in memory is one lane
   int immediate = 0;
   Address address;
   Address step;

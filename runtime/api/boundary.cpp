@@ -63,12 +63,9 @@ Order to_order(int order) {
 }
 
 Activations to_activations(int mode) {
-  if (mode < QJ_ACTIVATIONS_F32 || mode > QJ_ACTIVATIONS_I16) {
-    fail(
-        Fault::argument,
-        "{} is no activation mode; use QJ_ACTIVATIONS_F32, QJ_ACTIVATIONS_I16 or QJ_ACTIVATIONS_I8",
-        mode);
-  }
+  if (!is_activations(mode))
+    fail(Fault::argument, "{} is no activation mode; use QJ_ACTIVATIONS_F32, _I8, _I16 or _BF16",
+         mode);
   return static_cast<Activations>(mode);
 }
 

@@ -95,6 +95,7 @@ int enum_value(const Enum& given) {
 }
 
 Order to_order(int order);
+inline bool is_activations(int mode) { return mode >= 0 && mode < std::ssize(kActivationNames); }
 Activations to_activations(int mode);
 
 }  // namespace qj

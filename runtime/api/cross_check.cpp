@@ -14,7 +14,11 @@ double check_product(Context& context, const FormatPtr& format, const Matrix& so
                      Activations mode, std::int64_t m) {
   if (source.rows == 0 || source.stored.in == 0)
     fail(Fault::argument, "the weights are empty; give at least one row of one block");
-  const std::vector<float> x = demanding_activations(*format, mode, m, source.stored.in);
+  const Activations served =
+      KernelSet(context.table, format, Order::panel, mode, m, KernelSet::Batches::one)
+          .selection()
+          .mode(*format, mode);
+  const std::vector<float> x = demanding_activations(*format, served, m, source.stored.in);
   const auto multiply = [&](const Matrix& packed, std::span<const float> rows, std::span<float> y) {
     const Weights weights(format, packed.stored, 1, {packed.data, packed.stored.size}, nullptr);
     const auto in = static_cast<std::int64_t>(packed.stored.in);
@@ -25,7 +29,7 @@ double check_product(Context& context, const FormatPtr& format, const Matrix& so
                       .x = {std::as_bytes(rows).data(), FloatType::f32, in},
                       .y = {std::as_writable_bytes(y).data(), FloatType::f32, out}});
   };
-  const CrossCheck check(source, mode, x);
+  const CrossCheck check(source, served, x);
   double worst = 0;
   for (const Order order : {Order::row_major, Order::input_major, Order::panel}) {
     try {

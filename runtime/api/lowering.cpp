@@ -32,9 +32,9 @@ Isa emitted_isa(int isa) {
   return static_cast<Isa>(isa);
 }
 
-std::vector<LoweredFunction> lower(const Format& format, Order order, Isa isa,
+std::vector<LoweredFunction> lower(const Format& format, Order order, Target target,
                                    const Variant& variant) {
-  const KernelPlan plan = plan_kernel(format, order, isa, variant);
+  const KernelPlan plan = plan_kernel(format, order, target, variant);
   std::vector<LoweredFunction> functions;
   const auto add = [&](const char* name, const Program& program, int rows, int row_weights) {
     functions.push_back(
@@ -43,7 +43,7 @@ std::vector<LoweredFunction> lower(const Format& format, Order order, Isa isa,
   if (plan.expand) {
     add("expand", *plan.expand, 0, format.unit_weights);
     add("multiply", plan.multiply, variant.rows,
-        variant.tile_strips * DotPlan(format, isa, variant.mode, true).group);
+        variant.tile_strips * DotPlan(format, target, variant.mode, true).group);
   } else {
     add("direct", plan.multiply, variant.rows, format.unit_weights);
   }
@@ -68,11 +68,15 @@ qj_status qj_lowering_create(const qj_format* format, const qj_lowering_options*
     const Order order = to_order(enum_value(given.order));
     const Isa isa = emitted_isa(enum_value(given.isa));
     const Activations mode = to_activations(enum_value(given.activations));
-    const Tuning tuning = default_tuning(from, order, isa, mode, host_cpu());
-    qj_lowering result = {isa, from.effective(mode), describe_arithmetic(from, isa, mode),
-                          lower(from, order, isa, tuning.variant_for(mode, given.m))};
+    const Variant variant =
+        default_tuning(from, order, isa, mode, host_cpu()).variant_for(mode, given.m);
+    const Target target = host_cpu().target(isa);
+    const DotPlan plan(from, target, mode, variant.batched());
+    qj_lowering result = {isa, plan.mode,
+                          describe_arithmetic(from, target, mode, variant.batched()),
+                          lower(from, order, target, variant)};
     for (int field = 0; field < std::ssize(from.fields); ++field) {
-      result.general_steps.push_back(describe_general_steps(from, field, order, isa, mode));
+      result.general_steps.push_back(describe_general_steps(from, field, order, target, plan.mode));
     }
     return result;
   });

@@ -106,6 +106,11 @@ Product plan(qj_context* context, const CheckedProduct& checked) {
 
 }  // namespace
 
+const char* qj_activations_name(qj_activations activations) {
+  const int mode = enum_value(activations);
+  return is_activations(mode) ? kActivationNames[mode] : nullptr;
+}
+
 qj_status qj_matmul_wt(qj_context* context, const qj_matmul* call) {
   return guarded([&] {
     const CheckedProduct checked(call, kInput | kOutput);
@@ -183,7 +188,7 @@ qj_status qj_matmul_get_kernel(qj_context* context, const qj_matmul* call, qj_ke
   return guarded([&] {
     const CheckedProduct checked(call, kShapeOnly);
     const Selection& selection = plan(context, checked).kernels().selection();
-    const Activations mode = checked.call.weights->format()->effective(checked.call.mode);
+    const Activations mode = selection.mode(*checked.call.weights->format(), checked.call.mode);
     write_struct(info, {.isa = static_cast<qj_isa>(selection.isa),
                         .activations = static_cast<qj_activations>(mode),
                         .name = selection.name.c_str(),

@@ -44,7 +44,7 @@ std::uint64_t TileLayout::signature() const {
                                             input_order_ != nullptr ? input_order_->hash : 0);
   if (plan_ == nullptr) return common;
   return signature_of(common, tile_rows_, plan_->wide_seeds, plan_->words, plan_->scaled_codes,
-                      plan_->paired_offsets);
+                      plan_->paired_offsets, plan_->mode);
 }
 
 void TileLayout::pack(const InputRows& x, std::int64_t rows, std::uint8_t* to, Share share) const {

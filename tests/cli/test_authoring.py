@@ -100,7 +100,7 @@ def test_explain_shows_row_headers_and_reserved_bits(jitbench, tmp_path):
 
 
 def test_explain_names_general_lowerings(jitbench):
-    options = ["--order", "panel", "--act", "i8", "--isa", "avx512-vnni", "--m", 64]
+    options = ["--order", "panel", "--act", "i8", "--isa", "avx512", "--m", 64]
     text = jitbench("explain", "iq2_xxs", *options).stdout
     assert re.search(r"expand \+ [\d.]+ multiply .*general: q \(a lookup in 4 parts", text)
     assert "general: q (gathers" in jitbench("explain", "iq1_s", *options).stdout

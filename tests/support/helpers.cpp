@@ -29,10 +29,12 @@ boost::test_tools::assertion_result has_avx2(boost::unit_test::test_unit_id /*un
 }
 
 boost::test_tools::assertion_result unsanitized(boost::unit_test::test_unit_id /*unit*/) {
-  boost::test_tools::assertion_result result(std::getenv("QUANTJIT_TEST_SANITIZED") == nullptr);
+  boost::test_tools::assertion_result result(!sanitized());
   result.message() << "a sanitizer needs more stack and memory than this test leaves";
   return result;
 }
+
+bool sanitized() { return std::getenv("QUANTJIT_TEST_SANITIZED") != nullptr; }
 
 bool quick() { return std::getenv("QUANTJIT_TEST_QUICK") != nullptr; }
 

@@ -21,7 +21,10 @@ using quantjit::Isa;
 using quantjit::Order;
 
 inline constexpr std::array kOrders = {Order::row_major, Order::input_major, Order::panel};
-inline constexpr std::array kModes = {Activations::f32, Activations::i8, Activations::i16};
+inline constexpr std::array kModes = {Activations::f32, Activations::i8, Activations::i16,
+                                      Activations::bf16};
+// A bf16 kernel rounds only in batches, and flushes subnormals, so results need not repeat.
+inline constexpr std::span kModesWithoutBf16 = std::span(kModes).first<3>();
 // More rows of x than any direct kernel takes, and no whole number of tiles.
 inline constexpr int kBatched = 19;
 
@@ -34,6 +37,7 @@ boost::test_tools::assertion_result has_avx2(boost::unit_test::test_unit_id unit
 boost::test_tools::assertion_result unsanitized(boost::unit_test::test_unit_id unit);
 // QUANTJIT_TEST_QUICK=1 asks for fewer cases, for emulators.
 bool quick();
+bool sanitized();
 
 Floats gaussian(std::size_t count, unsigned seed);
 Floats multiply(const Context& context, std::span<const float> x, const AnyWeights& w,

@@ -68,7 +68,7 @@ double relative_error(std::span<const float> actual, std::span<const float> expe
 }
 
 bool is_its_turn(const Format& format, Order order, Activations mode) {
-  if (std::getenv("QUANTJIT_TEST_SANITIZED") == nullptr) return true;
+  if (!sanitized()) return true;
   return (format.info().fingerprint + static_cast<int>(order)) % kModes.size() ==
          static_cast<std::uint64_t>(mode);
 }
@@ -76,8 +76,9 @@ bool is_its_turn(const Format& format, Order order, Activations mode) {
 void check_kernels(const AnyWeights& weights, std::span<const float> x,
                    std::initializer_list<std::uint64_t> batches) {
   for (const Activations mode : kModes) {
-    const qj::CrossCheck check(weights.handle()->weights.matrix(),
-                               qj::to_activations(static_cast<int>(mode)), x);
+    const qj::Format& format = *weights.handle()->weights.format();
+    const auto wanted = static_cast<qj::Activations>(mode);
+    const qj::CrossCheck check(weights.handle()->weights.matrix(), wanted, x);
     BOOST_TEST(check.is_conclusive());
     for (const Order order : kOrders) {
       if (!is_its_turn(weights.format(), order, mode)) continue;
@@ -90,9 +91,33 @@ void check_kernels(const AnyWeights& weights, std::span<const float> x,
           BOOST_TEST_INFO_SCOPE(kernel.name << " on " << packed.out() << " x " << packed.in()
                                             << ", M = " << m);
           BOOST_TEST(kernel.isa == context.info().isa, kernel.reason);
+          // The exact kernel may serve for some batches alone, and has its turn in f32.
+          if (kernel.activations != static_cast<qj_activations>(format.effective(wanted))) continue;
           check_guarded(check, context, weights.format(), order, mode, m);
         }
       }
+    }
+  }
+}
+
+void check_one_hot(const AnyWeights& weights) {
+  const auto [out, in] = std::pair(weights.out(), weights.in());
+  const Floats values = weights.dequantize();
+  Floats identity(in * in);
+  Floats transposed(values.size());
+  for (std::size_t i = 0; i < in; ++i) identity[i * in + i] = 1;
+  for (std::size_t i = 0; i < values.size(); ++i) transposed[i % in * out + i / in] = values[i];
+  for (const Context& context : std::span(contexts()).subspan(1)) {
+    for (const Order order : kOrders) {
+      if (!is_its_turn(weights.format(), order, Activations::f32)) continue;
+      const AnyWeights packed = weights.prepack(order);
+      BOOST_TEST((multiply(context, identity, packed, Activations::f32) == transposed));
+      Floats by_row(values.size());
+      for (std::size_t i = 0; i < in; ++i) {
+        context.matmulWT(std::span(identity).subspan(i * in, in), packed,
+                         std::span(by_row).subspan(i * out, out));
+      }
+      BOOST_TEST((by_row == transposed));
     }
   }
 }

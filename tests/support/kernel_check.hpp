@@ -19,4 +19,7 @@ double relative_error(std::span<const float> actual, std::span<const float> expe
 // Sanitizers see only the emitter, and slow it. Under them a format takes each order in one mode.
 bool is_its_turn(const Format& format, Order order, Activations mode);
 
+// A one-hot x must return each weight exactly, alone and in a batch.
+void check_one_hot(const AnyWeights& weights);
+
 }  // namespace test

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 
@@ -82,7 +83,8 @@ void emulate(int /*signal*/, siginfo_t* /*info*/, void* saved) {
   std::array<ZydisDecodedOperand, ZYDIS_MAX_OPERAND_COUNT> operands{};
   if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, as_pointer<void>(rip), 15, &instruction,
                                            operands.data())) ||
-      instruction.mnemonic != ZYDIS_MNEMONIC_VPDPBUSD) {
+      (instruction.mnemonic != ZYDIS_MNEMONIC_VPDPBUSD &&
+       instruction.mnemonic != ZYDIS_MNEMONIC_VPDPWSSD)) {
     std::abort();
   }
   rip += instruction.length;
@@ -90,8 +92,15 @@ void emulate(int /*signal*/, siginfo_t* /*info*/, void* saved) {
   std::memcpy(sums.data(), read_operand(context, operands[0]).data(), sizeof sums);
   const Vector codes = read_operand(context, operands[instruction.operand_count_visible - 2]);
   const Vector x = read_operand(context, operands[instruction.operand_count_visible - 1]);
-  for (std::size_t i = 0; i < codes.size(); ++i)
-    sums[i / 4] += codes[i] * static_cast<std::int8_t>(x[i]);
+  if (instruction.mnemonic == ZYDIS_MNEMONIC_VPDPBUSD) {
+    for (std::size_t i = 0; i < codes.size(); ++i)
+      sums[i / 4] += codes[i] * static_cast<std::int8_t>(x[i]);
+  } else {
+    using Words = std::array<std::int16_t, 32>;
+    const auto left = std::bit_cast<Words>(codes);
+    const auto right = std::bit_cast<Words>(x);
+    for (std::size_t i = 0; i < left.size(); ++i) sums[i / 2] += left[i] * right[i];
+  }
   for_parts(
       context, ZydisRegisterGetId(operands[0].reg.value), operands[0].size / 8,
       [&](std::uint8_t* stored, int at, int size) { std::memcpy(stored, &sums[at / 4], size); });

@@ -25,7 +25,9 @@ std::vector<Task> list_tasks(const TuneOptions& options) {
   std::vector<Task> tasks;
   for (const Subject& subject : list_subjects(options.model, options.formats)) {
     for (const Activations wanted : options.modes) {
-      const Activations mode = subject.format.info().i8_group != 0 ? wanted : Activations::f32;
+      const Activations mode = subject.format.info().i8_group != 0 || wanted == Activations::bf16
+                                   ? wanted
+                                   : Activations::f32;
       const bool listed = std::ranges::any_of(tasks, [&](const Task& task) {
         return task.subject.format.name() == subject.format.name() && task.mode == mode;
       });

@@ -12,6 +12,7 @@ namespace quantjit::llama {
 
 inline constexpr int kF32Type = 0;
 inline constexpr int kF16Type = 1;
+inline constexpr int kBf16Type = 30;
 inline constexpr int kI32Type = 26;
 
 // Buffers and their types are tables of functions, followed by data. Their lengths vary.

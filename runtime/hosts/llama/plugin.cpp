@@ -28,7 +28,7 @@ void announce(const Plugin& plugin) {
   std::fprintf(
       stderr, "quantjit: attached to ggml %s, with %s kernels and %s activations%s%s\n",
       plugin.host.version.c_str(), qj_isa_name(info.isa),
-      std::array{"f32", "i8", "i16"}[static_cast<int>(plugin.settings.mode)],
+      qj_activations_name(static_cast<qj_activations>(plugin.settings.mode)),
       info.tuned_values != 0 ? ", tuned" : "",
       plugin.nodes.size() > 1 ? fmt::format(", on {} nodes", plugin.nodes.size()).c_str() : "");
   std::istringstream problems(info.profile_problems != nullptr ? info.profile_problems : "");

@@ -115,10 +115,16 @@ const AnyWeights& Product::weights_of(const Tensor& op) const {
                                                            : weight_of(weights)->served();
 }
 
+// ggml, too, rounds x to bf16 for such weights.
+Activations Product::product_mode(const Tensor& op) const {
+  const Activations mode = mode_for(op);
+  return mode == Activations::i8 && op.sources[0]->type == kBf16Type ? Activations::bf16 : mode;
+}
+
 std::size_t Product::work_bytes(const Tensor& op, int /*threads*/) const {
   const Node node(op);
   return node.staged_bytes() +
-         context().workspace_size(node.call(weights_of(op), nullptr, mode_for(op)));
+         context().workspace_size(node.call(weights_of(op), nullptr, product_mode(op)));
 }
 
 void Product::run(const Tensor& op, Turn& turn) const {
@@ -134,7 +140,7 @@ void Product::run(const Tensor& op, Turn& turn) const {
   turn.all([&](Work work, std::uint64_t ith, std::uint64_t nth) {
     // Only the first share reads the choices.
     if (ith == 0 && fits) node.stage_choices(work.data());
-    call.emplace(node.call(weights_of(op), work.data(), mode_for(op)));
+    call.emplace(node.call(weights_of(op), work.data(), product_mode(op)));
     context().prepare(*call, node.workspace(work), ith, nth);
   });
   turn.take_shares([&](std::uint64_t threads) { return context().share_count(*call, threads); },

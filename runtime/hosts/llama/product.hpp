@@ -11,6 +11,7 @@ class Product : public SharedOp {
   using SharedOp::SharedOp;
 
  private:
+  Activations product_mode(const Tensor& op) const;
   const AnyWeights& weights_of(const Tensor& op) const;
   std::size_t work_bytes(const Tensor& op, int threads) const override;
   void run(const Tensor& op, Turn& turn) const override;

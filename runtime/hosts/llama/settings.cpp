@@ -27,10 +27,12 @@ bool is_word(const char* text, const char* word) { return strcasecmp(text, word)
 
 Activations activations_in(const char* variable) {
   const std::string text = text_of(variable);
-  if (text.empty() || is_word(text.c_str(), "i8")) return Activations::i8;
-  if (is_word(text.c_str(), "f32")) return Activations::f32;
-  if (is_word(text.c_str(), "i16")) return Activations::i16;
-  refuse(variable, "i8, i16 or f32");
+  if (text.empty()) return Activations::i8;
+  for (const Activations mode :
+       {Activations::i8, Activations::i16, Activations::bf16, Activations::f32}) {
+    if (is_word(text.c_str(), qj_activations_name(static_cast<qj_activations>(mode)))) return mode;
+  }
+  refuse(variable, "i8, i16, bf16 or f32");
 }
 
 bool is_left_on(const char* variable) {

@@ -29,7 +29,8 @@ enum class Isa {
 enum class Activations {
   f32 = QJ_ACTIVATIONS_F32,
   i8 = QJ_ACTIVATIONS_I8,
-  i16 = QJ_ACTIVATIONS_I16
+  i16 = QJ_ACTIVATIONS_I16,
+  bf16 = QJ_ACTIVATIONS_BF16
 };
 
 enum class Gating {
