@@ -77,8 +77,7 @@ AttentionWorkload::AttentionWorkload(Format of, const AttentionShape& shape, std
   while (cache.size() < size)
     cache.insert(cache.end(), distinct.bytes().begin(), distinct.bytes().end());
   cache.resize(size);
-  // ik_llama.cpp with VNNI misreads a code of -128.
-  std::ranges::replace(cache, std::byte{0x80}, std::byte{0x81});
+  make_readable_by_peers(cache);
   copies = copies_to_outgrow_caches(size);
   for (std::uint64_t token = 0; token < tokens; ++token) {
     std::fill_n(&mask[token * shape.positions], shape.positions - tokens + token + 1,
