@@ -21,7 +21,7 @@ constexpr std::array kInternalOrders = {qj::Order::row_major, qj::Order::input_m
 std::vector<qj::Variant> some_variants(qj::Target target) {
   const int strips = target.has(qj::kAvx512) ? 2 : 1;
   return {{qj::Activations::f32, 1, 0},
-          {.mode = qj::Activations::i8, .one_stream = true},
+          {.mode = qj::Activations::i8, .one_stream = true, .one_row_stream = true},
           {qj::Activations::f32, 3, strips},
           {target.has(qj::kAvx512Bf16) ? qj::Activations::bf16 : qj::Activations::i8, 3, strips}};
 }

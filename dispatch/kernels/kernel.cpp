@@ -10,7 +10,8 @@ Walk walk(const Patch& patch, const void* start, std::int64_t to_next_strip,
           to_next_unit - patch.strips * to_next_strip};
 }
 
-KernelArgs weight_arguments(const Patch& patch, int pass_rows, int prefetch_bytes) {
+KernelArgs weight_arguments(const Patch& patch, int pass_rows, int stream_rows,
+                            int prefetch_bytes) {
   const Geometry& geometry = *patch.geometry;
   const std::int64_t first = geometry.unit_offset(patch.first_row, patch.first_unit);
   const std::uint64_t next_row = patch.first_row + patch.strip_gap * kPanelRows;
@@ -31,7 +32,7 @@ KernelArgs weight_arguments(const Patch& patch, int pass_rows, int prefetch_byte
   const std::uint8_t* start = patch.data + first;
   if (geometry.order == Order::row_major) {
     // The rows of the next pass, a few rows to a stream.
-    prefetch = walk(patch, start, to_strip, to_unit * kRowsInStream);
+    prefetch = walk(patch, start, to_strip, to_unit * stream_rows);
     prefetch.start = patch.ahead != 0 ? patch.ahead : prefetch.start + pass_rows * geometry.stride;
     return args;
   }
@@ -74,6 +75,7 @@ Kernel::Kernel(const Format& format, Target target, const Variant& variant, cons
       activation_unit_bytes(static_cast<int>(plan.bytes(format.unit_weights))),
       unit_prefetches(stretch_prefetches(format, plan, variant) * format.unit_weights /
                       plan.stretch),
+      stream_rows(variant.one_row_stream ? code.pass_rows : kRowsInStream),
       multiply_code(code.multiply),
       expand_code(code.expand),
       groups_in_unit_(format.unit_weights / plan.group),
@@ -81,7 +83,7 @@ Kernel::Kernel(const Format& format, Target target, const Variant& variant, cons
 
 void Kernel::multiply(const Patch& patch, const std::uint8_t* activations, float* sums,
                       int prefetch_bytes) const {
-  KernelArgs args = weight_arguments(patch, pass_rows_, prefetch_bytes);
+  KernelArgs args = weight_arguments(patch, pass_rows_, stream_rows, prefetch_bytes);
   args[Pointer::activations] = walk(patch, activations, 0, variant.rows * activation_unit_bytes);
   args[Pointer::sums] = walk(patch, sums, variant.rows * kPanelRows * 4, 0);
   multiply_code(args);
@@ -94,7 +96,7 @@ void Kernel::multiply(const Patch& patch, const std::uint8_t* activations, float
 }
 
 void Kernel::expand(const Patch& patch, std::uint8_t* expanded, std::int64_t stride) const {
-  KernelArgs args = weight_arguments(patch, kPanelRows, 0);
+  KernelArgs args = weight_arguments(patch, kPanelRows, stream_rows, 0);
   args[Pointer::expanded] = walk(patch, expanded, stride, expanded_unit_bytes);
   (*expand_code)(args);
 }

@@ -58,6 +58,7 @@ class Kernel {
   const int expanded_unit_bytes;    // for one strip
   const int activation_unit_bytes;  // for one row
   const int unit_prefetches;
+  const int stream_rows;  // that a direct kernel prefetches as one run, in row-major order
   const Executable multiply_code;
   const std::optional<Executable> expand_code;
 

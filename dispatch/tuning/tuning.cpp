@@ -13,6 +13,7 @@ const Knob kKnobs[] = {
     {"direct_strips", &Tuning::direct_strips, 1, 1024, {16, 32, 64, 128, 256, 512}, {1}},
     {"streams", &Tuning::streams, 1, 1024, {1, 2, 4, 8, 16, 1024}, {1}, Knob::kWithNext},
     {"prefetch_bytes", &Tuning::prefetch_bytes, 0, 1 << 16, {0, 256, 512, 1024, 2048, 4096, 8192}, {1}},
+    {"one_row_stream", &Tuning::one_row_stream, 0, 1, {0, 1}, {1}},
     {"tile_rows", &Tuning::tile_rows, 1, kMaxTileRows, {2, 3, 4, 5, 6, 8, 12, 14}, {32, 240}, Knob::kEveryOrder | Knob::kWithNext},
     {"tile_strips", &Tuning::tile_strips, 1, kMaxTileStrips, {1, 2, 3, 4}, {32, 240}, Knob::kEveryOrder},
     {"tile_unroll", &Tuning::tile_unroll, 1, 8, {1, 2, 4, 8}, {32, 240}},
@@ -88,7 +89,7 @@ constexpr int kMostExpandedBytesPerWeight = 5;
 Variant Tuning::variant_for(Activations mode, std::uint64_t m) const {
   if (m <= direct_rows) {
     const int rows = std::max(1, static_cast<int>(m));
-    return {mode, rows, 0, std::max(1, direct_unroll / rows), streams == 1};
+    return {mode, rows, 0, std::max(1, direct_unroll / rows), streams == 1, one_row_stream != 0};
   }
   return {mode, static_cast<int>(std::min<std::uint64_t>(m, tile_rows)), tile_strips, tile_unroll};
 }
@@ -148,6 +149,7 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
     tuning.streams = reading->streams;
     tuning.prefetch_bytes = reading->prefetch_bytes;
   }
+  tuning.one_row_stream = order == Order::row_major && cpu.core == Core::zen5 ? 1 : 0;
   tuning.share_work = exact ? 1 << 15 : 1 << 16;
   return tuning;
 }

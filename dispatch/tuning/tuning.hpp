@@ -29,6 +29,7 @@ struct Tuning {
   int direct_strips = 0;  // that a direct kernel divides among its streams
   int streams = 0;        // distant strips that a direct kernel reads side by side
   int prefetch_bytes = 0;
+  int one_row_stream = 0;  // unless 0, the next rows in place are prefetched in sequence
 
   int share_work = 0;  // the fewest multiplications worth a thread's while
 

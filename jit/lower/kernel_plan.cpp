@@ -25,8 +25,10 @@ int rows_in_pass(Order order, Target target, const DotPlan& plan, const Variant&
 
 // The lines that one pass over a unit should ask for, alike in each of its trips.
 std::vector<Instruction> prefetches(const Format& format, Order order, int pass_rows, int trips,
-                                    bool one_stream) {
-  const bool in_sequence = one_stream && order == Order::panel;
+                                    const Variant& variant) {
+  const bool in_sequence = order == Order::panel
+                               ? variant.one_stream
+                               : order == Order::row_major && variant.one_row_stream;
   // Each block of an input-major unit is a stream already.
   const bool by_block = order == Order::input_major && format.unit_blocks > 1;
   const int streams = in_sequence ? 1 : by_block ? format.unit_blocks : pass_rows / kRowsInStream;
@@ -54,7 +56,7 @@ class DecodedOperands : public OperandSource {
     for (int row = 0; row < pass_rows; row += builder.target().lanes())
       decoders_.emplace_back(builder, format, order, plan, row);
     if (!expands_)
-      lines_ = prefetches(format, order, pass_rows, format.unit_weights / trip, variant.one_stream);
+      lines_ = prefetches(format, order, pass_rows, format.unit_weights / trip, variant);
   }
 
   Values next(Operand operand, int weight) override {

@@ -15,10 +15,11 @@ namespace qj {
 
 struct Variant {
   Activations mode = Activations::f32;
-  int rows = 1;             // of activations
-  int tile_strips = 0;      // that a batched kernel multiplies at once; 0 for a direct kernel
-  int unroll = 1;           // the most stretches in one trip of the inner loop
-  bool one_stream = false;  // a direct kernel prefetches panels in sequence, and into L1
+  int rows = 1;                 // of activations
+  int tile_strips = 0;          // that a batched kernel multiplies at once; 0 for a direct kernel
+  int unroll = 1;               // the most stretches in one trip of the inner loop
+  bool one_stream = false;      // a direct kernel prefetches panels in sequence, and into L1
+  bool one_row_stream = false;  // and so rows in place
 
   bool batched() const { return tile_strips != 0; }
   bool operator==(const Variant&) const = default;

@@ -41,9 +41,9 @@ PrefetchList Lookahead::at(std::int64_t row, std::int64_t head) const {
   return {address(row, first) + (head - first) * stream_part_, offsets_};
 }
 
-std::uintptr_t Lookahead::for_product(std::int64_t row, std::int64_t head) const {
+std::uintptr_t Lookahead::for_product(std::int64_t row, std::int64_t head, int stream_rows) const {
   if (cache_.head_stride >= cache_.position_stride) return address(row, head);
-  return address(row, 0) + head * cache_.head_stride * (kPanelRows / kPrefetchStreams);
+  return address(row, 0) + head * cache_.head_stride * stream_rows;
 }
 
 }  // namespace qj

@@ -21,7 +21,7 @@ class Lookahead {
   // For the tile that starts at this row of the cache.
   PrefetchList at(std::int64_t row, std::int64_t head) const;
   // The same for a direct product, which has streams of its own in each strip; see Patch::ahead.
-  std::uintptr_t for_product(std::int64_t row, std::int64_t head) const;
+  std::uintptr_t for_product(std::int64_t row, std::int64_t head, int stream_rows) const;
 
  private:
   std::uintptr_t address(std::int64_t row, std::int64_t head) const;

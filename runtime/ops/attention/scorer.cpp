@@ -68,7 +68,8 @@ void Scorer::add_scores(const CacheTile& tile, const Lookahead& lookahead, std::
                  .data = keys.first,
                  .units = units_};
   if (is_batched()) return add_batched(patch, strips, packed, rows, scores);
-  const std::uintptr_t ahead = lookahead.for_product(tile.next_row(), cache_head);
+  const std::uintptr_t ahead =
+      lookahead.for_product(tile.next_row(), cache_head, kernel_.stream_rows);
   for (std::int64_t strip = strips.first; strip < strips.last; ++strip) {
     patch.first_row = (strip - strips.first) * kPanelRows;
     patch.ahead = ahead + strip * kPanelRows * call_.keys.position_stride;
