@@ -45,7 +45,7 @@ struct TileDefaults {
   Feature feature;
   DirectRows direct_rows;
   Tile integer_tile;  // the sums take what the operands leave of the registers
-  Tile float_tile;
+  Tile exact_tile;
 };
 
 // The first line that fits holds.
@@ -56,6 +56,8 @@ constexpr TileDefaults kTileDefaults[] = {
     {{}, kAvx512, {16, 16, 13, 8}, {8, 2}, {12, 2}},
     {{}, kAvx2, {10, 6, 8, 6}, {6, 1}, {6, 1}},
 };
+
+constexpr Tile kBfloatTile = {8, 3};
 
 struct PanelReading {
   Core core;
@@ -113,7 +115,7 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   const bool gathers = std::ranges::any_of(format.fields, [](const Field& field) {
     return field.type == FieldType::table && !field.level_of.empty();
   });
-  const auto& [core, feature, direct_rows, integer_tile, float_tile] = tile_defaults(cpu.core, isa);
+  const auto& [core, feature, direct_rows, integer_tile, exact_tile] = tile_defaults(cpu.core, isa);
   tuning.direct_rows = gathers      ? direct_rows.gathers
                        : exact      ? direct_rows.exact
                        : wide_codes ? direct_rows.wide_codes
@@ -124,7 +126,9 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   const int stretches = exact ? 1 : (gathers && !target.has(kAvx512Vbmi)) || wide_codes ? 2 : 8;
   tuning.direct_unroll =
       stretches * (wide ? 2 : 1) * (order == Order::panel ? 1 : 2) / direct.digits;
-  const Tile& tile = has_integers(batched.mode) ? integer_tile : float_tile;
+  const Tile& tile = has_integers(batched.mode)          ? integer_tile
+                     : batched.mode == Activations::bf16 ? kBfloatTile
+                                                         : exact_tile;
   tuning.tile_unroll = 1;
   tuning.tile_rows = tile.rows / batched.digits;
   tuning.tile_strips = tile.strips;
@@ -133,10 +137,13 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
                            : batched.mode == Activations::bf16 || batched.words ? 2
                                                                                 : 1;
   const int strip_unit_bytes = kPanelRows * weight_bytes * format.unit_weights;
-  tuning.block_units = std::max(1, static_cast<int>(cpu.l1_bytes / 2) * tile.l1_halves /
-                                       (tuning.tile_strips * strip_unit_bytes));
-  const int row_bytes = tuning.block_units * format.unit_weights * weight_bytes * batched.digits;
-  tuning.block_rows = std::clamp(static_cast<int>(cpu.l2_bytes / 4) / row_bytes, 128, 256);
+  const int l1_units =
+      std::max(1, static_cast<int>(cpu.l1_bytes / 2) / (tuning.tile_strips * strip_unit_bytes));
+  tuning.block_units = l1_units * tile.l1_halves;
+  const int row_bytes = l1_units * format.unit_weights * weight_bytes * batched.digits;
+  // The faster the tile, the more rows it takes to pay for reading wide weights again.
+  const int most_rows = batched.mode == Activations::bf16 ? 512 : 256;
+  tuning.block_rows = std::clamp(static_cast<int>(cpu.l2_bytes / 4) / row_bytes, 128, most_rows);
   tuning.block_strips = 16;
 
   // Input-major weights are prefetched a block of all those strips ahead, which must stay in L2.
@@ -151,7 +158,7 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   }
   tuning.one_row_stream = order == Order::row_major && cpu.core == Core::zen5 ? 1 : 0;
   tuning.share_work = exact ? 1 << 15 : 1 << 16;
-  return tuning;
+  return tile.l1_halves == 1 ? tuning : within_scratch_limit(tuning, format);
 }
 
 Tuning within_scratch_limit(Tuning tuning, const Format& format) {

@@ -106,6 +106,7 @@ enum OpTraits : unsigned {
   X(multiply_add, kFoldsLane | kCommutes | kOverwrites) /* a + b * c, rounded once */              \
   X(scale_add, kFolds | kOverwrites)                    /* a * b + c, rounded once */              \
   X(narrow_to_bfloats, kFolds)                          /* those of b, then those of a; BF16 */    \
+  X(halves_to_bfloats, kNeedsScratch)                   /* both of each lane; BF16 */              \
   X(dot_bfloats, kFoldsLane | kCommutes | kOverwrites)  /* a + b . c, in pairs; BF16 */            \
   X(total, 0)                                           /* the one numbered `immediate` */         \
   X(set_total, kEffect)                                                                            \

@@ -320,7 +320,7 @@ Value FieldDecoder::low_bits(const Field& field, int weight) {
                       : route_bits(builder_, wires);
 }
 
-Value FieldDecoder::bfloat_pair(const Field& field, int weight) {
+Value FieldDecoder::code_pair(const Field& field, int weight) {
   std::vector<Wire> wires;
   for (const int half : {0, 1}) wire(field, format_.place(field, weight + half), 16 * half, wires);
   return route_bits(builder_, wires);

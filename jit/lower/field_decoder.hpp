@@ -20,8 +20,8 @@ class FieldDecoder {
   Value value(const Field& field, int weight);
   // The stored code, with anything above it.
   Value low_bits(const Field& field, int weight);
-  // The stored codes of `weight` and the next.
-  Value bfloat_pair(const Field& field, int weight);
+  // The stored codes of `weight` and the next, of 16 bits each.
+  Value code_pair(const Field& field, int weight);
 
  private:
   using Places = std::array<EntryPlace, kQuad>;

@@ -34,16 +34,30 @@ Value e4m3(Builder& builder, Value code, bool is_signed) {
                            builder.shift(Op::shift_left32, code, 24), 1U << 31);
 }
 
-}  // namespace
+// The two bytes of a bf16, for each of four codes.
+struct BfloatBytes {
+  Value low;
+  Value high;
+};
 
-Value signed_bits(Builder& builder, Value word, int first, int width) {
-  const Value at_top = builder.shift(Op::shift_left32, word, 32 - first - width);
-  return builder.shift(Op::shift_signed32, at_top, 32 - width);
+BfloatBytes permuted_e4m3(Builder& builder, Value codes) {
+  Field field;
+  field.type = FieldType::e4m3;
+  std::array<std::uint8_t, 128> lows{};
+  std::array<std::uint8_t, 128> highs{};
+  for (std::uint32_t code = 0; code < lows.size(); ++code) {
+    const auto bits = std::bit_cast<std::uint32_t>(field.decode(code, 0));
+    lows[code] = bits >> 16;
+    highs[code] = bits >> 24;
+  }
+  const Value low = permute_bytes(builder, lows, codes, kNoValue);
+  return {low,
+          builder.or_masked(permute_bytes(builder, highs, codes, kNoValue), codes, 0x80808080)};
 }
 
-// Builds the two bytes of a bf16 for all four codes as if they were normal, and corrects the
+// Builds them as if they were normal, and corrects the
 // others.
-Value e4m3_in_quad(Builder& builder, Value codes, int byte) {
+BfloatBytes corrected_e4m3(Builder& builder, Value codes) {
   constexpr int kSubnormals = 8;
   constexpr int kBiasInHighByte = (127 - 7) / 2;
   std::array<std::uint8_t, kShuffleEntries> high_bytes{};
@@ -69,6 +83,19 @@ Value e4m3_in_quad(Builder& builder, Value codes, int byte) {
       builder.or_masked(finite, builder(Op::equal8, magnitudes, builder.splat8(0x7F)), 0x7F7F7F7F);
   const Value low = builder(Op::add8, nibbles(Op::shift_left32, 0xF0),
                             look_up_bytes(builder, low_corrections, subnormal));
+  return {low, high};
+}
+
+}  // namespace
+
+Value signed_bits(Builder& builder, Value word, int first, int width) {
+  const Value at_top = builder.shift(Op::shift_left32, word, 32 - first - width);
+  return builder.shift(Op::shift_signed32, at_top, 32 - width);
+}
+
+Value e4m3_in_quad(Builder& builder, Value codes, int byte) {
+  const auto [low, high] = builder.target().has(kAvx512Vbmi) ? permuted_e4m3(builder, codes)
+                                                             : corrected_e4m3(builder, codes);
   const int first = byte % 2;
   const Value pair = builder(Op::bit_or, builder.move_bytes(low, {first, -1, first + 2, -1}),
                              builder.move_bytes(high, {-1, first, -1, first + 2}));

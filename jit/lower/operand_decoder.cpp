@@ -75,8 +75,12 @@ Value OperandDecoder::evaluate(int node, int weight) {
 
 Value OperandDecoder::weight_pair(int weight) {
   const Node& root = nodes_[format_.root()];
-  if (root.kind == Node::Kind::field && format_.fields[root.left].type == FieldType::bf16)
-    return fields_.bfloat_pair(format_.fields[root.left], weight);
+  if (root.kind == Node::Kind::field) {
+    const Field& field = format_.fields[root.left];
+    if (field.type == FieldType::bf16) return fields_.code_pair(field, weight);
+    if (field.type == FieldType::f16)
+      return builder_(Op::halves_to_bfloats, fields_.code_pair(field, weight));
+  }
   std::array<std::uint16_t, 32> interleaving{};
   for (int word = 0; word < 32; ++word) interleaving[word] = word / 2 + word % 2 * 16;
   const Value first = evaluate(format_.root(), weight);

@@ -167,6 +167,13 @@ class Assembler : public Xbyak::CodeGenerator {
     }
   }
 
+  void halves_to_bfloats(const Ymm& result, const Ymm& a, const Ymm& upper) {
+    vextracti64x4(Ymm(upper.getIdx()), Xbyak::Zmm(a.getIdx()), 1);
+    vcvtph2ps(upper, Ymm(upper.getIdx()));
+    vcvtph2ps(result, Ymm(a.getIdx()));
+    vcvtne2ps2bf16(result, upper, result);
+  }
+
   // `last` is the last operand, which may be in memory.
   void compute(const MachineInstruction& in, const std::array<Ymm, 3>& operands,
                const Xbyak::Operand& last) {
@@ -224,6 +231,7 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::shift_into_bytes: return vpmultishiftqb(result, a, last);
       case Op::xor_bits8: return vgf2p8affineqb(result, a, last, 0);
       case Op::narrow_to_bfloats: return vcvtne2ps2bf16(result, a, last);
+      case Op::halves_to_bfloats: return halves_to_bfloats(result, a, vector(in.scratch));
       case Op::dot_bfloats: return vdpbf16ps(result, b, last);
       case Op::select_bits: return vpternlogd(result, b, c, 0xD8);
       case Op::select32: return vblendvps(result, a, b, c);
@@ -255,11 +263,12 @@ std::size_t count_loop_instructions(const Allocation& allocation, Target target)
   std::size_t count = 0;
   for (const MachineInstruction& in : allocation.instructions) {
     if (in.op == Op::loop) repeats.push_back(repeats.back() * std::max(in.immediate, 1));
-    const int size = in.op == Op::load_lanes        ? target.lanes() * 3 / 2
-                     : in.op == Op::load_rows       ? target.lanes() / 4
-                     : is_gather(in.op)             ? 2 * target.lanes() + 1
-                     : in.op == Op::prefetch_listed ? 2
-                                                    : 1;
+    const int size = in.op == Op::load_lanes          ? target.lanes() * 3 / 2
+                     : in.op == Op::load_rows         ? target.lanes() / 4
+                     : is_gather(in.op)               ? 2 * target.lanes() + 1
+                     : in.op == Op::halves_to_bfloats ? 4
+                     : in.op == Op::prefetch_listed   ? 2
+                                                      : 1;
     count += repeats.back() * size;
     if (in.op == Op::end_loop) repeats.pop_back();
   }
