@@ -10,7 +10,7 @@ namespace qj {
 namespace {
 
 // Tiles that share the prefetching of the next weights; later ones repeat the last part.
-constexpr std::int64_t kPrefetchingTiles = 4;
+constexpr std::int64_t kPrefetchingTiles = 16;
 
 }  // namespace
 
