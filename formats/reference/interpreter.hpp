@@ -56,9 +56,11 @@ inline constexpr float kDigitSteps = 254;
 
 // i8 rounding: code = rint(x * inverse), and x is taken as code * scale.
 struct ActivationScale {
+  // Below this the inverse would overflow.
+  static constexpr float kFloor = 127 * FLT_MIN;
+
   explicit ActivationScale(float largest_magnitude) {
-    // Below this floor the inverse would overflow.
-    const float largest = std::max(largest_magnitude, 127 * FLT_MIN);
+    const float largest = std::max(largest_magnitude, kFloor);
     const bool finite = std::isfinite(largest_magnitude);
     scale = finite ? largest / 127 : NAN;
     inverse = finite ? 127 / largest : 0;
