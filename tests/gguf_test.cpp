@@ -260,6 +260,7 @@ BOOST_AUTO_TEST_CASE(a_known_type_is_named_with_what_to_do) {
     return gguf_bytes({{"w", {32, 8}, std::uint32_t(id), filled(144, 0)}});
   };
   BOOST_TEST(mentions(error_for(of_type(26)), "type 26 is I32, which holds plain numbers"));
+  BOOST_TEST(mentions(error_for(of_type(398)), "Q8_KV_R8, in which ik_llama.cpp interleaves"));
   for (int id = 0; id <= 40; ++id) BOOST_TEST(!mentions(error_for(of_type(id)), "unknown"), id);
   for (const auto& [id, name, plain] :
        {std::tuple(31, "Q4_0_4_4", "q4_0"), {37, "IQ4_NL_4_8", "iq4_nl"}}) {

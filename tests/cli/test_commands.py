@@ -57,7 +57,9 @@ def test_input_major_files_and_descriptor_paths(jitbench, golden, tmp_path):
     assert np.array_equal(np.load(tmp_path / "w.npy"), raw_weights(golden, "q4_0")[1])
 
 
-@pytest.mark.parametrize(("act", "tolerance"), [("f32", 1e-6), ("i16", 1e-4), ("i8", 2e-2)])
+@pytest.mark.parametrize(
+    ("act", "tolerance"), [("f32", 1e-6), ("i16", 1e-4), ("bf16", 1e-2), ("i8", 2e-2)]
+)
 @pytest.mark.parametrize(
     "options", [(), ("--prepack", "panel", "--threads", 3), ("--isa", "scalar")]
 )

@@ -53,6 +53,8 @@ def test_floats_are_served_where_that_is_faster(bench, recipe):
         assert divergence < ROUNDED["dense"]
         assert "ggml is faster on small matrices of floats" in said
         assert ("ggml keeps batches of under 64 rows" in said) == (not variables)
+        asks_for_bf16 = "bf16.batched" in said or "serves bf16" in said
+        assert asks_for_bf16 == (recipe == "BF16" and served(said) > 0)
         return served(said)
 
     # K and V are small. The last layer's feed-forward and the output see half of the tokens.

@@ -53,7 +53,7 @@ def test_a_layer_has_its_librarys_values_in_every_order(scheme):
         w = model.read("layer.weight", order)
         w = w[0] if len(w.shape) == 3 else w
         expected = X @ values[: w.shape[0]].T
-        for act, error in (("f32", 1e-5), ("i16", 2e-4), ("i8", 0.02)):
+        for act, error in (("f32", 1e-5), ("i16", 2e-4), ("bf16", 0.01), ("i8", 0.02)):
             for rows in (1, 21):
                 y = quantjit.matmul_wt(X[:rows], w, act=act)
                 assert abs(y - expected[:rows]).max() < error * abs(expected).max()

@@ -46,6 +46,7 @@ constexpr TypeRow kTypeRows[] = {
     {37, "IQ4_NL_4_8", kWithdrawnInterleaved, 20},
     {38, "IQ4_NL_8_8", kWithdrawnInterleaved, 20},
     {230, "BF16_R16", kForksInterleaved, 30},
+    {398, "Q8_KV_R8", kForksInterleaved},
 };
 
 }  // namespace
