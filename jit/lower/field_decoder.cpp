@@ -316,8 +316,9 @@ Value FieldDecoder::low_bits(const Field& field, int weight) {
   const bool is_one_piece = std::ranges::all_of(wires, [&](const Wire& bit) {
     return bit.from.word == first.word && bit.from.bit == first.bit + bit.to;
   });
-  return is_one_piece ? builder_.shift(Op::shift_right32, first.word, first.bit)
-                      : route_bits(builder_, wires);
+  if (is_one_piece) return builder_.shift(Op::shift_right32, first.word, first.bit);
+  const auto [levels, byte] = level_byte(field, weight);
+  return builder_.shift(Op::shift_right32, levels, 8 * byte);
 }
 
 Value FieldDecoder::code_pair(const Field& field, int weight) {

@@ -18,7 +18,7 @@ class FieldDecoder {
   // A vector that holds the level index for `weight`, and the byte where it does.
   std::pair<Value, int> level_byte(const Field& field, int weight);
   Value value(const Field& field, int weight);
-  // The stored code, with anything above it.
+  // A code that is its own level index, with anything above it.
   Value low_bits(const Field& field, int weight);
   // The stored codes of `weight` and the next, of 16 bits each.
   Value code_pair(const Field& field, int weight);

@@ -7,7 +7,7 @@
 namespace qj {
 namespace {
 
-constexpr int kPermutedBits = 4;
+constexpr int kPermutedBits = 5;
 
 }  // namespace
 
@@ -122,7 +122,7 @@ Value OperandDecoder::float_code(int weight) {
   if (code_path_ == CodePath::permuted) {
     // The table repeats, so that higher bits do not matter.
     const Field& field = format_.fields[nodes_.fields(code[0])[0]];
-    std::vector<float> table(1 << kPermutedBits);
+    std::vector<float> table(std::max(1 << field.width, builder_.target().lanes()));
     std::vector<float> field_values(format_.fields.size());
     for (std::size_t index = 0; index < table.size(); ++index) {
       std::ranges::fill(field_values, field.decode(index % (1U << field.width), 0));
