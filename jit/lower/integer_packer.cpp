@@ -55,6 +55,12 @@ QJ_AVX2 void widen_chunk(__m256i codes, std::int8_t* even, std::int8_t* odd) {
   store(odd, _mm256_srai_epi16(codes, 8));
 }
 
+// A large x comes from memory. A prefetch cannot fault, so it may run past the end.
+void prefetch_chunk(const float* x) {
+  constexpr int kAheadBytes = 4096;
+  asm("prefetcht0 %c1(%0)\n prefetcht0 64+%c1(%0)" : : "r"(x), "i"(kAheadBytes));
+}
+
 struct Largest {
   QJ_AVX2 __m256i operator()(__m256i a, __m256i b) const { return _mm256_max_epi32(a, b); }
 };
@@ -161,6 +167,7 @@ class PortionPacker {
   QJ_AVX2 void pack_digit(const float* x, int groups, std::uint8_t* stretch, std::uint8_t* tail) {
     for (int i = 0; i < kPortion; i += kChunk) {
       const __m256i chunk = round_chunk(x + i, inverses_[i / kChunk]);
+      prefetch_chunk(x + i);
       store(&codes_[i], chunk);
       if (plan_.words) {
         widen_chunk(chunk, &planes_[0][i], &planes_[1][i]);
