@@ -30,7 +30,8 @@ def multiply(
     if kind is None or not x.is_cpu or x.shape[-1:] != (inputs,) or act not in _MODES:
         raise _c.ArgumentError(
             f"x is {x.dtype} of shape {tuple(x.shape)} on {x.device}, and act is {act!r}; give "
-            f"float32, float16 or bfloat16 of shape (..., {inputs}) on the CPU, and f32, bf16, i16 or i8"
+            f"float32, float16 or bfloat16 of shape (..., {inputs}) on the CPU, "
+            "and f32, bf16, i16 or i8"
         )
     x = x.contiguous()
     rows = x.shape[:-1]
