@@ -15,7 +15,6 @@ library = ctypes.CDLL(str(Path(__file__).with_name("libquantjit.so.0")))
 library.qj_last_error.restype = c_char_p
 library.qj_version.restype = c_char_p
 library.qj_isa_name.restype = c_char_p
-library.qj_checkpoint_path.restype = c_char_p
 library.qj_gguf_tensor_count.restype = c_uint64
 library.qj_gguf_key_count.restype = c_uint64
 library.qj_checkpoint_tensor_count.restype = c_uint64

@@ -2,8 +2,7 @@ import mmap
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from ctypes import CDLL, c_size_t, c_uint64, c_void_p
-from pathlib import Path
+from ctypes import CDLL, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
@@ -76,14 +75,6 @@ class Model(Mapping[str, Weights]):
         info = self._tensors[name if name in self._tensors else name.removesuffix(":stored")]
         weights = Weights._of(handle, info.dimensions > 2)
         return weights if weights.order == order else prepack(weights, order, context=context)
-
-    def _shards(self) -> list[Path]:
-        """Of a checkpoint."""
-        paths: list[Path] = []
-        handle = c_void_p(self._handle.address)
-        while path := _c.library.qj_checkpoint_path(handle, c_uint64(len(paths))):
-            paths.append(Path(os.fsdecode(path)))
-        return [path for path in paths if path.suffix != ".json"]
 
     def _release(self, name: str) -> None:
         """For a tensor that has been copied: its pages no longer count as this process's memory."""

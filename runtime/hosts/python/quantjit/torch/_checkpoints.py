@@ -1,5 +1,6 @@
 """safetensors checkpoints: those of any scheme, and those that a packed model has saved."""
 
+import json
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +13,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 from .. import _c
-from .._model import Model, open_quietly
+from .._model import open_quietly
 from ._filling import Filler
 from ._layout import VERSION, to_weights
 from ._modules import Packed
@@ -41,12 +42,21 @@ def _renamer(model: Any) -> Callable[[str], str]:
     return rename
 
 
+def _shards(folder: Path) -> list[Path]:
+    index = folder / "model.safetensors.index.json"
+    if (folder / "model.safetensors").exists() or not index.exists():
+        return sorted(folder.glob("model.safetensors")) or sorted(folder.glob("*.safetensors"))
+    return [
+        folder / name for name in sorted(set(json.loads(index.read_text())["weight_map"].values()))
+    ]
+
+
 class _Arrays(Mapping[str, torch.Tensor]):
     """Reads arrays one at a time, and leaves no file mapped."""
 
-    def __init__(self, stored: Model) -> None:
+    def __init__(self, folder: Path) -> None:
         self._shard_of: dict[str, Path] = {}
-        for shard in stored._shards():
+        for shard in _shards(folder):
             with safe_open(shard, "pt") as file:
                 self._shard_of |= dict.fromkeys(file.keys(), shard)
 
@@ -81,7 +91,7 @@ def fill_from_checkpoint(filler: Filler, folder: Path) -> None:
     stored = open_quietly(folder)
     rename = _renamer(filler.model)
     is_quantized = any(not info.data for info in stored._tensors.values())
-    arrays = _Arrays(stored)
+    arrays = _Arrays(folder)
     # A quantized layer has no data of its own. The largest come first, for a low peak of memory.
     for name, info in sorted(stored._tensors.items(), key=lambda item: -item[1].size):
         target = rename(name)
@@ -100,7 +110,7 @@ def fill_from_saved(filler: Filler, folder: Path, version: int) -> None:
     if version > VERSION:
         raise _c.ArgumentError(f"{folder} was saved in version {version}; upgrade quantjit")
     rename = _renamer(filler.model)
-    arrays = _Arrays(open_quietly(folder))
+    arrays = _Arrays(folder)
     for name in arrays:
         path, _, member = name.rpartition(".")
         if f"{path}.layout" not in arrays or member == "bias":
