@@ -191,6 +191,13 @@ BOOST_FIXTURE_TEST_CASE(entries_follow_content_order_and_mode, Recorded) {
   BOOST_TEST(streams(target_of("q5_k")) != 7);
 }
 
+BOOST_AUTO_TEST_CASE(bf16_takes_the_entries_of_f32_where_that_serves) {
+  const TuningTarget exact = {Format::find("f16"), Order::panel, Isa::avx2, Activations::f32};
+  TuningTarget rounded = exact;
+  rounded.activations = Activations::bf16;
+  BOOST_TEST(Profile().with(exact, {{"streams", 7}}).get(rounded, "streams") == 7);
+}
+
 BOOST_FIXTURE_TEST_CASE(the_variable_applies_unless_a_profile_is_given, Recorded) {
   Profile::record(path, q4_k, {{"tile_rows", 7}});
   const ScopedVariable variable("QUANTJIT_PROFILE", path);

@@ -21,13 +21,21 @@ struct Task {
   Activations mode;  // the one that really runs
 };
 
-std::vector<Task> list_tasks(const TuneOptions& options) {
+Activations served_mode(const Format& format, Activations wanted, const Context& context) {
+  // The llama.cpp plug-in multiplies such weights in bf16 when it is asked for i8.
+  if (wanted == Activations::bf16 || (wanted == Activations::i8 && format.name() == "bf16")) {
+    const AnyWeights row = random_weights(format, {1, format.info().in_multiple});
+    return static_cast<Activations>(
+        context.kernel(row, kComparedBatches[1], Activations::bf16).activations);
+  }
+  return format.info().i8_group != 0 ? wanted : Activations::f32;
+}
+
+std::vector<Task> list_tasks(const TuneOptions& options, const Context& context) {
   std::vector<Task> tasks;
   for (const Subject& subject : list_subjects(options.model, options.formats)) {
     for (const Activations wanted : options.modes) {
-      const Activations mode = subject.format.info().i8_group != 0 || wanted == Activations::bf16
-                                   ? wanted
-                                   : Activations::f32;
+      const Activations mode = served_mode(subject.format, wanted, context);
       const bool listed = std::ranges::any_of(tasks, [&](const Task& task) {
         return task.subject.format.name() == subject.format.name() && task.mode == mode;
       });
@@ -109,7 +117,7 @@ Measurements compare_all(const std::vector<Task>& tasks, const TuneOptions& opti
 
 void run(const TuneOptions& options) {
   const quantjit::ContextOptions context = resolve_context(options);
-  const std::vector<Task> tasks = list_tasks(options);
+  const std::vector<Task> tasks = list_tasks(options, Context(context));
   const Harness harness{.rounds = kComparisonRounds,
                         .peers = Peer::load_all(options.peers),
                         .against_defaults = true};

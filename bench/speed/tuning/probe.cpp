@@ -48,4 +48,9 @@ std::vector<float> Probe::outputs(const Context& context) {
   return y_;
 }
 
+Activations Probe::served_mode(const Context& context) const {
+  const AnyWeights& matrix = layers_->matrices().front().all().front();
+  return static_cast<Activations>(context.kernel(matrix, m_, mode_).activations);
+}
+
 }  // namespace jitbench

@@ -32,6 +32,7 @@ class Probe {
   void run(const Context& context);
   // Runs, and returns the outputs of all the products.
   std::vector<float> outputs(const Context& context);
+  Activations served_mode(const Context& context) const;
 
  private:
   Layers* layers_;

@@ -78,7 +78,7 @@ bool Search::try_next(Step& step, Clock::time_point deadline) {
                         contexts.push_back(context_with(Profile()));
                       return contexts;
                     }};
-  const std::string problem = trial.cross_check(candidate, defaults_, mode_ != Activations::f32);
+  const std::string problem = trial.cross_check(candidate, defaults_);
   if (!problem.empty()) {
     note(fmt::format("{} is rejected: {}", label, problem));
   } else if (const std::optional<double> speedup =

@@ -11,6 +11,8 @@ namespace {
 
 // Exact sums are added in another order when the tiles change.
 constexpr double kRoundingTolerance = 1e-5;
+// `direct_rows` can move a batch between the exact kernel and one that rounds.
+constexpr double kModeTolerance = 1e-2;
 constexpr double kLeastSpeedup = 1.03;
 constexpr double kSecondsPerTurn = 0.008;
 
@@ -44,6 +46,11 @@ class Score {
   int probes_ = 0;
 };
 
+double tolerance(Activations one, Activations other) {
+  if (one != other) return kModeTolerance;
+  return one == Activations::i8 || one == Activations::i16 ? 0 : kRoundingTolerance;
+}
+
 // The first context is the candidate's.
 std::optional<double> race(std::span<Probe> probes, const std::vector<Context>& contexts,
                            const Stage& stage, const Pace& pace) {
@@ -67,13 +74,12 @@ std::optional<double> race(std::span<Probe> probes, const std::vector<Context>& 
 
 }  // namespace
 
-std::string Trial::cross_check(const Context& candidate, const Context& defaults,
-                               bool same_bits) const {
+std::string Trial::cross_check(const Context& candidate, const Context& defaults) const {
   for (Probe& probe : probes) {
     const double difference =
         relative_rms_difference(probe.outputs(candidate), probe.outputs(defaults));
     if (const char* fallback = candidate.info().fallback) return fallback;
-    if (!(difference <= (same_bits ? 0 : kRoundingTolerance))) {
+    if (!(difference <= tolerance(probe.served_mode(candidate), probe.served_mode(defaults)))) {
       return fmt::format("its output differs from the defaults' by {:.1e}", difference);
     }
   }
