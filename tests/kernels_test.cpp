@@ -154,7 +154,7 @@ BOOST_AUTO_TEST_CASE(bf16_keeps_its_error_bound_and_says_where_it_is_exact) {
     const qj_kernel_info kernel = context.kernel(weights, kBatched, Activations::bf16);
     BOOST_TEST(kernel.activations == (rounds ? QJ_ACTIVATIONS_BF16 : QJ_ACTIVATIONS_F32));
     BOOST_TEST(same_bits(y, multiply(context, x, weights, Activations::f32)) == !rounds);
-    if (!rounds) BOOST_TEST(mentions(kernel.reason, "needs AVX-512 BF16"));
+    if (!rounds) BOOST_TEST(mentions(kernel.reason, "AVX-512 BF16"));
   }
 }
 

@@ -12,7 +12,7 @@
 
 namespace jitbench {
 
-// Checks every order and both activation modes. Each failure is described on stderr.
+// Checks every order and activation mode. Each failure is described on stderr.
 class CrossCheck {
  public:
   explicit CrossCheck(std::vector<Context> contexts) : contexts_(std::move(contexts)) {}

@@ -46,7 +46,8 @@ bool has_wide_codes(const IntegerForm& form) {
 const char* why_exact_serves(const Format& format, Target target, Activations wanted,
                              bool batched) {
   if (format.effective(wanted) != wanted) return "the weights are no small integers";
-  if (wanted == Activations::bf16 && !target.has(kAvx512Bf16)) return "bf16 needs AVX-512 BF16";
+  if (wanted == Activations::bf16 && !target.has(kAvx512Bf16))
+    return "bf16 needs avx512-vnni with AVX-512 BF16";
   if (wanted == Activations::bf16 && !batched) return "it is no slower for so few rows";
   if (wanted == Activations::i16 && batched && !target.has_vnni() &&
       has_wide_codes(*format.integer_form))

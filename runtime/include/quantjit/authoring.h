@@ -64,7 +64,9 @@ QJ_API qj_status qj_format_undo_transform(const qj_format* format, float* values
 typedef struct qj_lowering_options {
   uint64_t struct_size;
   qj_order order;
-  qj_isa isa; /* any but the interpreter, whether or not this CPU has it */
+  /* Any but the interpreter, whether or not this CPU has it. The code for avx512-vnni uses VBMI,
+   * GFNI and BF16 only if this CPU has those. */
+  qj_isa isa;
   qj_activations activations;
   uint64_t m; /* rows of x; 0 means 1 */
 } qj_lowering_options;

@@ -5,8 +5,8 @@
  *   arguments must not be NULL unless a comment allows it. The *_destroy functions accept NULL.
  * - `size` counts bytes; `length` and the strides of x and y count elements.
  * - Every struct but the items of a list starts with `struct_size`. Zero the struct and set that to
- *   its sizeof, as QJ_INIT does: later releases append members, and zero keeps the earlier
- * behaviour.
+ *   its sizeof, as QJ_INIT does: later releases append members, and zero keeps the
+ *   earlier behaviour.
  * - Handles may be used from several threads at once and destroyed in any order. */
 #ifndef QUANTJIT_QUANTJIT_H
 #define QUANTJIT_QUANTJIT_H
@@ -240,8 +240,7 @@ typedef enum qj_activations {
   QJ_ACTIVATIONS_F32 = 0, /* exact: f32 rounding only */
   QJ_ACTIVATIONS_I8 = 1,  /* x is rounded to 8 bits, group by group; the fastest */
   QJ_ACTIVATIONS_I16 = 2, /* x is rounded 254 times as finely */
-  QJ_ACTIVATIONS_BF16 =
-      3 /* x and W may be rounded to bf16, for speed with weights that are floats */
+  QJ_ACTIVATIONS_BF16 = 3 /* x and W may be rounded to bf16; fast where W holds floats */
 } qj_activations;
 
 /* "f32", "i8", "i16" or "bf16"; NULL for any other value. */
