@@ -111,7 +111,8 @@ std::vector<Parts> count_parts(const Program& program) {
     const Value a = instruction.operands[0];
     const Value b = instruction.operands[1];
     Parts merged = {.pieces = 1};
-    if (op == Op::bit_or || op == Op::select32 || op == Op::select_bits) {
+    const bool joins_lookups = op == Op::bit_xor && parts[a].lookups > 0 && parts[b].lookups > 0;
+    if (joins_lookups || op == Op::bit_or || op == Op::select32 || op == Op::select_bits) {
       merged = parts[a] + parts[b];
     } else if (op == Op::or_masked || op == Op::add_where_set8) {
       merged.pieces += is_constant(a) ? 0 : parts[a].pieces;

@@ -5,6 +5,28 @@
 #include <bit>
 
 namespace qj {
+namespace {
+
+// Each part of 16 holds its difference from the next, and answers for every index up to its own
+// end. So the differences cancel down to the entry, and one addition tests the range.
+Value shuffle_parts(Builder& builder, std::span<const std::uint8_t> table, Value index) {
+  const auto entry = [&](std::size_t i) { return i < table.size() ? table[i] : 0; };
+  Value found = kNoValue;
+  for (std::size_t first = 0; first < table.size(); first += kShuffleEntries) {
+    const std::size_t end = first + kShuffleEntries;
+    std::array<std::uint8_t, kShuffleEntries> part{};
+    for (std::size_t i = first; i < end; ++i)
+      part[i - first] = entry(i) ^ entry(i + kShuffleEntries);
+    const Value within = end < table.size()
+                             ? builder(Op::saturating_add8, index, builder.splat8(0x80 - end))
+                             : index;
+    const Value entries = builder.pattern(std::as_bytes(std::span(part)));
+    found = builder.accumulate(Op::bit_xor, found, builder(Op::shuffle8, entries, within));
+  }
+  return found;
+}
+
+}  // namespace
 
 Value look_up_bytes(Builder& builder, std::span<const std::uint8_t> table, Value index) {
   if (table.size() > kShuffleEntries && builder.target().has(kAvx512Vbmi)) {
@@ -12,20 +34,12 @@ Value look_up_bytes(Builder& builder, std::span<const std::uint8_t> table, Value
     padded.resize(std::bit_ceil(table.size()));
     return permute_bytes(builder, padded, index, kNoValue);
   }
-  Value found = kNoValue;
-  for (std::size_t first = 0; first < table.size(); first += kShuffleEntries) {
-    std::array<std::uint8_t, kShuffleEntries> part{};
-    std::copy_n(&table[first], std::min(kShuffleEntries, table.size() - first), part.begin());
-    Value within = index;
-    if (table.size() > kShuffleEntries) {
-      // An index outside this part gets its top bit set, which selects zero.
-      within = builder(Op::saturating_add8, builder(Op::bit_xor, index, builder.splat8(first)),
-                       builder.splat8(0x70));
-    }
-    const Value entries = builder.pattern(std::as_bytes(std::span(part)));
-    found = builder.accumulate(Op::bit_or, found, builder(Op::shuffle8, entries, within));
-  }
-  return found;
+  // The top bit of an index selects zero, so each half of 256 entries answers for itself.
+  constexpr std::size_t kHalf = 128;
+  const Value low = shuffle_parts(builder, table.first(std::min(table.size(), kHalf)), index);
+  if (table.size() <= kHalf) return low;
+  const Value flipped = builder(Op::bit_xor, index, builder.splat8(kHalf));
+  return builder(Op::bit_or, low, shuffle_parts(builder, table.subspan(kHalf), flipped));
 }
 
 Value permute_bytes(Builder& builder, std::span<const std::uint8_t> table, Value low, Value high) {
