@@ -66,13 +66,13 @@ BOOST_AUTO_TEST_CASE(lifts_and_signs_of_any_span_stay_in_integers) {
 
 // A lookup goes by parts of 16 entries, and past 128 by halves.
 BOOST_AUTO_TEST_CASE(tables_of_many_small_integers_stay_in_integers) {
-  for (const int levels : {17, 48, 128, 129, 200, 256}) {
+  for (const int bits : {5, 6, 7, 8}) {
     std::string table = "table = [";
-    for (int code = 0; code < 256; ++code) table += fmt::format("{},", code % levels * 37 % 256);
-    const Format format = custom("d * q", {half("d"), {"q", 8, 64, table + "]"}});
+    for (int code = 0; code < 1 << bits; ++code) table += fmt::format("{},", code * 37 % 251);
+    const Format format = custom("d * q", {half("d"), {"q", bits, 64, table + "]"}});
     BOOST_TEST(format.info().i8_group != 0);
-    check_kernels(AnyWeights::random(format, Order::row_major, {19, 128}, levels),
-                  gaussian(std::size_t{24} * 128, levels), {1, 24});
+    check_kernels(AnyWeights::random(format, Order::row_major, {19, 128}, bits),
+                  gaussian(std::size_t{24} * 128, bits), {1, 24});
   }
 }
 
