@@ -130,9 +130,14 @@ public final class BindingTest {
     weights[1] = 0x3C;
     weights[2] = 1;
     var threads = (com.sun.management.ThreadMXBean) ManagementFactory.getThreadMXBean();
-    long before = threads.getCurrentThreadAllocatedBytes();
-    kernel.matmul(x, 0, weights, 0, 1024, 1024, y, 0);
-    assertTrue(threads.getCurrentThreadAllocatedBytes() - before < weights.length / 4);
+    // A copy would show in every call. What the JVM allocates to link code shows in a few.
+    long least = Long.MAX_VALUE;
+    for (int call = 0; call < 16; ++call) {
+      long before = threads.getCurrentThreadAllocatedBytes();
+      kernel.matmul(x, 0, weights, 0, 1024, 1024, y, 0);
+      least = Math.min(least, threads.getCurrentThreadAllocatedBytes() - before);
+    }
+    assertTrue("each call allocates " + least + " bytes or more", least < weights.length / 100);
     assertEquals(x[0], y[0], 0.02);
   }
 
