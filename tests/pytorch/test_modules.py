@@ -153,6 +153,8 @@ def test_products_start_no_threads_beside_torchs():
     x = torch.randn(64, 1024)
     torch.ones(1 << 22).sum()
     before = set(os.listdir("/proc/self/task"))
-    assert distance(linear(x), x @ expanded(linear).T) < 0.01
-    assert set(os.listdir("/proc/self/task")) == before
+    y = linear(x)
+    # Threads that earlier tests left may end at any time.
+    assert set(os.listdir("/proc/self/task")) <= before
+    assert distance(y, x @ expanded(linear).T) < 0.01
     torch.set_num_threads(2)
