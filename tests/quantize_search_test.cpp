@@ -7,7 +7,7 @@
 
 #include "formats/descriptor/catalog.hpp"
 #include "formats/descriptor/descriptor.hpp"
-#include "formats/quantize/recipe.hpp"
+#include "formats/quantize/method.hpp"
 #include "support/custom_format.hpp"
 #include "support/helpers.hpp"
 
@@ -135,22 +135,22 @@ BOOST_AUTO_TEST_CASE(only_built_in_formats_with_raised_levels_need_a_search) {
   for (const qj::FormatPtr& format : qj::builtin_formats()) {
     if (!qj::can_quantize(*format)) continue;
     const bool raises = std::ranges::count(format->fields, "raised", &qj::Field::name) != 0;
-    BOOST_TEST(static_cast<bool>(qj::recipe_of(*format).search) == raises, format->name);
+    BOOST_TEST(static_cast<bool>(qj::method_of(*format).search) == raises, format->name);
   }
 }
 
-BOOST_AUTO_TEST_CASE(threads_share_one_recipe_that_goes_with_its_format) {
+BOOST_AUTO_TEST_CASE(threads_share_one_method_that_goes_with_its_format) {
   qj::FormatPtr format = qj::parse_descriptor(Format::find("iq4_nl").info().descriptor, "copy");
-  BOOST_TEST(!format->recipe);
-  std::array<const qj::Recipe*, 4> found{};
+  BOOST_TEST(!format->method);
+  std::array<const qj::Method*, 4> found{};
   {
     std::vector<std::jthread> threads;
     threads.reserve(found.size());
-    for (const qj::Recipe*& recipe : found)
-      threads.emplace_back([&] { recipe = &qj::recipe_of(*format); });
+    for (const qj::Method*& method : found)
+      threads.emplace_back([&] { method = &qj::method_of(*format); });
   }
-  BOOST_TEST(std::ranges::count(found, &qj::recipe_of(*format)) == 4);
-  const std::weak_ptr kept = format->recipe;
+  BOOST_TEST(std::ranges::count(found, &qj::method_of(*format)) == 4);
+  const std::weak_ptr kept = format->method;
   format.reset();
   BOOST_TEST(kept.expired());
 }

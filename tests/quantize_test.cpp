@@ -6,6 +6,8 @@
 #include <cstring>
 #include <map>
 #include <numeric>
+#include <regex>
+#include <set>
 
 #include "support/custom_format.hpp"
 #include "support/helpers.hpp"
@@ -18,16 +20,16 @@ constexpr std::uint64_t kIn = 768;
 
 // The relative MSE on Gaussian data that each format must stay under.
 const std::map<std::string, double> kLimits = {
-    {"f32", 1e-30},     {"f16", 5e-8},      {"bf16", 3e-6},        {"q8_0", 2.8e-5},
+    {"f32", 1e-30},     {"f16", 5e-8},      {"bf16", 3e-6},        {"q8_0", 2.9e-5},
     {"q6_k", 3.4e-4},   {"q5_0", 1.8e-3},   {"q5_1", 1.3e-3},      {"q5_k", 1.4e-3},
     {"q4_0", 7e-3},     {"q4_1", 5.6e-3},   {"q4_k", 5.5e-3},      {"iq4_nl", 6e-3},
     {"iq4_xs", 6e-3},   {"mxfp4", 0.0135},  {"nvfp4", 9e-3},       {"q3_k", 0.022},
-    {"q2_k", 0.075},    {"q2_0", 0.15},     {"tq2_0", 0.155},      {"tq1_0", 0.2},
+    {"q2_k", 0.075},    {"q2_0", 0.2},      {"tq2_0", 0.2},        {"tq1_0", 0.2},
     {"q1_0", 0.38},     {"tq3_1s", 0.023},  {"tq4_1s", 5.2e-3},    {"turbo2", 0.125},
     {"turbo3", 0.036},  {"turbo4", 0.0105}, {"turbo3_b32", 0.036}, {"turbo3_b32_g64", 0.036},
     {"f8_e4m3", 8e-4},  {"q6_0", 4.5e-4},   {"iq2_k", 0.08},       {"iq3_k", 0.018},
     {"iq4_k", 4e-3},    {"iq5_k", 1e-3},    {"iq6_k", 2.3e-4},     {"iq2_ks", 0.1},
-    {"iq3_ks", 0.0235}, {"iq4_ks", 5.5e-3}, {"iq5_ks", 1.3e-3},    {"iq2_bn", 0.16},
+    {"iq3_ks", 0.0235}, {"iq4_ks", 5.5e-3}, {"iq5_ks", 1.3e-3},    {"iq2_bn", 0.2},
     {"iq1_bn", 0.2}};
 
 AnyWeights quantized(const Format& format, const Floats& values) {
@@ -312,6 +314,47 @@ BOOST_AUTO_TEST_CASE(buffers_are_checked) {
   BOOST_TEST(mentions(attempt(3, {}), "only 1536 were given"));
   BOOST_TEST(mentions(attempt(2, small), "the buffer has 10"));
   BOOST_TEST(mentions(attempt(2, std::as_writable_bytes(std::span(values))), "in place"));
+}
+
+// ik_llama.cpp's AVX-512 kernels read -128 as +128, and ternary kernels need not know a fourth
+// code.
+BOOST_AUTO_TEST_CASE(only_the_codes_of_a_formats_own_quantizer_are_written) {
+  const Floats values = normal_rows(8);
+  const auto stored = [&](const Format& format) {
+    return AnyWeights::quantize(format, Order::row_major, {.out = 8, .in = kIn}, values, {},
+                                {.favour_large = true});
+  };
+  // As a user may have kept it from before it had limits.
+  const std::string unlimited =
+      std::regex_replace(Format::find("q8_0").info().descriptor, std::regex(".*writes.*\n"), "");
+  for (const Format& format : {Format::find("q8_0"), Format::parse(unlimited)}) {
+    BOOST_TEST(format.info().fingerprint == Format::find("q8_0").info().fingerprint);
+    const AnyWeights weights = stored(format);
+    for (std::size_t i = 0; i < weights.bytes().size(); ++i) {
+      const int byte = static_cast<int>(weights.bytes()[i]);
+      if (i % 34 != 0) BOOST_TEST_REQUIRE((i % 34 == 1 ? byte < 0x80 : byte != 0x80));
+    }
+  }
+  for (const char* name : {"tq2_0", "q2_0", "iq2_bn"}) {
+    const Floats decoded = stored(Format::find(name)).dequantize();
+    BOOST_TEST(std::set<float>(decoded.begin(), decoded.begin() + 64).size() == 3, name);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_descriptor_limits_what_is_written) {
+  const auto with = [](const std::string& name, const std::string& line) {
+    return Format::parse(Format::find(name).info().descriptor + line);
+  };
+  const Floats values = normal_rows(1);
+  for (const auto& [name, line] : {std::pair("q4_0", "q.writes = { min = 7, max = 9 }"),
+                                   {"iq4_nl", "q.writes = { min = -10, max = 13 }"},
+                                   {"iq4_k", "q.writes = { min = -10, max = 13 }"}}) {
+    const Floats decoded = round_trip(with(name, line), values);
+    BOOST_TEST(std::set<float>(decoded.begin(), decoded.begin() + 16).size() <= 3, name);
+    BOOST_TEST(relative_mse(decoded, values) < 0.4, name);
+  }
+  BOOST_TEST(error_of([&] { with("q4_0", "q.writes = { max = 16 }"); }).find("never 16") !=
+             std::string::npos);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

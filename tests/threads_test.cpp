@@ -167,13 +167,16 @@ BOOST_AUTO_TEST_CASE(the_pool_sleeps_when_idle_and_works_after_a_fork) {
       [&] { return same_bits(multiply(context, x, weights, Activations::f32), expected); }));
 }
 
-BOOST_AUTO_TEST_CASE(threads_that_the_system_refuses_are_an_error,
+BOOST_AUTO_TEST_CASE(work_goes_on_without_the_threads_that_the_system_refuses,
                      *boost::unit_test::precondition(unsanitized)) {
   BOOST_TEST(holds_in_child([] {
     qj::ThreadPool pool(1000);
+    std::size_t reported = 0;
+    pool.on_refusal = [&](std::size_t left) { reported = left; };
     limit_address_space(1 << 20);
-    const auto run = [&] { pool.run(2, [](std::size_t /*task*/) {}); };
-    return error_of(run).starts_with("cannot start 1000 threads") && error_of(run) != "no error";
+    std::atomic<int> done = 0;
+    pool.run(50, [&](std::size_t /*task*/) { ++done; });
+    return done == 50 && pool.threads() < 1000 && reported == pool.threads();
   }));
 }
 

@@ -13,7 +13,12 @@ void add_options(CLI::App& app, QuantizeOptions& options) {
   app.add_option("weights", options.source.path, "MODEL.gguf, or W.npy: floats of shape (N, K)")
       ->required()
       ->type_name("FILE");
-  add_format(app, options.format)->required();
+  add_format(app, options.format)
+      ->required()
+      ->description("A format or its descriptor's path; for a model also a mix, such as q4_k_m");
+  app.add_flag("--pure", options.is_pure, "Give sensitive matrices no more bits than the others");
+  app.add_flag("--dry-run", options.is_dry_run,
+               "List each tensor's format and the file's size, and write nothing");
   repeatable(app.add_option("--tensor", options.patterns,
                             "The format, or `keep`, for the matrices whose names match a regular "
                             "expression; the first match holds"))
@@ -26,9 +31,7 @@ void add_options(CLI::App& app, QuantizeOptions& options) {
   add_threads(app, options.threads);
   add_choice(app, "--order", options.order, kAllOrders,
              "The block order to write; row-major, as in GGUF, by default");
-  app.add_option("--out", options.out, "Receives the model, or the raw blocks")
-      ->required()
-      ->type_name("FILE");
+  app.add_option("--out", options.out, "Receives the model, or the raw blocks")->type_name("FILE");
 }
 
 void add_options(CLI::App& app, DequantOptions& options) {

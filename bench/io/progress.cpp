@@ -13,7 +13,11 @@ Progress::Progress(std::string activity, std::uint64_t steps)
     : activity_(std::move(activity)), steps_(steps) {
   // A handler on the new thread would remove a temporary file while the command goes on with it.
   const qj::HeldSignals held;
-  reporter_ = std::jthread([this](const std::stop_token& stop) { report_until(stop); });
+  try {
+    reporter_ = std::jthread([this](const std::stop_token& stop) { report_until(stop); });
+  } catch (const std::system_error&) {
+    note("the system refused a thread, so no progress is shown");
+  }
 }
 
 void Progress::report_until(const std::stop_token& stop) const {

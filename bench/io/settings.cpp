@@ -23,10 +23,13 @@ std::string name_of(Activations mode) {
 
 std::string name_of(Isa isa) { return qj_isa_name(static_cast<qj_isa>(isa)); }
 
+// By spelling alone, so that a stray file called q4_0 cannot change what that name means.
+bool is_descriptor_path(const std::string& text) {
+  return text.find_first_of("/.") != std::string::npos;
+}
+
 Format find_format(const std::string& name_or_path) {
-  // By spelling alone, so that a stray file called q4_0 cannot change what that name means.
-  const bool is_path = name_or_path.find_first_of("/.") != std::string::npos;
-  return is_path ? Format::load(name_or_path) : Format::find(name_or_path);
+  return is_descriptor_path(name_or_path) ? Format::load(name_or_path) : Format::find(name_or_path);
 }
 
 std::vector<Format> find_formats(const std::vector<std::string>& names_or_paths) {
@@ -38,6 +41,11 @@ std::vector<Format> find_formats(const std::vector<std::string>& names_or_paths)
 
 void note_profile_problems(const qj_context_info& info) {
   if (info.profile_problems != nullptr) note(info.profile_problems);
+}
+
+void note_refused_threads(const Context& context, std::uint64_t at_first) {
+  if (const std::uint64_t left = context.info().threads; left < at_first)
+    note(fmt::format("the system refused {} threads, so {} did the work", at_first, left));
 }
 
 void note_if_interpreted(const qj_kernel_info& kernel, Isa requested) {

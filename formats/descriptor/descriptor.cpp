@@ -5,6 +5,7 @@
 #include <cctype>
 #include <map>
 
+#include "formats/arithmetic.hpp"
 #include "formats/descriptor/embedded.hpp"
 #include "formats/descriptor/slices.hpp"
 #include "formats/toml/toml_limits.hpp"
@@ -165,7 +166,7 @@ class DescriptorReader {
       if (std::isdigit(name[0]) != 0) source.reject("a field's name must not start with a digit");
       if (!source.is_table())
         source.reject("a field is a table with `bits`; any other key goes above [field]");
-      source.allow_keys({"bits", "type", "table", "bias", "scope", "i8_step", "compute"});
+      source.allow_keys({"bits", "type", "table", "bias", "scope", "i8_step", "compute", "writes"});
       Field& field = format_.fields.emplace_back();
       field.name = name;
       field.scope = read_scope(source);
@@ -177,6 +178,7 @@ class DescriptorReader {
       check_entries(source, field);
       tabulate(field);
       if (const auto step = source.find("i8_step")) read_i8_step(*step, field);
+      if (const auto writes = source.find("writes")) read_writes(*writes, field);
     }
     std::ranges::sort(format_.fields, {}, [](const Field& field) {
       return std::pair(field.scope != Scope::row, field.cells[0][0].first);
@@ -267,6 +269,25 @@ class DescriptorReader {
         steps(std::max(high, 0.0F)) - steps(std::min(low, 0.0F)) > UINT8_MAX) {
       step.reject("must be positive, and so large that 255 steps span zero and the table");
     }
+  }
+
+  static bool can_hold(const Field& field, float number) {
+    if (!field.values.empty()) return std::ranges::count(field.values, number) != 0;
+    const std::uint32_t code = field.is_float() ? encode_float(field, number)
+                                                : std::llrint(number) & low_mask(field.width);
+    return field.decode(code, 0) == number;
+  }
+
+  static void read_writes(const TomlValue& writes, Field& field) {
+    writes.allow_keys({"min", "max"});
+    for (auto [key, end] : {std::pair("min", &field.least_written), {"max", &field.most_written}}) {
+      const auto given = writes.find(key);
+      if (!given) continue;
+      *end = given->number();
+      if (!can_hold(field, *end))
+        given->reject("the field is never {}; give one of its numbers", *end);
+    }
+    if (field.least_written >= field.most_written) writes.reject("`min` must be below `max`");
   }
 
   void check_entries(const TomlValue& source, const Field& field) const {

@@ -5,6 +5,7 @@
 // them.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -55,6 +56,9 @@ struct Field {
   int width = 0;  // bits in a cell
   int bias = 0;
   float i8_step = 0;  // if not 0, i8 mode rounds a table to its multiples
+  // The numbers that a quantizer may give it. They are no part of what stored bytes mean.
+  float least_written = -INFINITY;
+  float most_written = INFINITY;
   int columns = 1;
   Computation computation;
   std::vector<Cell> cells;
@@ -69,6 +73,7 @@ struct Field {
   std::vector<std::uint8_t> level_of;
 
   bool is_computed() const { return !computation.empty(); }
+  bool limits_writing() const { return least_written > -INFINITY || most_written < INFINITY; }
   std::size_t item(std::uint32_t bits, int column) const {
     return is_computed() ? compute_code(computation, bits, column) : bits * columns + column;
   }

@@ -40,7 +40,7 @@ struct EntryPlace {
   int column;
 };
 
-struct RecipeOrRefusal;
+struct MethodOrRefusal;
 
 struct Format {
   std::string name;
@@ -67,10 +67,12 @@ struct Format {
   std::uint64_t content_hash = 0;
 
   // Set by the quantizer on first use.
-  mutable std::mutex recipe_mutex;
-  mutable std::shared_ptr<const RecipeOrRefusal> recipe;
+  mutable std::mutex method_mutex;
+  mutable std::shared_ptr<const MethodOrRefusal> method;
 
   int root() const { return value.size() - 1; }
+  double bits_per_weight() const { return 8.0 * block_bytes / block_weights; }
+  bool is_plain_floats() const { return block_weights == 1 && block_bytes >= 2; }
   EntryPlace place(const Field& field, int weight) const;
   // How many consecutive weights of a unit share the value of `node`.
   int span(const Expression& expression, int node) const;

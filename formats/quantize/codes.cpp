@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "formats/arithmetic.hpp"
 #include "formats/quantize/refusal.hpp"
 
 namespace qj {
@@ -34,10 +35,19 @@ int code_bits(const Format& format, std::span<const int> fields) {
 
 float code_value(const Field& field, std::uint32_t code) {
   if (field.type == FieldType::base3) return code < 3 ? static_cast<float>(code) : NAN;
-  // Decoders disagree on these.
   const bool special = (field.type == FieldType::ue4m3 && code >= 0x7F) ||
                        (field.type == FieldType::power_of_two && code == 0xFF);
   return special ? NAN : field.decode(code, 0);
+}
+
+bool may_write(const Format& format, std::span<const int> fields, std::uint32_t joined) {
+  for (const int index : fields) {
+    const Field& field = format.fields[index];
+    const float number = code_value(field, joined & low_mask(code_bits(field)));
+    if (number < field.least_written || number > field.most_written) return false;
+    joined >>= code_bits(field);
+  }
+  return true;
 }
 
 }  // namespace qj

@@ -14,7 +14,9 @@ void require_scalar_codes(const Format& format);
 
 int code_bits(const Field& field);
 int code_bits(const Format& format, std::span<const int> fields);
-// NaN for a code that must never be written.
+// NaN for a code that means nothing, or on which decoders disagree.
 float code_value(const Field& field, std::uint32_t code);
+// Whether the descriptor lets a quantizer write this joined code.
+bool may_write(const Format& format, std::span<const int> fields, std::uint32_t joined);
 
 }  // namespace qj

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "formats/quantize/recipe.hpp"
+#include "formats/quantize/method.hpp"
 
 namespace qj {
 

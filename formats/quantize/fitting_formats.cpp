@@ -9,7 +9,7 @@
 #include "formats/descriptor/catalog.hpp"
 #include "formats/error.hpp"
 #include "formats/layout/matrix.hpp"
-#include "formats/quantize/recipe.hpp"
+#include "formats/quantize/method.hpp"
 
 namespace qj {
 namespace {
@@ -19,10 +19,6 @@ constexpr std::size_t kMostNamed = 6;
 // How much further in size, as a ratio, a format may be than the nearest that fits.
 constexpr double kSimilarSize = 1.3;
 
-double bits_per_weight(const Format& format) {
-  return 8.0 * format.block_bytes / format.block_weights;
-}
-
 std::vector<std::string> fitting_formats(const Format& wanted, std::uint64_t in) {
   std::vector<FormatPtr> formats = builtin_formats();
   std::erase_if(formats, [&](const FormatPtr& format) {
@@ -31,7 +27,7 @@ std::vector<std::string> fitting_formats(const Format& wanted, std::uint64_t in)
     return in % format->in_multiple != 0 || adds_rotation || !can_quantize(*format);
   });
   const auto distance = [&](const FormatPtr& format) {
-    const double ratio = bits_per_weight(*format) / bits_per_weight(wanted);
+    const double ratio = format->bits_per_weight() / wanted.bits_per_weight();
     return std::max(ratio, 1 / ratio);
   };
   std::ranges::stable_sort(formats, {}, distance);
@@ -39,7 +35,7 @@ std::vector<std::string> fitting_formats(const Format& wanted, std::uint64_t in)
   for (const FormatPtr& format : formats) {
     const bool is_similar = distance(format) <= kSimilarSize * distance(formats[0]);
     if (names.size() >= (is_similar ? kMostNamed : kFewestNamed)) break;
-    names.push_back(fmt::format("{} ({:g})", format->name, bits_per_weight(*format)));
+    names.push_back(fmt::format("{} ({:g})", format->name, format->bits_per_weight()));
   }
   return names;
 }
@@ -52,7 +48,7 @@ void require_whole_blocks(const Format& format, std::uint64_t out, std::uint64_t
     static_cast<void>(Geometry(format, Order::row_major, out, in));
   } catch (const Error& error) {
     fail(error.fault(), "{}. The formats that fit and are nearest to its {:g} bits a weight: {}",
-         error.what(), bits_per_weight(format), fmt::join(fitting_formats(format, in), ", "));
+         error.what(), format.bits_per_weight(), fmt::join(fitting_formats(format, in), ", "));
   }
 }
 

@@ -103,12 +103,20 @@ FloatLadder::FloatLadder(const Field& field, float multiply, float add)
       add_(add),
       sign_bit_(1U << (field.width - 1)),
       flip_(multiply < 0 ? sign_bit_ : 0),
-      last_(static_cast<int>(encode_float(field, FLT_MAX))) {}
+      last_(static_cast<int>(encode_float(field, FLT_MAX))),
+      first_(~last_) {
+  const auto [low, high] =
+      std::minmax({multiply * field.least_written + add, multiply * field.most_written + add});
+  // A limit of zero allows one of the two zeros.
+  if (std::isfinite(low)) first_ = rank(low + 0.0F);
+  if (std::isfinite(high)) last_ = rank(high);
+}
 
 // Weights have random signs, so these do not branch on them.
 int FloatLadder::rank(float x) const {
   const std::uint32_t bits = encode_float(*field_, (x - add_) / magnitude_);
-  return static_cast<int>(bits & (sign_bit_ - 1)) ^ -static_cast<int>(bits >= sign_bit_);
+  const int rank = static_cast<int>(bits & (sign_bit_ - 1)) ^ -static_cast<int>(bits >= sign_bit_);
+  return std::clamp(rank, first_, last_);
 }
 
 float FloatLadder::value(int rank) const {
@@ -120,12 +128,13 @@ lanes::Floats FloatLadder::round(lanes::Floats x) const {
 }
 
 void FloatLadder::encode(std::span<const float> values, std::uint32_t* codes) const {
-  const lanes::Floats largest = lanes::all(field_->decode(last_, 0));
+  const lanes::Floats least = lanes::all(field_->decode(code(first_) ^ flip_, 0));
+  const lanes::Floats most = lanes::all(field_->decode(code(last_) ^ flip_, 0));
   const auto narrow_all = [&, *this](auto narrow) {
     std::size_t i = 0;
     for (; i + lanes::kCount <= values.size(); i += lanes::kCount) {
       const lanes::Floats x = (lanes::load(&values[i]) - add_) / magnitude_;
-      const lanes::Bits some = narrow(lanes::min(lanes::max(x, -largest), largest)) ^ flip_;
+      const lanes::Bits some = narrow(lanes::min(lanes::max(x, least), most)) ^ flip_;
       std::memcpy(codes + i, &some, sizeof some);
     }
     for (; i < values.size(); ++i) codes[i] = code(rank(values[i]));

@@ -108,7 +108,7 @@ class FloatLadder {
  public:
   FloatLadder(const Field& field, float multiply, float add);
 
-  int first() const { return ~last_; }
+  int first() const { return first_; }
   int last() const { return last_; }
   int rank(float x) const;
   float value(int rank) const;
@@ -123,6 +123,7 @@ class FloatLadder {
   std::uint32_t sign_bit_;
   std::uint32_t flip_;  // the sign bit if `multiply` is negative
   int last_;
+  int first_;
 };
 
 }  // namespace qj

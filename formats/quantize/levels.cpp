@@ -65,12 +65,14 @@ class LadderBuilder {
   }
 
   EvenLadder even(const Field& field) const {
-    const auto steps = static_cast<int>(low_mask(field.width));
-    const std::uint32_t least = field.type == FieldType::sint ? 1U << (field.width - 1) : 0;
+    const auto all = static_cast<int>(low_mask(field.width));
+    const int lowest = field.type == FieldType::sint ? ~(all / 2) : 0;
+    const auto least = static_cast<int>(std::max<double>(lowest, field.least_written));
+    const auto most = static_cast<int>(std::min<double>(lowest + all, field.most_written));
     const float from = evaluate(least);
-    const float to = evaluate(least + steps);
+    const float to = evaluate(most);
     require_varies(from, to);
-    return {{from, least}, to, steps};
+    return {{from, static_cast<std::uint32_t>(least & all)}, to, most - least};
   }
 
   FloatLadder wide_float(const Field& field) const {
@@ -89,7 +91,8 @@ class LadderBuilder {
     std::vector<Level> levels;
     for (std::uint32_t code = 0; code < 1U << bits; ++code) {
       const float value = evaluate(code);
-      if (std::isfinite(value)) levels.push_back({value, code});
+      if (std::isfinite(value) && may_write(format_, fields_, code))
+        levels.push_back({value, code});
     }
     require(!levels.empty(), "is never finite");
     return ListLadder(std::move(levels));

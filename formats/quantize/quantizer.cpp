@@ -20,11 +20,11 @@ constexpr double kMaxScaledValue = 0x1p120;
 constexpr float kLeastImportance = 1e-9F;
 
 // A search may use any level of any dial, where the quick method keeps to a term's bounds.
-std::pair<Interval, Interval> scales_and_offsets(const Recipe& recipe) {
-  if (!recipe.search) return {recipe.scale.bounds, recipe.offset.bounds};
-  Interval scales{recipe.scale.constant, recipe.scale.constant};
-  Interval offsets{recipe.offset.constant, recipe.offset.constant};
-  for (const Dial& dial : recipe.search->dials) {
+std::pair<Interval, Interval> scales_and_offsets(const Method& method) {
+  if (!method.search) return {method.scale.bounds, method.offset.bounds};
+  Interval scales{method.scale.constant, method.scale.constant};
+  Interval offsets{method.offset.constant, method.offset.constant};
+  for (const Dial& dial : method.search->dials) {
     const Interval levels{std::clamp<double>(dial.levels.lowest(), -kMaxScaledValue, 0),
                           std::clamp<double>(dial.levels.highest(), 0, kMaxScaledValue)};
     if (dial.role == Dial::Role::scale) scales = scales * levels;
@@ -33,10 +33,10 @@ std::pair<Interval, Interval> scales_and_offsets(const Recipe& recipe) {
   return {scales, offsets};
 }
 
-Interval range_of(const Recipe& recipe) {
-  const auto [scales, offsets] = scales_and_offsets(recipe);
-  const auto [low, high] = scales * recipe.level_range;
-  const double most = recipe.has_factors() ? kMaxScaledValue : FLT_MAX;
+Interval range_of(const Method& method) {
+  const auto [scales, offsets] = scales_and_offsets(method);
+  const auto [low, high] = scales * method.level_range;
+  const double most = method.has_factors() ? kMaxScaledValue : FLT_MAX;
   const Interval finite{-most, most};
   return {finite.clamp(low + offsets.low), finite.clamp(high + offsets.high)};
 }
@@ -85,7 +85,7 @@ bool are_all_within(std::span<const float> values, Interval range) {
 }  // namespace
 
 Quantizer::Quantizer(const Geometry& geometry)
-    : geometry_(geometry), recipe_(recipe_of(*geometry.format)), range_(range_of(recipe_)) {}
+    : geometry_(geometry), method_(method_of(*geometry.format)), range_(range_of(method_)) {}
 
 void Quantizer::check(std::span<const float> values) const {
   const Transform& transform = geometry_.format->transform;
@@ -131,7 +131,7 @@ void Quantizer::quantize(const float* values, std::span<const float> importance,
                          Range part, std::uint8_t* data) const {
   const std::size_t in = geometry_.in;
   if (in == 0) return pack_rows([](std::uint64_t, std::uint8_t*) {}, geometry_, part, data);
-  RowQuantizer rows(*geometry_.format, recipe_, in, Effort::full,
+  RowQuantizer rows(*geometry_.format, method_, in, Effort::full,
                     {stored_importance(geometry_.format->transform, importance), favours_large});
   const auto produce = [&](std::uint64_t row, std::uint8_t* bytes) {
     rows.quantize({values + row * in, in}, bytes);
@@ -144,7 +144,7 @@ void Quantizer::store(std::span<const float> values,
   const Format& format = *geometry_.format;
   const std::size_t in = geometry_.in;
   const std::size_t row_bytes = Geometry(format, Order::row_major, 1, in).size;
-  RowQuantizer rows(format, recipe_.unselected ? *recipe_.unselected : recipe_, in,
+  RowQuantizer rows(format, method_.unselected ? *method_.unselected : method_, in,
                     Effort::single_trial);
   std::vector<std::uint8_t> bytes(row_bytes + format.unit_bytes + kCellSlack);
   for (std::int64_t row = 0; row * in < values.size(); ++row) {

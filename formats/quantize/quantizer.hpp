@@ -11,13 +11,15 @@
 
 namespace qj {
 
-struct Recipe;
+struct Method;
 
 class Quantizer {
  public:
   // Throws Fault::unsupported, with the reason, for a format that it cannot write.
   explicit Quantizer(const Geometry& geometry);
 
+  // Of the values that it can hold, before the transform.
+  Interval range() const { return range_; }
   // Throws, naming the element, unless the format can hold all these whole matrices.
   void check(std::span<const float> values) const;
   // A part of the rows, as for pack_rows, of one matrix of checked values. `importance` is empty,
@@ -32,8 +34,8 @@ class Quantizer {
   [[noreturn]] void reject(std::span<const float> values, std::size_t index) const;
 
   Geometry geometry_;
-  const Recipe& recipe_;
-  Interval range_;  // of the values before the transform
+  const Method& method_;
+  Interval range_;
 };
 
 }  // namespace qj

@@ -42,20 +42,20 @@ class Candidates {
 
 }  // namespace
 
-RowQuantizer::RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in,
+RowQuantizer::RowQuantizer(const Format& format, const Method& method, std::size_t in,
                            Effort effort, Weighing weighing)
     : format_(format),
-      recipe_(recipe),
+      method_(method),
       stored_(in),
       weighing_(std::move(weighing)),
       importance_(weighing_.by_input),
-      segment_length_(weights_in(recipe.segment())),
-      fitter_(recipe.levels(), segment_length_, effort),
+      segment_length_(weights_in(method.segment())),
+      fitter_(method.levels(), segment_length_, effort),
       segments_(in / segment_length_),
       codes_(std::max(in, 2 * segments_.size())) {
-  if (recipe.search) search_.emplace(recipe, in);
-  if (recipe.rival)
-    rival_ = std::make_unique<RowQuantizer>(format, *recipe.rival, in, effort, weighing_);
+  if (method.search) search_.emplace(method, in);
+  if (method.rival)
+    rival_ = std::make_unique<RowQuantizer>(format, *method.rival, in, effort, weighing_);
 }
 
 Fitter::Run RowQuantizer::run_of(std::size_t segment) const {
@@ -66,7 +66,7 @@ Fitter::Run RowQuantizer::run_of(std::size_t segment) const {
 void RowQuantizer::quantize(std::span<const float> values, std::uint8_t* bytes) {
   std::ranges::copy(values, stored_.begin());
   format_.transform.encode(stored_);
-  if (weighing_.favours_large && recipe_.has_factors()) favour_large_values();
+  if (weighing_.favours_large && method_.has_factors()) favour_large_values();
   search_ ? search_->quantize(stored_, importance_, bytes) : quantize_quickly(bytes);
   if (rival_) take_rival_if_better(values, bytes);
 }
@@ -96,8 +96,8 @@ void RowQuantizer::take_rival_if_better(std::span<const float> values, std::uint
   std::vector<std::uint8_t> other(Geometry(format_, Order::row_major, 1, values.size()).size);
   rival_->quantize(values, other.data());
   if (!(rival_->squared_error() < squared_error())) return;
-  std::uint32_t variant = recipe_.rival_variant;
-  for (const Factor& selector : recipe_.selectors) {
+  std::uint32_t variant = method_.rival_variant;
+  for (const Factor& selector : method_.selectors) {
     const std::span codes(codes_.data(), values.size() / weights_in(selector.span));
     std::ranges::fill(codes, variant);
     selector.levels.write(codes, other.data());
@@ -108,22 +108,22 @@ void RowQuantizer::take_rival_if_better(std::span<const float> values, std::uint
 
 void RowQuantizer::quantize_quickly(std::uint8_t* bytes) {
   for (Segment& segment : segments_) {
-    segment.chosen = {recipe_.scale.constant, recipe_.offset.constant};
+    segment.chosen = {method_.scale.constant, method_.offset.constant};
   }
-  if (recipe_.has_factors()) choose_factors(bytes);
+  if (method_.has_factors()) choose_factors(bytes);
   for (std::size_t i = 0; i < segments_.size(); ++i) {
     fitter_.encode(&stored_[i * segment_length_], segments_[i].chosen,
                    &codes_[i * segment_length_]);
   }
-  recipe_.levels().write(std::span(codes_).first(stored_.size()), bytes);
+  method_.levels().write(std::span(codes_).first(stored_.size()), bytes);
 }
 
 void RowQuantizer::choose_factors(std::uint8_t* bytes) {
   for (std::size_t i = 0; i < segments_.size(); ++i) {
-    segments_[i].wanted = fitter_.fit(run_of(i), recipe_.scale.bounds, recipe_.offset.bounds);
+    segments_[i].wanted = fitter_.fit(run_of(i), method_.scale.bounds, method_.offset.bounds);
   }
-  choose_outer(recipe_.scale, &Line::scale, bytes);
-  choose_outer(recipe_.offset, &Line::offset, bytes);
+  choose_outer(method_.scale, &Line::scale, bytes);
+  choose_outer(method_.offset, &Line::offset, bytes);
   choose_inner(bytes);
 }
 
@@ -164,10 +164,10 @@ void RowQuantizer::choose_inner(std::uint8_t* bytes) {
     scale_codes[i] = scale.code;
     offset_codes[i] = offset.code;
   }
-  if (const auto& factor = recipe_.scale.inner) {
+  if (const auto& factor = method_.scale.inner) {
     factor->levels.write(scale_codes, bytes);
   }
-  if (const auto& factor = recipe_.offset.inner) {
+  if (const auto& factor = method_.offset.inner) {
     factor->levels.write(offset_codes, bytes);
   }
 }
@@ -180,10 +180,10 @@ std::array<Level, 2> RowQuantizer::best_inner(const Segment& segment, Fitter::Ru
   std::array<Level, 2> best;
   const std::size_t stretches = weighing_.by_input.empty() ? 1 : kStretches.size();
   for (const float stretch : std::span(kStretches).first(stretches)) {
-    const Candidates scales(recipe_.scale.inner, stretch * wanted.line.scale, outer.scale);
+    const Candidates scales(method_.scale.inner, stretch * wanted.line.scale, outer.scale);
     for (const Level scale : scales) {
       const float whole_scale = outer.scale * scale.value;
-      const Candidates offsets(recipe_.offset.inner, wanted.offset_for(whole_scale), outer.offset);
+      const Candidates offsets(method_.offset.inner, wanted.offset_for(whole_scale), outer.offset);
       for (const Level offset : offsets) {
         if (stretches == 1 && !scales.has_choice() && !offsets.has_choice()) return {scale, offset};
         const double error =

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "formats/quantize/fitter.hpp"
-#include "formats/quantize/recipe.hpp"
+#include "formats/quantize/method.hpp"
 #include "formats/quantize/row_search.hpp"
 
 namespace qj {
@@ -19,11 +19,11 @@ struct Weighing {
 };
 
 // Fits a line to each segment of a row, chooses the factors from the outside in to come near those
-// lines, and rounds the weights under what was chosen. That serves the usual formats; a recipe with
+// lines, and rounds the weights under what was chosen. That serves the usual formats; a method with
 // a search plan goes to a RowSearch.
 class RowQuantizer {
  public:
-  RowQuantizer(const Format& format, const Recipe& recipe, std::size_t in, Effort effort,
+  RowQuantizer(const Format& format, const Method& method, std::size_t in, Effort effort,
                Weighing weighing = {});
 
   // `bytes` is as for a RowProducer.
@@ -52,7 +52,7 @@ class RowQuantizer {
   std::size_t weights_in(std::uint64_t span) const { return std::min(span, stored_.size()); }
 
   const Format& format_;
-  const Recipe& recipe_;
+  const Method& method_;
   std::vector<float> stored_;  // the row, after the inverse of the transform
   Weighing weighing_;
   std::vector<float> importance_;  // for that row; empty if all count alike

@@ -35,12 +35,12 @@ std::size_t stage_of(const Dial& dial) { return dial.freedom == Freedom::scale_a
 
 }  // namespace
 
-RowSearch::RowSearch(const Recipe& recipe, std::size_t in)
-    : recipe_(recipe),
-      dials_(recipe.search->dials),
-      segment_length_(std::min(recipe.segment(), in)),
+RowSearch::RowSearch(const Method& method, std::size_t in)
+    : method_(method),
+      dials_(method.search->dials),
+      segment_length_(std::min(method.segment(), in)),
       segment_count_(in / segment_length_),
-      surveyor_(recipe, in),
+      surveyor_(method, in),
       trials_(dials_.size()),
       settled_(segment_count_),
       codes_(in) {
@@ -56,11 +56,11 @@ void RowSearch::quantize(std::span<const float> stored, std::span<const float> i
   if (!importance.empty()) surveyor_.weigh(importance);
   const std::size_t step = segments_in(dials_[0]);
   for (std::size_t first = 0; first < segment_count_; first += step) {
-    for (round_ = 0; round_ < recipe_.search->rounds; ++round_) {
-      settle({0, first, first + step, {recipe_.scale.constant, recipe_.offset.constant}});
+    for (round_ = 0; round_ < method_.search->rounds; ++round_) {
+      settle({0, first, first + step, {method_.scale.constant, method_.offset.constant}});
     }
   }
-  recipe_.levels().write(codes_, bytes);
+  method_.levels().write(codes_, bytes);
   for (std::size_t i = 0; i < dials_.size(); ++i) {
     std::ranges::transform(taken_[i], codes_.begin(), &Level::code);
     dials_[i].levels.write(std::span(codes_).first(taken_[i].size()), bytes);
@@ -94,7 +94,7 @@ void RowSearch::settle(const Run& run) {
     return surveyor_.encode(run.first, run.chosen, &codes_[run.first * segment_length_]);
   }
   const Dial& dial = dials_[run.dial];
-  const Level best = search(run, recipe_.search->survey, INT_MAX, dial.scan).level;
+  const Level best = search(run, method_.search->survey, INT_MAX, dial.scan).level;
   taken_[run.dial][run.first / segments_in(dial)] = best;
   for_each_inner(run, best, [&](const Run& inner) {
     settle(inner);
@@ -104,7 +104,7 @@ void RowSearch::settle(const Run& run) {
 
 double RowSearch::try_out(const Run& run) {
   if (run.dial == dials_.size()) return surveyor_.error(run.first, run.chosen);
-  return search(run, recipe_.search->trial_survey, kGuessedFits, dials_[run.dial].trial_scan).error;
+  return search(run, method_.search->trial_survey, kGuessedFits, dials_[run.dial].trial_scan).error;
 }
 
 const RowSearch::Trial& RowSearch::search(const Run& run, SurveyEffort survey, int most_fits,
@@ -189,12 +189,12 @@ void RowSearch::try_guesses(const Run& run, int most_fits) {
 
 void RowSearch::scan_scales(const Run& run, ScanEffort effort) {
   const Dial& dial = dials_[run.dial];
-  const Levels& levels = recipe_.variants[run.chosen.variant];
+  const Levels& levels = method_.variants[run.chosen.variant];
   const Interval values = surveyor_.range(run.first, run.end);
   const double offset = dial.freedom == Freedom::scale ? run.chosen.offset : 0;
   const double largest = Interval{values.low - offset, values.high - offset}.magnitude();
   const double reaching = ratio(
-      largest, run.chosen.scale * dial.later_scales.magnitude() * recipe_.level_range.magnitude());
+      largest, run.chosen.scale * dial.later_scales.magnitude() * method_.level_range.magnitude());
   scan_magnitudes(run, reaching, 4, levels.spread() * dial.later_spread, effort);
 }
 
@@ -204,7 +204,7 @@ void RowSearch::scan_offsets(const Run& run, ScanEffort effort) {
   Setting fit = fits(run, run.first)[0].setting;
   fit.offset = 1;
   const double per_value = std::abs(wanted_product(run, fit)) / dial.later_offsets.magnitude();
-  const double gap = std::abs(fit.scale) * recipe_.variants[fit.variant].outer_gap();
+  const double gap = std::abs(fit.scale) * method_.variants[fit.variant].outer_gap();
   const double guess = trials_[run.dial].best.value();
   if (!dial.is_last) {
     // Offsets far below the values still bring them nearer to the levels.

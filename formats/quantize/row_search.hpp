@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "formats/quantize/recipe.hpp"
+#include "formats/quantize/method.hpp"
 #include "formats/quantize/surveyor.hpp"
 
 namespace qj {
@@ -14,7 +14,7 @@ namespace qj {
 // by the error that remains when the later dials take the best of a few guesses.
 class RowSearch {
  public:
-  RowSearch(const Recipe& recipe, std::size_t in);
+  RowSearch(const Method& method, std::size_t in);
 
   // `stored` is the row after the inverse of the transform. `importance` is empty for every row, or
   // weighs the error of each value. `bytes` is as for a RowProducer.
@@ -65,7 +65,7 @@ class RowSearch {
   double wanted_by_offsets(const Run& run) const;
   std::size_t segments_in(const Dial& dial) const;
 
-  const Recipe& recipe_;
+  const Method& method_;
   const std::vector<Dial>& dials_;
   std::size_t segment_length_;
   std::size_t segment_count_;

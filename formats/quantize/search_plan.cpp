@@ -11,7 +11,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "formats/quantize/codes.hpp"
-#include "formats/quantize/recipe.hpp"
+#include "formats/quantize/method.hpp"
 #include "formats/quantize/refusal.hpp"
 
 namespace qj {
@@ -82,13 +82,13 @@ bool is_balanced(const Levels& levels) {
 }
 
 // A float for each segment, or one over evenly spaced multipliers.
-bool is_plain(const Term& term, const Recipe& recipe) {
+bool is_plain(const Term& term, const Method& method) {
   if (!term.inner) return false;
   const Levels& inner = term.inner->levels;
-  const bool has_offset = recipe.offset.has_factors();
+  const bool has_offset = method.offset.has_factors();
   if (term.outer.empty() && inner.is_wide_float()) {
     // Luck counts for more with many levels, or with an offset.
-    return term.span >= 2 * kLongSegment || (!has_offset && recipe.levels().count() <= term.span);
+    return term.span >= 2 * kLongSegment || (!has_offset && method.levels().count() <= term.span);
   }
   if (term.outer.empty()) return inner.spread() > 1e5 && !has_offset;
   const Factor& outer = term.outer[0];
@@ -96,29 +96,29 @@ bool is_plain(const Term& term, const Recipe& recipe) {
          outer.span > term.span && inner.is_even() && is_dense(inner);
 }
 
-bool is_plain(const Recipe& recipe) {
-  const Levels& levels = recipe.levels();
-  if (!recipe.selectors.empty() || !levels.is_regular()) return false;
-  if (recipe.segment() < kLongSegment) return false;
-  if (!recipe.offset.has_factors()) {
-    return recipe.offset.constant == 0 && is_balanced(levels) && is_plain(recipe.scale, recipe);
+bool is_plain(const Method& method) {
+  const Levels& levels = method.levels();
+  if (!method.selectors.empty() || !levels.is_regular()) return false;
+  if (method.segment() < kLongSegment) return false;
+  if (!method.offset.has_factors()) {
+    return method.offset.constant == 0 && is_balanced(levels) && is_plain(method.scale, method);
   }
-  return levels.is_even() && levels.lowest() == 0 && is_plain(recipe.scale, recipe) &&
-         is_plain(recipe.offset, recipe) && recipe.scale.outer.size() == recipe.offset.outer.size();
+  return levels.is_even() && levels.lowest() == 0 && is_plain(method.scale, method) &&
+         is_plain(method.offset, method) && method.scale.outer.size() == method.offset.outer.size();
 }
 
 // Within a span the finest dial comes last, since it can make up for the others.
-std::vector<Dial> dials_in_order(const Format& format, const Recipe& recipe) {
+std::vector<Dial> dials_in_order(const Format& format, const Method& method) {
   std::vector<Dial> dials;
   int shift = 0;
-  for (const Factor& selector : recipe.selectors) {
+  for (const Factor& selector : method.selectors) {
     const int bits = code_bits(format, selector.levels.fields());
     dials.push_back(
         {Role::selector, selector.levels, selector.span, false, shift, low_mask(bits) << shift});
     shift += bits;
   }
   for (const auto& [role, term] :
-       {std::pair(Role::scale, &recipe.scale), std::pair(Role::offset, &recipe.offset)}) {
+       {std::pair(Role::scale, &method.scale), std::pair(Role::offset, &method.offset)}) {
     std::vector<Factor> factors = term->outer;
     if (term->inner) factors.push_back(*term->inner);
     for (Factor& factor : factors) {
@@ -186,20 +186,20 @@ double most_trials(const Dial& dial, ScanEffort scan, int fits) {
 }
 
 // An upper bound on the work for one weight, where rounding it once counts as 1.
-double most_steps(const SearchPlan& plan, const Recipe& recipe) {
+double most_steps(const SearchPlan& plan, const Method& method) {
   double to_try = 1;  // the rest of the dials
   double to_settle = 1;
   std::for_each(plan.dials.rbegin(), plan.dials.rend(), [&](const Dial& dial) {
     to_settle += most_trials(dial, dial.scan, kMaxKeptFits) * to_try;
     to_try *= most_trials(dial, dial.trial_scan, kGuessedFits);
     if (!dial.needs_survey) return;
-    const std::size_t variants = recipe.variants.size() >> std::popcount(dial.settled_variant_bits);
+    const std::size_t variants = method.variants.size() >> std::popcount(dial.settled_variant_bits);
     const double surveys =
         static_cast<double>(variants) * (dial.open_scales.has_both_signs() ? 2 : 1);
     to_settle += surveys * plan.survey.passes();
     to_try += surveys * plan.trial_survey.passes();
   });
-  return plan.rounds * to_settle * (1 + kPassOverhead / static_cast<double>(recipe.segment()));
+  return plan.rounds * to_settle * (1 + kPassOverhead / static_cast<double>(method.segment()));
 }
 
 // Where the levels are tame, and a dial and all after it are dense, the fits say nearly all.
@@ -233,26 +233,26 @@ void set_scans(SearchPlan& plan, bool tame, const Efforts& efforts) {
 
 }  // namespace
 
-std::optional<SearchPlan> plan_search(const Format& format, const Recipe& recipe) {
-  if (!recipe.has_factors()) return std::nullopt;
+std::optional<SearchPlan> plan_search(const Format& format, const Method& method) {
+  if (!method.has_factors()) return std::nullopt;
   SearchPlan plan{.importance = importance_of(format.transform)};
-  if (plan.importance.empty() && is_plain(recipe)) return std::nullopt;
+  if (plan.importance.empty() && is_plain(method)) return std::nullopt;
 
   const bool tame =
-      recipe.segment() >= kShortestTameSegment &&
-      std::ranges::all_of(recipe.variants, [&](const Levels& levels) {
-        return levels.is_regular() && (recipe.offset.has_factors() || is_balanced(levels));
+      method.segment() >= kShortestTameSegment &&
+      std::ranges::all_of(method.variants, [&](const Levels& levels) {
+        return levels.is_regular() && (method.offset.has_factors() || is_balanced(levels));
       });
-  plan.survey = !tame ? kWildSurvey : recipe.segment() < kLongSegment ? kShortSurvey : kTameSurvey;
+  plan.survey = !tame ? kWildSurvey : method.segment() < kLongSegment ? kShortSurvey : kTameSurvey;
   plan.survey.kept =
-      std::min(plan.survey.kept, kMaxKeptFits / 2 / static_cast<int>(recipe.variants.size()));
+      std::min(plan.survey.kept, kMaxKeptFits / 2 / static_cast<int>(method.variants.size()));
   plan.trial_survey = tame ? SurveyEffort{4, 0, 1} : SurveyEffort{6, 10, 1};
 
-  plan.dials = dials_in_order(format, recipe);
+  plan.dials = dials_in_order(format, method);
   Freedom before = Freedom::none;
   std::uint32_t settled = 0;
   for (std::size_t i = 0; i < plan.dials.size(); ++i) {
-    describe(std::span(plan.dials).subspan(i), recipe.segment());
+    describe(std::span(plan.dials).subspan(i), method.segment());
     Dial& dial = plan.dials[i];
     dial.needs_survey = dial.freedom != before && dial.freedom != Freedom::none;
     dial.settled_variant_bits = settled;
@@ -261,9 +261,9 @@ std::optional<SearchPlan> plan_search(const Format& format, const Recipe& recipe
   }
   for (const Efforts& efforts : kEfforts) {
     set_scans(plan, tame, efforts);
-    if (most_steps(plan, recipe) <= efforts.most_steps) return plan;
+    if (most_steps(plan, method) <= efforts.most_steps) return plan;
   }
-  refuse_as_slow(format, plan, most_steps(plan, recipe));
+  refuse_as_slow(format, plan, most_steps(plan, method));
 }
 
 }  // namespace qj

@@ -1,4 +1,4 @@
-// How to search a recipe for which choosing each factor once, from the outside in, is not enough.
+// How to search a method for which choosing each factor once, from the outside in, is not enough.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace qj {
 
-struct Recipe;
+struct Method;
 
 // The lines that the dials still open can give.
 enum class Freedom {
@@ -90,7 +90,7 @@ struct SearchPlan {
   std::vector<float> importance;
 };
 
-// Nothing for a recipe that needs no search. Refuses one whose search could take too long.
-std::optional<SearchPlan> plan_search(const Format& format, const Recipe& recipe);
+// Nothing for a method that needs no search. Refuses one whose search could take too long.
+std::optional<SearchPlan> plan_search(const Format& format, const Method& method);
 
 }  // namespace qj

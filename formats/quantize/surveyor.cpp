@@ -35,10 +35,10 @@ struct Surveyor::Sums {
   double miss_miss;
 };
 
-Surveyor::Surveyor(const Recipe& recipe, std::size_t in)
-    : variants_(recipe.variants),
-      by_place_(recipe.search->importance),
-      length_(std::min(recipe.segment(), in)),
+Surveyor::Surveyor(const Method& method, std::size_t in)
+    : variants_(method.variants),
+      by_place_(method.search->importance),
+      length_(std::min(method.segment(), in)),
       padded_length_(round_up(length_, lanes::kCount)),
       segments_(in / length_),
       values_(segments_.size() * padded_length_),

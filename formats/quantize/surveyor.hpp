@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "formats/quantize/recipe.hpp"
+#include "formats/quantize/method.hpp"
 
 namespace qj {
 
@@ -24,7 +24,7 @@ struct RatedSetting {
 // Unlike the Fitter it assumes nothing about the levels, and keeps more than the best.
 class Surveyor {
  public:
-  Surveyor(const Recipe& recipe, std::size_t in);
+  Surveyor(const Method& method, std::size_t in);
 
   void load(std::span<const float> row);
   // `by_input` is empty, or has the importance of each value.

@@ -37,7 +37,7 @@ qj_status qj_context_get_info(const qj_context* context, qj_context_info* info) 
                         .fallback = fallback != nullptr ? fallback->reason.c_str() : nullptr,
                         .tuned_values = table.profile().count_values(table.isa().isa),
                         .profile_problems = problems.empty() ? nullptr : problems.c_str(),
-                        .threads_reason = context->pool.threads_reason().c_str(),
+                        .threads_reason = context->pool.threads_reason(),
                         .nodes = context->nodes()});
   });
 }

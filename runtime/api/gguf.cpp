@@ -1,12 +1,9 @@
+#include "runtime/api/gguf.hpp"
+
 #include "runtime/api/boundary.hpp"
 #include "runtime/api/numbered.hpp"
-#include "runtime/files/gguf/model.hpp"
 
 using namespace qj;
-
-struct qj_gguf : GgufModel {
-  using GgufModel::GgufModel;
-};
 
 qj_status qj_gguf_open(const char* path, const qj_gguf_options* options, qj_gguf** file) {
   return create(file, [&] {

@@ -61,8 +61,12 @@ Context::Context(const ContextOptions& options)
       nodes_(options.nodes != 0 ? options.nodes : pool.nodes()) {
   pool.borrow(options.run_team);
   const KernelTable::Log& log = table.log();
-  if (log && options.threads == 0 && pool.threads() == 1)
-    log("one thread does all the work: " + pool.threads_reason());
+  if (!log) return;
+  if (options.threads == 0 && pool.threads() == 1)
+    log(fmt::format("one thread does all the work: {}", pool.threads_reason()));
+  pool.on_refusal = [log](std::size_t left) {
+    log(fmt::format("the system refused to start some threads, so {} will do the work", left));
+  };
 }
 
 void Context::run(const Operation& operation) {

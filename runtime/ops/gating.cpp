@@ -40,7 +40,7 @@ FourFloats sigmoid(FourFloats x) {
   return (x < 0.0F ? small : FourFloats{} + 1.0F) / (1.0F + small);
 }
 
-// By the fit for erfc in Numerical Recipes, whose relative error stays under 1.2e-7.
+// By the fit for erfc in Numerical Methods, whose relative error stays under 1.2e-7.
 FourFloats normal_distribution(FourFloats x) {
   const FourFloats z = magnitude(x) * (1 / std::numbers::sqrt2_v<float>);
   const FourFloats t = 2.0F / (2.0F + z);

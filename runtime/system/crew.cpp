@@ -3,10 +3,8 @@
 #include <immintrin.h>
 
 #include <chrono>
-#include <system_error>
 #include <utility>
 
-#include "formats/error.hpp"
 #include "runtime/system/float_environment.hpp"
 #include "runtime/system/held_signals.hpp"
 
@@ -60,9 +58,9 @@ Crew::Crew(std::size_t seats, const std::vector<CpuList>& nodes) : seats_(seats)
     for (std::size_t seat = 1; seat < seats; ++seat) {
       confine(helpers_.emplace_back(&Crew::help, this, seat).native_handle(), nodes[node_of[seat]]);
     }
-  } catch (const std::exception& error) {
+  } catch (...) {
     dismiss();
-    fail(Fault::memory, "cannot start {} threads: {}; give the context fewer", seats, error.what());
+    throw;
   }
 }
 

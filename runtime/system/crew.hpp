@@ -24,7 +24,7 @@ class Crew {
  public:
   using Call = void (*)(const void* task, std::size_t index);
 
-  // Throws if the system refuses a thread.
+  // Throws std::system_error if the system refuses a thread.
   Crew(std::size_t seats, const std::vector<CpuList>& nodes);
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <memory>
+#include <system_error>
 
 #include "runtime/system/cpu_quota.hpp"
 #include "runtime/system/crew.hpp"
@@ -22,7 +23,8 @@ ThreadPool::ThreadPool(std::size_t threads, bool follows_nodes) : ThreadPool(thr
   const long online = sysconf(_SC_NPROCESSORS_ONLN);
   threads_ = cpus_within_quotas(allowed, "/");
   if (threads_ < allowed) {
-    threads_reason_ = fmt::format("the cgroup's quota allows {} of {} CPUs", threads_, allowed);
+    threads_reason_ =
+        fmt::format("the cgroup's quota allows {} of {} CPUs", this->threads(), allowed);
   } else if (allowed < online) {
     threads_reason_ = fmt::format(
         "the thread that made the context may use {} of {} CPUs; for more, make it before pinning "
@@ -49,10 +51,26 @@ void ThreadPool::run(std::size_t count, const void* task, Crew::Call call) {
   };
   const std::unique_ptr<std::atomic<bool>, decltype(release)> turn(&busy_);
   if (const pid_t process = getpid(); owner_ != process) {
-    crew_ = new Crew(threads_, nodes_);
+    crew_ = start_crew();
     owner_ = process;
+    if (was_refused_ && on_refusal) on_refusal(threads_);
   }
   crew_->run(count, task, call);
+}
+
+// Halving leaves room for the work, where it was memory that the threads lacked.
+Crew* ThreadPool::start_crew() {
+  for (;; threads_ = threads_ / 2) {
+    try {
+      return new Crew(threads_, nodes_);
+    } catch (const std::system_error&) {
+      was_refused_ = true;
+    }
+  }
+}
+
+const char* ThreadPool::threads_reason() const {
+  return was_refused_ ? "the system refused more" : threads_reason_.c_str();
 }
 
 }  // namespace qj

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -28,13 +29,16 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
+  std::function<void(std::size_t threads_left)> on_refusal;
+
   // Unless it is null, a host's threads do the work, and none is started.
   void borrow(RunTeam run_team) { run_team_ = run_team; }
 
-  std::size_t threads() const { return threads_; }
-  const std::string& threads_reason() const { return threads_reason_; }
+  // It falls if the system refuses to start them.
+  std::size_t threads() const { return threads_.load(std::memory_order_relaxed); }
+  const char* threads_reason() const;
   // Of those that have a seat.
-  std::size_t nodes() const { return std::min(nodes_.size(), threads_); }
+  std::size_t nodes() const { return std::min(nodes_.size(), threads()); }
   const CpuList& callers_node() const { return nodes_.front(); }
 
   // Runs task(i) for every i below `count`. Threads that finish early take over
@@ -47,8 +51,10 @@ class ThreadPool {
 
  private:
   void run(std::size_t count, const void* task, void (*call)(const void* task, std::size_t index));
+  Crew* start_crew();
 
-  std::size_t threads_;
+  std::atomic<std::size_t> threads_;
+  std::atomic<bool> was_refused_ = false;
   std::string threads_reason_ = "as asked";
   std::vector<CpuList> nodes_;
   RunTeam run_team_ = nullptr;

@@ -47,7 +47,7 @@ def model(tmp_path):
 @pytest.fixture
 def quantize(jitbench, tmp_path):
     def quantize(format, *options, source="m.gguf", ok=True):
-        arguments = (source, "--format", format, *options, "--out", "out.gguf")
+        arguments = (source, "--format", format, "--pure", *options, "--out", "out.gguf")
         said = jitbench("quantize", *arguments, ok=ok).stderr
         assert (tmp_path / "out.gguf").exists() == ok
         return said

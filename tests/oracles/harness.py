@@ -28,6 +28,7 @@ class Format:
     block_weights: int
     block_bytes: int
     has_grid: bool
+    header_bytes: int
 
     @staticmethod
     def read(path: Path) -> "Format":
@@ -39,12 +40,13 @@ class Format:
             descriptor["block_weights"],
             descriptor["block_bytes"],
             any(str(table).endswith("_grid") for table in tables),
+            descriptor.get("row_header_bytes", 0),
         )
 
 
 # Neither ggml nor gguf-py knows the types from this id on, which are ik_llama.cpp's.
 FIRST_FOREIGN_TYPE = 128
-ALL_FORMATS = map(Format.read, sorted(BUILTIN.glob("*.toml")))
+ALL_FORMATS = [Format.read(path) for path in sorted(BUILTIN.glob("*.toml"))]
 FORMATS = [format for format in ALL_FORMATS if (format.gguf_type or 0) < FIRST_FOREIGN_TYPE]
 SCALAR_FORMATS = [format for format in FORMATS if not format.has_grid]
 
@@ -87,6 +89,11 @@ class Jitbench:
         blocks = np.fromfile(self._folder / "w.bin", dtype=np.uint8)
         return blocks.reshape(len(weights), -1), report
 
+    def can_quantize(self, format: Format) -> bool:
+        np.save(self._folder / "w.npy", np.zeros(256, np.float32))
+        arguments = ("quantize", "w.npy", "--format", format.name, "--out", "w.bin")
+        return "cannot quantize to" not in self._run(*arguments, may_fail=True)
+
     def dequant(self, format: Format, blocks: Bytes) -> Floats:
         return self._run_on_blocks("dequant", format, blocks)
 
@@ -96,16 +103,16 @@ class Jitbench:
 
     def _run_on_blocks(self, command: str, format: Format, blocks: Bytes, *options: str) -> Floats:
         blocks.tofile(self._folder / "w.bin")
-        k = blocks.shape[1] // format.block_bytes * format.block_weights
+        k = (blocks.shape[1] - format.header_bytes) // format.block_bytes * format.block_weights
         layout = ["--n", str(len(blocks)), "--k", str(k), "--order", "row-major"]
         self._run(command, "w.bin", "--format", format.name, *layout, "--out", "out.npy", *options)
         result: Floats = np.load(self._folder / "out.npy")
         return result
 
-    def _run(self, *arguments: str) -> str:
+    def _run(self, *arguments: str, may_fail: bool = False) -> str:
         command = [os.path.abspath(os.environ["JITBENCH"]), *arguments]
         result = subprocess.run(command, cwd=self._folder, capture_output=True, text=True)
-        if result.returncode != 0:
+        if result.returncode != 0 and not may_fail:
             sys.exit(f"jitbench {' '.join(arguments)} failed:\n{result.stderr}")
         return result.stderr
 

@@ -38,6 +38,8 @@ struct QuantizeOptions {
   std::vector<std::string> patterns;
   std::string fallback;
   std::filesystem::path importance;
+  bool is_pure = false;
+  bool is_dry_run = false;
 };
 void run(const QuantizeOptions& options);
 void quantize_model(const QuantizeOptions& options);

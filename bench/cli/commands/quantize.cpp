@@ -30,11 +30,21 @@ std::string round_trip_error(const AnyWeights& weights, std::span<const float> v
 }  // namespace
 
 void run(const QuantizeOptions& options) {
+  if (options.out.empty() && !options.is_dry_run) fail("--out is required, unless with --dry-run");
+  if (is_checkpoint(options.source.path) && exists(options.source.path)) {
+    fail(
+        "{} is a folder or a file of a safetensors checkpoint, but this command takes a GGUF model "
+        "or a .npy matrix; make a GGUF file with llama.cpp's convert_hf_to_gguf.py, or use "
+        "quantjit.torch.quantize_",
+        options.source.path.string());
+  }
   if (options.source.path.extension() == ".gguf" || starts_as_gguf(options.source.path))
     return quantize_model(options);
   if (!options.patterns.empty() || !options.fallback.empty() || !options.importance.empty() ||
-      !options.source.types.empty()) {
-    fail("--tensor, --fallback, --imatrix and --type are for a GGUF model; leave them out");
+      !options.source.types.empty() || options.is_dry_run) {
+    fail(
+        "--tensor, --fallback, --imatrix, --type and --dry-run are for a GGUF model; leave them "
+        "out");
   }
   const Format format = find_format(options.format);
   const Array w = read_npy(options.source.path);
@@ -49,12 +59,13 @@ void run(const QuantizeOptions& options) {
   OutputFile out(options.out, {options.source.path, options.format});
 
   const Progress progress("quantizing");
+  const Context context({.threads = options.threads});
+  const std::uint64_t threads = context.info().threads;
   const std::clock_t start = std::clock();
-  const AnyWeights weights =
-      Context({.threads = options.threads})
-          .quantize(format, options.order, {.out = sizes[1], .in = sizes[2], .experts = sizes[0]},
-                    w.values);
+  const AnyWeights weights = context.quantize(
+      format, options.order, {.out = sizes[1], .in = sizes[2], .experts = sizes[0]}, w.values);
   const double cpu_seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  note_refused_threads(context, threads);
   out.write(weights.bytes());
   out.commit();
 

@@ -1,85 +1,88 @@
-#include <algorithm>
+#include <quantjit/convert.hpp>
+
 #include <map>
 
 #include "cli/commands/commands.hpp"
+#include "io/output_file.hpp"
 #include "io/progress.hpp"
+#include "io/table.hpp"
 #include "io/terminal.hpp"
-#include "models/gguf_header.hpp"
-#include "models/tensor_writer.hpp"
 
 namespace jitbench {
 namespace {
 
-constexpr std::uint64_t kUsualAlignment = 32;
-constexpr std::uint32_t kQuantizationVersion = 2;
-// Keys that describe the source's files and types, and would be wrong of the result.
-constexpr std::array<std::string_view, 4> kOutdatedKeys = {
-    "split.", "general.file_type", "general.quantization_version", "quantjit.formats."};
-constexpr std::string_view kImportanceKeys = "quantize.imatrix.";
+constexpr std::uint64_t kMegabyte = 1000000;
 
-// llama.cpp's names for whole files, by the type of most of their weights.
-const std::map<std::uint32_t, std::uint32_t> kFileTypes = {
-    {0, 0},   {1, 1},   {2, 2},   {3, 3},   {6, 8},   {7, 9},   {8, 7},   {10, 10},
-    {11, 11}, {12, 14}, {13, 16}, {14, 18}, {20, 25}, {23, 30}, {30, 32}, {34, 36},
-    {35, 37}, {39, 38}, {40, 39}, {41, 40}, {42, 41}, {43, 42}};
-
-struct Share {
-  std::string format;
-  std::uint64_t tensors = 0;
-  double weights = 0;
-  double bytes = 0;
-};
-
-// By type.
-std::map<std::uint32_t, Share> shares_of(const ConversionPlan& plan) {
-  std::map<std::uint32_t, Share> shares;
-  for (const Conversion& tensor : plan.tensors) {
-    Share& share = shares[tensor.type];
-    share.format = tensor.format ? tensor.format->name() : fmt::format("type {}", tensor.type);
-    ++share.tensors;
-    share.weights +=
-        static_cast<double>(tensor.source.experts * tensor.source.out * tensor.source.in);
-    share.bytes += static_cast<double>(tensor.bytes);
-  }
-  return shares;
+std::optional<Format> format_or_keep(const std::string& name_or_path,
+                                     std::vector<std::filesystem::path>& inputs) {
+  if (name_or_path == "keep") return {};
+  inputs.emplace_back(name_or_path);
+  return find_format(name_or_path);
 }
 
-GgufHeader make_header(const quantjit::Gguf& model, const ConversionPlan& plan,
-                       const std::filesystem::path& importance) {
-  const auto keys = model.keys();
-  const bool is_aligned = std::ranges::any_of(keys, [](const qj_key_info& key) {
-    return key.name == std::string_view("general.alignment");
-  });
-  GgufHeader header(is_aligned ? model.value("general.alignment").integer : kUsualAlignment);
-  for (const qj_key_info& key : keys) {
-    const auto starts = [&](std::string_view start) {
-      return std::string_view(key.name).starts_with(start);
-    };
-    if (std::ranges::none_of(kOutdatedKeys, starts) &&
-        (importance.empty() || !starts(kImportanceKeys)))
-      header.copy_key(key);
+// Adds the descriptors that it may have read to `inputs`.
+quantjit::Recipe recipe_of(const QuantizeOptions& options,
+                           std::vector<std::filesystem::path>& inputs) {
+  quantjit::Recipe recipe = is_descriptor_path(options.format)
+                                ? quantjit::Recipe{format_or_keep(options.format, inputs)}
+                                : quantjit::Recipe::find(options.format);
+  if (options.is_pure) recipe.mix = QJ_MIX_PURE;
+  for (const std::string& text : options.patterns) {
+    const std::size_t equals = text.rfind('=');
+    if (equals == std::string::npos || equals == 0 || equals + 1 == text.size())
+      fail("--tensor {} is not PATTERN=FORMAT; write, for example, --tensor attn_v=q6_k", text);
+    recipe.rules.emplace_back(text.substr(0, equals),
+                              format_or_keep(text.substr(equals + 1), inputs));
   }
-  header.add_number("general.quantization_version", kQuantizationVersion);
-  const auto shares = shares_of(plan);
-  const auto most =
-      std::ranges::max_element(shares, {}, [](auto& entry) { return entry.second.weights; });
-  if (most != shares.end() && kFileTypes.contains(most->first))
-    header.add_number("general.file_type", kFileTypes.at(most->first));
-  if (!importance.empty())
-    header.add_string("quantize.imatrix.file", importance.filename().string());
-  if (!plan.descriptors.empty()) header.add_strings(QJ_GGUF_FORMATS_KEY, plan.descriptors);
-  for (const Conversion& tensor : plan.tensors)
-    header.add_tensor(tensor.source, tensor.type, tensor.bytes);
-  return header;
+  if (!options.fallback.empty()) recipe.fallback = format_or_keep(options.fallback, inputs);
+  return recipe;
 }
 
-void summarize(const ConversionPlan& plan, const std::filesystem::path& out) {
-  for (const auto& [type, share] : shares_of(plan)) {
-    note(fmt::format("wrote {} tensor{} in {}: {:.1f} MB, {:.2f} bits a weight", share.tensors,
-                     share.tensors == 1 ? "" : "s", share.format, share.bytes / 1e6,
-                     8 * share.bytes / std::max(share.weights, 1.0)));
+std::string format_of(const qj_planned_tensor& tensor) {
+  if (tensor.format == nullptr) return "its own type";
+  qj_format_info info = QJ_INIT(qj_format_info);
+  qj_format_get_info(tensor.format, &info);
+  return info.name;
+}
+
+std::string megabytes(std::uint64_t bytes, int digits = 1) {
+  return fmt::format("{:.{}f}", static_cast<double>(bytes) / kMegabyte, digits);
+}
+
+void note_lines(const char* lines) {
+  if (const std::string text = lines; !text.empty()) note(text.substr(0, text.size() - 1));
+}
+
+void list_tensors(const quantjit::Plan& plan) {
+  std::vector<Row> rows;
+  for (const qj_planned_tensor& tensor : plan.tensors()) {
+    rows.push_back({printable(tensor.name),
+                    format_of(tensor) + (tensor.has_factor != 0 ? " x factor" : ""),
+                    megabytes(tensor.size, 3), tensor.reason});
   }
-  if (!plan.descriptors.empty())
+  print_table({{"tensor"}, {"format"}, {"MB", true}, {"why"}}, rows);
+  print_line(fmt::format("the file would have {} bytes ({} MB)", plan.info().size,
+                         megabytes(plan.info().size)));
+}
+
+void summarize(const quantjit::Plan& plan, const std::filesystem::path& out) {
+  struct Total {
+    std::uint64_t tensors = 0;
+    std::uint64_t weights = 0;
+    std::uint64_t bytes = 0;
+  };
+  std::map<std::string, Total> totals;
+  for (const qj_planned_tensor& tensor : plan.tensors()) {
+    Total& total = totals[format_of(tensor)];
+    total = {total.tensors + 1, total.weights + tensor.weights, total.bytes + tensor.size};
+  }
+  for (const auto& [format, total] : totals) {
+    note(fmt::format("wrote {} tensor{} in {}: {} MB, {:.2f} bits a weight", total.tensors,
+                     total.tensors == 1 ? "" : "s", format, megabytes(total.bytes),
+                     8.0 * static_cast<double>(total.bytes) /
+                         std::max(static_cast<double>(total.weights), 1.0)));
+  }
+  if (plan.info().carries_formats != 0)
     note(fmt::format("it carries its own formats; run it with: quantjit-run llama-server -m {}",
                      out.string()));
 }
@@ -88,25 +91,25 @@ void summarize(const ConversionPlan& plan, const std::filesystem::path& out) {
 
 void quantize_model(const QuantizeOptions& options) {
   if (options.order != Order::row_major) fail("a GGUF file is row-major; leave out --order");
-  FormatRules rules(options.format, options.patterns, options.fallback);
-  const quantjit::Gguf model = open_gguf(options.source);
-  const Importance importance =
-      options.importance.empty() ? Importance() : read_importance(options.importance);
   std::vector<std::filesystem::path> inputs = input_files(options.source);
-  std::ranges::copy(rules.descriptor_files(), std::back_inserter(inputs));
   inputs.push_back(options.importance);
+  const quantjit::Plan plan(recipe_of(options, inputs), open_gguf(options.source),
+                            options.importance);
+  note_lines(plan.info().warnings);
+  if (options.is_dry_run) return list_tensors(plan);
   OutputFile out(options.out, inputs);
+  note_lines(plan.info().choices);
 
-  const ConversionPlan plan = plan_conversion(model, rules, importance);
-  const GgufHeader header = make_header(model, plan, options.importance);
-  out.write(header.bytes());
-  Progress progress("quantizing tensors", plan.tensors.size());
-  TensorWriter writer(model, out, Context({.threads = options.threads}).info().threads);
-  for (const Conversion& tensor : plan.tensors) {
-    writer.write(tensor, header.padding_after(tensor.bytes));
-    progress.advance();
-  }
-  writer.finish();
+  Progress progress("writing megabytes", plan.info().size / kMegabyte);
+  std::uint64_t written = 0;
+  const Context context({.threads = options.threads});
+  const std::uint64_t threads = context.info().threads;
+  plan.write(context, [&](std::span<const std::byte> bytes) {
+    out.write(bytes);
+    progress.advance((written % kMegabyte + bytes.size()) / kMegabyte);
+    written += bytes.size();
+  });
+  note_refused_threads(context, threads);
   out.commit();
   summarize(plan, options.out);
 }

@@ -84,7 +84,7 @@ GgufModel::GgufModel(const std::filesystem::path& path, TypeChoices choices)
     file = std::make_shared<const MappedFile>(part_paths_[0]);
     first = read_gguf_header(file->bytes(), part_paths_[0]);
   }
-  metadata_ = std::make_unique<GgufMetadata>(std::move(first.keys), file);
+  metadata_ = std::make_shared<GgufMetadata>(std::move(first.keys), file);
   TypeResolver types(std::move(choices), *metadata_);
   const std::uint64_t count = part_paths_.size();
   for (std::uint64_t index = 0; index < count; ++index) {
@@ -147,7 +147,7 @@ const GgufTensor* GgufModel::find(const std::string& name) const {
   return found != index_by_name_.end() ? &tensors_[found->second] : nullptr;
 }
 
-std::pair<const Weights&, const Interleaving*> GgufModel::usable(const std::string& name) const {
+const GgufTensor& GgufModel::usable(const std::string& name) const {
   const GgufTensor* tensor = find(name);
   const bool wants_stored = tensor == nullptr && name.ends_with(kStoredSuffix);
   if (wants_stored) tensor = find(name.substr(0, name.size() - kStoredSuffix.size()));
@@ -159,14 +159,17 @@ std::pair<const Weights&, const Interleaving*> GgufModel::usable(const std::stri
   }
   if (!tensor->stored || (!wants_stored && !tensor->problem.empty()))
     fail(Fault::unsupported, "tensor '{}' cannot be used: {}", name, tensor->problem);
-  return {*tensor->stored, tensor->interleaving.get()};
+  return *tensor;
 }
 
-Weights GgufModel::weights(const std::string& name) const {
-  const auto [stored, interleaving] = usable(name);
-  return interleaving != nullptr ? restored(stored, *interleaving) : stored;
+// NOLINTBEGIN(bugprone-unchecked-optional-access): a usable tensor has its blocks
+Weights GgufModel::blocks(const GgufTensor& tensor) {
+  return tensor.interleaving ? restored(*tensor.stored, *tensor.interleaving) : *tensor.stored;
 }
 
-FormatPtr GgufModel::format(const std::string& name) const { return usable(name).first.format(); }
+Weights GgufModel::weights(const std::string& name) const { return blocks(usable(name)); }
+
+FormatPtr GgufModel::format(const std::string& name) const { return usable(name).stored->format(); }
+// NOLINTEND(bugprone-unchecked-optional-access)
 
 }  // namespace qj

@@ -26,6 +26,10 @@ class GgufModel {
   const std::vector<std::string>& part_paths() const { return part_paths_; }
   const std::vector<GgufTensor>& tensors() const { return tensors_; }
   const GgufMetadata& metadata() const { return *metadata_; }
+  // Null if there is none.
+  const GgufTensor* find(const std::string& name) const;
+  // Of a tensor that has `stored`, in row-major order.
+  static Weights blocks(const GgufTensor& tensor);
   // For these, `name` may end in kStoredSuffix.
   Weights weights(const std::string& name) const;
   FormatPtr format(const std::string& name) const;
@@ -34,11 +38,10 @@ class GgufModel {
   void add(const GgufHeader& header, const std::shared_ptr<const void>& owner,
            const std::string& origin, TypeResolver& types);
   void note_missing_steps(const GgufRotation& rotation);
-  std::pair<const Weights&, const Interleaving*> usable(const std::string& name) const;
-  const GgufTensor* find(const std::string& name) const;
+  const GgufTensor& usable(const std::string& name) const;
 
   std::string origin_;
-  std::unique_ptr<const GgufMetadata> metadata_;
+  std::shared_ptr<const GgufMetadata> metadata_;
   std::vector<std::string> part_paths_;
   std::vector<std::shared_ptr<const void>> parts_;
   std::vector<GgufTensor> tensors_;

@@ -5,6 +5,7 @@ from ._attention import attention
 from ._c import Error
 from ._cache import Cache
 from ._context import Context, Isa
+from ._convert import Plan, convert
 from ._format import Format, formats
 from ._model import Model, load
 from ._product import Activations, Gating
@@ -20,8 +21,10 @@ __all__ = [
     "Isa",
     "Model",
     "Order",
+    "Plan",
     "Weights",
     "attention",
+    "convert",
     "dequantize",
     "formats",
     "load",

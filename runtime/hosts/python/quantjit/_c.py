@@ -15,6 +15,7 @@ library = ctypes.CDLL(str(Path(__file__).with_name("libquantjit.so.0")))
 library.qj_last_error.restype = c_char_p
 library.qj_version.restype = c_char_p
 library.qj_isa_name.restype = c_char_p
+library.qj_gguf_part_path.restype = c_char_p
 library.qj_gguf_tensor_count.restype = c_uint64
 library.qj_gguf_key_count.restype = c_uint64
 library.qj_checkpoint_tensor_count.restype = c_uint64
@@ -167,6 +168,27 @@ class QuantizeOptions(Struct):
     _fields_ = _sizes("importance importance_length favour_large")
 
 
+class Recipe(Struct):
+    _fields_ = [("format", c_uint64), ("mix", c_int), *_sizes("rules rule_count")]
+
+
+class ModelMatrix(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("use", c_int), *_sizes("outputs inputs experts")]
+
+
+class PlanInfo(Struct):
+    _fields_ = [*_sizes("tensor_count size"), ("choices", c_char_p), ("warnings", c_char_p)]
+
+
+class PlannedTensor(Struct):
+    _fields_ = [
+        ("name", c_char_p),
+        ("format", c_uint64),
+        ("reason", c_char_p),
+        *_sizes("weights size has_factor"),
+    ]
+
+
 class Handle:
     """An object of the library, and whatever must live as long as it does."""
 
@@ -205,6 +227,8 @@ def _argument(value: object) -> object:
         return c_void_p(value.address)
     if isinstance(value, int):
         return c_uint64(value)
+    if isinstance(value, float):
+        return c_float(value)
     return value if value is None or isinstance(value, bytes) else ctypes.byref(value)  # type: ignore[arg-type]
 
 

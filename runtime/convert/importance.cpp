@@ -1,37 +1,37 @@
-#include "models/importance.hpp"
-
-#include <quantjit/quantjit.hpp>
+#include "runtime/convert/importance.hpp"
 
 #include <cstring>
 #include <utility>
 
-#include "io/input_file.hpp"
-#include "io/model.hpp"
-#include "io/terminal.hpp"
+#include "formats/error.hpp"
+#include "runtime/files/gguf/model.hpp"
+#include "runtime/files/mapped_file.hpp"
 
-namespace jitbench {
+namespace qj {
 namespace {
 
 [[noreturn]] void reject_importance(const std::filesystem::path& path) {
-  fail("{} is no importance matrix, or is cut short; make one with llama-imatrix", path.string());
+  fail(Fault::file, "{} is no importance matrix, or is cut short; make one with llama-imatrix",
+       path.string());
 }
 
 Importance read_gguf_form(const std::filesystem::path& path) {
   constexpr std::string_view kSums = ".in_sum2";
-  const quantjit::Gguf file(path);
+  const GgufModel file(path, {});
   Importance importance;
-  for (const qj_tensor_info& tensor : file.tensors()) {
-    const std::string name = tensor.name;
-    if (name.ends_with(kSums))
-      importance[name.substr(0, name.size() - kSums.size())] = file.weights(name).dequantize();
+  for (const GgufTensor& tensor : file.tensors()) {
+    const GgufRecord& record = tensor.record;
+    if (!record.name.ends_with(kSums)) continue;
+    const Weights sums = file.weights(record.name);
+    auto& values = importance[record.name.substr(0, record.name.size() - kSums.size())];
+    values.resize(record.experts * record.out * record.in);
+    sums.dequantize(values);
   }
   return importance;
 }
 
 // A count of entries, each with a name, a count of calls and a list of floats.
-Importance read_older_form(const std::filesystem::path& path) {
-  const InputFile file = open_input(path);
-  std::span<const std::byte> rest = file.bytes;
+Importance read_older_form(const std::filesystem::path& path, std::span<const std::uint8_t> rest) {
   const auto take = [&](std::uint64_t size) {
     if (size > rest.size()) reject_importance(path);
     return std::exchange(rest, rest.subspan(size)).data();
@@ -48,7 +48,7 @@ Importance read_older_form(const std::filesystem::path& path) {
     count();
     const std::uint64_t bytes = sizeof(float) * count();
     if (bytes == 0) reject_importance(path);
-    const std::byte* stored = take(bytes);
+    const std::uint8_t* stored = take(bytes);
     std::vector<float>& values = importance[name];
     values.resize(bytes / sizeof(float));
     std::memcpy(values.data(), stored, bytes);
@@ -59,9 +59,13 @@ Importance read_older_form(const std::filesystem::path& path) {
 }  // namespace
 
 Importance read_importance(const std::filesystem::path& path) {
-  Importance importance = starts_as_gguf(path) ? read_gguf_form(path) : read_older_form(path);
+  const MappedFile file(path);
+  const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()),
+                              file.bytes().size());
+  Importance importance =
+      text.starts_with("GGUF") ? read_gguf_form(path) : read_older_form(path, file.bytes());
   if (importance.empty()) reject_importance(path);
   return importance;
 }
 
-}  // namespace jitbench
+}  // namespace qj

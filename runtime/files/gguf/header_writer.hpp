@@ -1,31 +1,32 @@
 // The header of a GGUF file that is being written.
 #pragma once
 
-#include <quantjit/quantjit.h>
-
 #include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
 
-namespace jitbench {
+#include "runtime/files/gguf/header.hpp"
 
-class GgufHeader {
+namespace qj {
+
+class GgufHeaderWriter {
  public:
-  explicit GgufHeader(std::uint64_t alignment) : alignment_(alignment) {}
+  explicit GgufHeaderWriter(std::uint64_t alignment) : alignment_(alignment) {}
 
-  void copy_key(const qj_key_info& key);
+  void copy_key(const GgufKey& key);
   void add_number(std::string_view key, std::uint32_t value);
   void add_string(std::string_view key, std::string_view text);
   void add_strings(std::string_view key, std::span<const std::string> texts);
   // Their data must follow in the same order, each with its padding.
-  void add_tensor(const qj_tensor_info& like, std::uint32_t type, std::uint64_t bytes);
+  void add_tensor(std::string_view name, std::span<const std::uint64_t> sizes, std::uint32_t type,
+                  std::uint64_t bytes);
 
   std::string bytes() const;
-  std::uint64_t padding_after(std::uint64_t bytes) const;
+  std::uint64_t data_bytes() const { return data_bytes_; }
 
  private:
-  void begin_key(std::string_view key, qj_value_type type);
+  void begin_key(std::string_view key, std::uint32_t type);
 
   std::uint64_t alignment_;
   std::string keys_;
@@ -35,4 +36,4 @@ class GgufHeader {
   std::uint64_t data_bytes_ = 0;
 };
 
-}  // namespace jitbench
+}  // namespace qj

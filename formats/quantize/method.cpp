@@ -1,9 +1,10 @@
-#include "formats/quantize/recipe.hpp"
+#include "formats/quantize/method.hpp"
 
 #include <cmath>
 #include <functional>
 
 #include "formats/arithmetic.hpp"
+#include "formats/descriptor/catalog.hpp"
 #include "formats/quantize/codes.hpp"
 #include "formats/quantize/refusal.hpp"
 
@@ -58,9 +59,9 @@ bool can_change_sign(const Term& term, std::uint64_t within) {
 Interval from_zero_to(double end) { return {std::min(end, 0.0), std::max(end, 0.0)}; }
 Interval up_to_magnitude(double end) { return {-std::abs(end), std::abs(end)}; }
 
-void set_bounds(Recipe& recipe) {
-  Term& scale = recipe.scale;
-  Term& offset = recipe.offset;
+void set_bounds(Method& method) {
+  Term& scale = method.scale;
+  Term& offset = method.offset;
   const auto any = [](const Factor&) { return true; };
   const double scale_end = scale.constant * extreme_product(scale, any);
   const double offset_end = offset.constant * extreme_product(offset, any) *
@@ -80,72 +81,72 @@ void set_bounds(Recipe& recipe) {
     offset.bounds = up_to_magnitude(offset_end);
   } else if (can_change_sign(offset, kWholeRow)) {
     // Many segments share its sign, so it takes the side that scale * level reaches less far into.
-    offset.bounds = from_zero_to(std::copysign(offset_end, -scale_end * recipe.levels().extreme()));
+    offset.bounds = from_zero_to(std::copysign(offset_end, -scale_end * method.levels().extreme()));
   } else {
     offset.bounds = from_zero_to(offset_end);
   }
 }
 
-// Completes a recipe whose factors are all still in `outer`.
-void arrange(const Format& format, Recipe& recipe) {
-  for (Term* term : {&recipe.scale, &recipe.offset}) sort_outermost_first(term->outer);
-  set_bounds(recipe);
-  for (Term* term : {&recipe.scale, &recipe.offset}) {
+// Completes a method whose factors are all still in `outer`.
+void arrange(const Format& format, Method& method) {
+  for (Term* term : {&method.scale, &method.offset}) sort_outermost_first(term->outer);
+  set_bounds(method);
+  for (Term* term : {&method.scale, &method.offset}) {
     set_reaches(*term);
-    set_inner_apart(*term, recipe.segment());
+    set_inner_apart(*term, method.segment());
   }
-  recipe.search = plan_search(format, recipe);
+  method.search = plan_search(format, method);
 }
 
-// For a recipe that is not arranged yet.
-std::unique_ptr<const Recipe> with_only(const Levels& variant, const Format& format,
-                                        const Recipe& recipe) {
+// For a method that is not arranged yet.
+std::unique_ptr<const Method> with_only(const Levels& variant, const Format& format,
+                                        const Method& method) {
   auto single =
-      std::make_unique<Recipe>(Recipe{.variants = {variant},
+      std::make_unique<Method>(Method{.variants = {variant},
                                       .level_range = {variant.lowest(), variant.highest()},
-                                      .scale = recipe.scale,
-                                      .offset = recipe.offset});
+                                      .scale = method.scale,
+                                      .offset = method.offset});
   arrange(format, *single);
   return single;
 }
 
-void add_rival(const Format& format, Recipe& recipe) {
-  const auto regular = std::ranges::find_if(recipe.variants, &Levels::is_regular);
-  if (regular == recipe.variants.end() || std::ranges::all_of(recipe.variants, &Levels::is_regular))
+void add_rival(const Format& format, Method& method) {
+  const auto regular = std::ranges::find_if(method.variants, &Levels::is_regular);
+  if (regular == method.variants.end() || std::ranges::all_of(method.variants, &Levels::is_regular))
     return;
-  recipe.rival = with_only(*regular, format, recipe);
-  recipe.rival_variant = regular - recipe.variants.begin();
+  method.rival = with_only(*regular, format, method);
+  method.rival_variant = regular - method.variants.begin();
 }
 
-void add_unselected(const Format& format, Recipe& recipe) {
-  if (recipe.selectors.empty() || !recipe.levels().is_regular()) return;
-  recipe.unselected = with_only(recipe.levels(), format, recipe);
-  if (recipe.unselected->search) recipe.unselected.reset();
+void add_unselected(const Format& format, Method& method) {
+  if (method.selectors.empty() || !method.levels().is_regular()) return;
+  method.unselected = with_only(method.levels(), format, method);
+  if (method.unselected->search) method.unselected.reset();
 }
 
-class RecipeFinder {
+class MethodFinder {
  public:
-  RecipeFinder(const Format& format, int selector_bits)
+  MethodFinder(const Format& format, int selector_bits)
       : format_(format),
         selector_bits_(selector_bits),
         nodes_(format.value),
         is_used_(format.fields.size()) {}
 
-  Recipe find() {
+  Method find() {
     split(format_.root());
     require(!level_factors_.empty(), "no field has an entry for each weight");
-    Recipe recipe;
-    add_levels(recipe, nodes_.product(level_factors_));
+    Method method;
+    add_levels(method, nodes_.product(level_factors_));
     const std::span scale_factors(scale_factors_);
-    multiply(recipe.scale, scale_factors.first(shared_count_), true);
-    recipe.offset.constant = recipe.scale.constant;
-    multiply(recipe.scale, scale_factors.subspan(shared_count_), false);
-    multiply(recipe.offset, nodes_.factors(offset_.value_or(nodes_.constant(0))), false);
-    check(recipe);
-    add_rival(format_, recipe);
-    add_unselected(format_, recipe);
-    arrange(format_, recipe);
-    return recipe;
+    multiply(method.scale, scale_factors.first(shared_count_), true);
+    method.offset.constant = method.scale.constant;
+    multiply(method.scale, scale_factors.subspan(shared_count_), false);
+    multiply(method.offset, nodes_.factors(offset_.value_or(nodes_.constant(0))), false);
+    check(method);
+    add_rival(format_, method);
+    add_unselected(format_, method);
+    arrange(format_, method);
+    return method;
   }
 
  private:
@@ -170,8 +171,9 @@ class RecipeFinder {
     std::vector<int> selectors = selectors_;
     for (const int field : nodes_.fields(node)) {
       if (is_per_weight(field) || std::ranges::count(selectors, field) != 0) continue;
-      // One of its codes means nothing.
-      if (format_.fields[field].type == FieldType::base3) return false;
+      // Every code of a selector is tried, but not all of these may be written.
+      const Field& selector = format_.fields[field];
+      if (selector.type == FieldType::base3 || selector.limits_writing()) return false;
       selectors.push_back(field);
     }
     if (code_bits(format_, selectors) > selector_bits_) return false;
@@ -247,16 +249,16 @@ class RecipeFinder {
     return node;
   }
 
-  void add_levels(Recipe& recipe, int node) {
+  void add_levels(Method& method, int node) {
     claim(node);
     for (std::uint32_t variant = 0; variant < 1U << code_bits(format_, selectors_); ++variant) {
-      const Levels& levels = recipe.variants.emplace_back(format_, nodes_, selected(node, variant));
-      recipe.level_range = recipe.level_range.including({levels.lowest(), levels.highest()});
+      const Levels& levels = method.variants.emplace_back(format_, nodes_, selected(node, variant));
+      method.level_range = method.level_range.including({levels.lowest(), levels.highest()});
     }
     for (const int field : selectors_) {
       const int selector = nodes_.add({Kind::field, field});
-      recipe.selectors.push_back({{format_, nodes_, selector}, claim_span(selector)});
-      recipe.selector_span = std::min(recipe.selector_span, recipe.selectors.back().span);
+      method.selectors.push_back({{format_, nodes_, selector}, claim_span(selector)});
+      method.selector_span = std::min(method.selector_span, method.selectors.back().span);
     }
   }
 
@@ -289,18 +291,18 @@ class RecipeFinder {
     }
   }
 
-  void check(const Recipe& recipe) const {
-    require(std::ranges::any_of(recipe.variants, [](auto& levels) { return levels.count() > 1; }),
+  void check(const Method& method) const {
+    require(std::ranges::any_of(method.variants, [](auto& levels) { return levels.count() > 1; }),
             "its weights have only one level");
-    require(std::isfinite(recipe.scale.constant) && std::isfinite(recipe.offset.constant),
+    require(std::isfinite(method.scale.constant) && std::isfinite(method.offset.constant),
             "the constants of its value overflow; make them smaller");
-    require(!recipe.levels().is_wide_float() || !recipe.has_factors(),
+    require(!method.levels().is_wide_float() || !method.has_factors(),
             "floats of 16 or 32 bits can be weights only without a scale or an offset");
-    for (const Factor& factor : recipe.scale.outer) {
+    for (const Factor& factor : method.scale.outer) {
       const auto is_inside = [&](const Factor& own) { return own.span <= factor.span; };
       require(!factor.shared ||
-                  (recipe.offset.has_factors() && recipe.offset.span <= recipe.scale.span &&
-                   std::ranges::all_of(recipe.offset.outer, is_inside)),
+                  (method.offset.has_factors() && method.offset.span <= method.scale.span &&
+                   std::ranges::all_of(method.offset.outer, is_inside)),
               fmt::format("an offset under a scale must change at least as often as every scale, "
                           "or have at most {} bits",
                           kMaxSelectorBits));
@@ -319,41 +321,47 @@ class RecipeFinder {
   std::vector<std::uint64_t> spans_;
 };
 
-Recipe find_recipe(const Format& format) {
+Method find_method(const Format& given) {
+  // A copy of a built-in descriptor gets its id, so the engines that own that id must read it too.
+  const bool borrows_limits =
+      public_gguf_type(given) >= 0 && std::ranges::none_of(given.fields, &Field::limits_writing);
+  const FormatPtr owner = borrows_limits ? builtin_with_gguf_type(given.gguf_type) : nullptr;
+  const bool owner_has_limits = owner && std::ranges::any_of(owner->fields, &Field::limits_writing);
+  const Format& format = owner_has_limits ? *owner : given;
   require_scalar_codes(format);
   try {
-    return RecipeFinder(format, kFewSelectorBits).find();
+    return MethodFinder(format, kFewSelectorBits).find();
   } catch (const Error&) {
-    return RecipeFinder(format, kMaxSelectorBits).find();
+    return MethodFinder(format, kMaxSelectorBits).find();
   }
 }
 
 }  // namespace
 
-struct RecipeOrRefusal {
-  std::optional<Recipe> recipe;
+struct MethodOrRefusal {
+  std::optional<Method> method;
   std::string refusal;
 };
 
-static const RecipeOrRefusal& kept_with(const Format& format) {
-  const std::scoped_lock lock(format.recipe_mutex);
-  if (format.recipe) return *format.recipe;
-  auto found = std::make_shared<RecipeOrRefusal>();
+static const MethodOrRefusal& kept_with(const Format& format) {
+  const std::scoped_lock lock(format.method_mutex);
+  if (format.method) return *format.method;
+  auto found = std::make_shared<MethodOrRefusal>();
   try {
-    found->recipe = find_recipe(format);
+    found->method = find_method(format);
   } catch (const Error& error) {
     found->refusal = error.what();
   }
-  format.recipe = std::move(found);
-  return *format.recipe;
+  format.method = std::move(found);
+  return *format.method;
 }
 
-const Recipe& recipe_of(const Format& format) {
-  const RecipeOrRefusal& kept = kept_with(format);
-  if (!kept.recipe) throw Error(Fault::unsupported, kept.refusal);
-  return *kept.recipe;
+const Method& method_of(const Format& format) {
+  const MethodOrRefusal& kept = kept_with(format);
+  if (!kept.method) throw Error(Fault::unsupported, kept.refusal);
+  return *kept.method;
 }
 
-bool can_quantize(const Format& format) { return kept_with(format).recipe.has_value(); }
+bool can_quantize(const Format& format) { return kept_with(format).method.has_value(); }
 
 }  // namespace qj

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-namespace jitbench {
+namespace qj {
 
 // By tensor: a value for each input of each expert. Only their ratios within an expert matter.
 using Importance = std::map<std::string, std::vector<float>, std::less<>>;
 
 Importance read_importance(const std::filesystem::path& path);
 
-}  // namespace jitbench
+}  // namespace qj

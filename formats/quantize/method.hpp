@@ -43,7 +43,7 @@ struct Term {
   bool has_factors() const { return inner || !outer.empty(); }
 };
 
-struct Recipe {
+struct Method {
   std::vector<Levels> variants;               // by the joined code of the selectors
   Interval level_range{INFINITY, -INFINITY};  // over all variants
   std::vector<Factor> selectors;
@@ -52,10 +52,10 @@ struct Recipe {
   Term offset;
   std::optional<SearchPlan> search;
   // A search among unlike variants can be misled, so it has a rival that keeps to one of them.
-  std::unique_ptr<const Recipe> rival;
+  std::unique_ptr<const Method> rival;
   std::uint32_t rival_variant = 0;
-  // For caches, if it spares the search: the recipe that leaves all selectors at zero.
-  std::unique_ptr<const Recipe> unselected;
+  // For caches, if it spares the search: the method that leaves all selectors at zero.
+  std::unique_ptr<const Method> unselected;
 
   const Levels& levels() const { return variants[0]; }
   bool has_factors() const {
@@ -66,7 +66,7 @@ struct Recipe {
 
 // Found on first use and kept with the format; any thread may ask. Throws Fault::unsupported, with
 // the reason, if the value has no such form.
-const Recipe& recipe_of(const Format& format);
+const Method& method_of(const Format& format);
 bool can_quantize(const Format& format);
 
 }  // namespace qj

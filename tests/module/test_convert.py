@@ -1,0 +1,36 @@
+import gguf
+import numpy as np
+import pytest
+import quantjit
+from gguf_files import write_gguf
+
+VALUES = np.random.default_rng(1).standard_normal((40, 256), np.float32)
+NAMES = ("token_embd.weight", "blk.0.attn_q.weight", "blk.0.attn_k.weight")
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write_gguf(tmp_path / "m.gguf", None, **dict.fromkeys(NAMES, VALUES))
+
+
+def test_a_model_is_written_as_planned(source, tmp_path):
+    options = {"formats": {"attn_k": "keep"}}
+    plan = quantjit.convert(source, None, "q4_0", **options)
+    assert [tensor.format.name for tensor in plan.tensors] == ["q6_k", "q4_0", "f32"]
+    assert "token_embd.weight" in plan.choices[0] and "q6_k" in str(plan)
+    assert list(tmp_path.iterdir()) == [source]
+
+    quantjit.convert(source, tmp_path / "q.gguf", "q4_0", **options)
+    assert (tmp_path / "q.gguf").stat().st_size == plan.size
+    for tensor in gguf.GGUFReader(tmp_path / "q.gguf").tensors:
+        assert np.std(gguf.dequantize(tensor.data, tensor.tensor_type) - VALUES) < 0.09
+
+
+def test_a_failure_loses_nothing(source, tmp_path):
+    with pytest.raises(ValueError, match="is an input"):
+        quantjit.convert(source, source, "q4_0")
+    write_gguf(source, None, **{NAMES[1]: VALUES * np.inf})
+    (tmp_path / "q.gguf").write_text("earlier")
+    with pytest.raises(ValueError, match="only finite values"):
+        quantjit.convert(source, tmp_path / "q.gguf", quantjit.Format("q4_0"), pure=True)
+    assert (tmp_path / "q.gguf").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
