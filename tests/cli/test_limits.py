@@ -1,6 +1,8 @@
 """Input past a limit is refused by name, within 100 MB of memory."""
 
+import json
 import resource
+import shutil
 import struct
 import subprocess
 
@@ -92,6 +94,27 @@ def test_models(complaint, tmp_path, case):
     content, message = MODELS[case]
     (tmp_path / "m.gguf").write_bytes(content)
     assert message in complaint("verify", "m.gguf")
+
+
+@pytest.mark.parametrize(
+    ("ignored", "message"),
+    [
+        (
+            [f"model.layers.{index}.mlp.experts.{index}.gate_up_proj" for index in range(130_000)],
+            "has no tensor 'x'",
+        ),
+        (["a"] * 500_000, "limit of 262144 values"),
+    ],
+    ids=["long", "too long"],
+)
+def test_a_config_whose_groups_share_a_long_list(complaint, golden, tmp_path, ignored, message):
+    folder = shutil.copytree(golden / "checkpoints" / "w4a16", tmp_path / "m")
+    config = json.loads((folder / "config.json").read_text())
+    section = config["quantization_config"]
+    groups = dict.fromkeys(range(64), section["config_groups"]["group_0"])
+    section.update(ignore=ignored, config_groups=groups)
+    (folder / "config.json").write_text(json.dumps(config))
+    assert message in complaint("dequant", "m", "--tensor", "x", "--out", "w.npy")
 
 
 def test_a_profile(complaint, tmp_path):

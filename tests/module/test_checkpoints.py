@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import struct
 from pathlib import Path
 
 import numpy as np
@@ -100,11 +99,18 @@ def test_a_layer_may_span_shards(edited):
         ("awq", {"quant_method": "hqq"}, "quant_method = hqq, for which there is no scheme"),
         ("awq", {"version": "gemv"}, "version = gemv, but the scheme awq takes"),
         ("gptq-4", {"bits": 3}, "bits = 3"),
+        ("gptq-4", {"quant_method": None}, "name the quant_method, which is missing"),
         ("gptq-4", {"checkpoint_format": "marlin"}, "checkpoint_format = marlin"),
         ("gptq-4", {"dynamic": {"up": {"bits": 8}}}, "dynamic.up.bits = 8, which the scheme"),
         ("w4a16", {"transform_config": {"type": "hadamard"}}, "transform_config.type"),
         ("nf4", {"load_in_4bit": False}, "load_in_4bit = false"),
         ("mlx-4", {"mode": "mxfp8"}, "mode = mxfp8"),
+        ("awq", {"meta": {"a": 1}, "meta2": {"a": 1}}, "meta2.a = 1"),
+        (
+            "awq",
+            {"quant_method": "quantjit"},
+            "load its folder with quantjit.torch.from_pretrained",
+        ),
     ],
 )
 def test_an_unknown_scheme_or_option_is_refused_by_name(edited, scheme, options, cause):
@@ -125,6 +131,7 @@ def test_an_unknown_scheme_or_option_is_refused_by_name(edited, scheme, options,
         ("gptq-4", {}, {"bits": 8}, "by the config"),
         ("mlx-4", {}, {"bits": 8}, "by the config"),
         ("nf4", {}, {"bnb_4bit_use_double_quant": True}, "holds F32"),
+        ("gptq-4-act-order", {"layer.g_idx": None}, {}, "desc_act = true, but 'layer.g_idx'"),
         ("awq", {"layer.qzeros": None}, {}, "needs an array 'layer.qzeros'"),
         ("awq", {"layer.smooth": np.ones(192, np.float32)}, {}, "does not know its array"),
     ],
@@ -140,6 +147,55 @@ def test_what_cannot_be_imported_without_a_guess_is_refused(edited):
     assert quantjit.load(edited("gptq-v2-4", zeros))["layer.weight"].shape == (32, 192)
     with pytest.raises(quantjit.Error, match="does not give each group"):
         quantjit.load(edited("gptq-4", {"layer.g_idx": np.zeros(192, np.int32)}))["layer.weight"]
+
+
+def test_groups_are_needed_only_where_inputs_are_reordered(edited):
+    for scheme, options in (("gptq-4", {"static_groups": True}), ("gptq-8-channels", {})):
+        found = quantjit.load(edited(scheme, {"layer.g_idx": None}, desc_act=True, **options))
+        expected = quantjit.load(GOLDEN / scheme)["layer.weight"]
+        assert np.array_equal(found["layer.weight"].data, expected.data)
+    config = json.loads((GOLDEN / "w4a16" / "config.json").read_text())
+    groups = config["quantization_config"]["config_groups"]
+    groups["group_0"]["weights"]["actorder"] = "weight"
+    assert "layer.weight" in quantjit.load(edited("w4a16", config_groups=groups))
+    groups["group_0"]["weights"]["actorder"] = "group"
+    assert "'layer.weight_g_idx'" in problem_of(edited("w4a16", config_groups=groups))
+
+
+def test_symmetric_zero_points_must_fit_their_version(edited):
+    def read(scheme, code):
+        zeros = np.full((3, 4), 0x11111111 * code, np.uint32).view(np.int32)
+        model = quantjit.load(edited(scheme, {"layer.qzeros": zeros}, sym=True))
+        return quantjit.dequantize(model["layer.weight"])
+
+    assert np.array_equal(read("gptq-4", 7), read("gptq-v2-4", 8))
+    with pytest.raises(quantjit.Error, match="code 8 .* format = gptq, .*sym = true, each is 7"):
+        read("gptq-4", 8)
+    with pytest.raises(quantjit.Error, match="code 7 .* format = gptq_v2, .* each is 8"):
+        read("gptq-v2-4", 7)
+
+
+def test_both_configs_of_gptq_have_a_say_in_its_version(edited):
+    folder = edited("gptq-v2-4", format=None)
+    (folder / "quantize_config.json").write_text('{"checkpoint_format": "gptq_v2"}')
+    model = quantjit.load(folder)
+    assert np.array_equal(
+        quantjit.dequantize(model["layer.weight"])[::5], quantjit.dequantize(model["decoded"])
+    )
+    with pytest.raises(OSError, match="quantize_config.json' has .gptq_v2"):
+        quantjit.load(edited("gptq-v2-4", checkpoint_format="gptq"))
+
+
+def test_a_whole_number_may_have_a_point(edited):
+    found = quantjit.load(edited("gptq-4", bits=4.0, group_size=64.0))["layer.weight"]
+    assert np.array_equal(found.data, quantjit.load(GOLDEN / "gptq-4")["layer.weight"].data)
+
+
+def test_a_tensor_that_is_stored_twice_is_unusable(edited):
+    stored = load_file(GOLDEN / "mxfp4" / "model.safetensors")
+    name = next(name for name in stored if name.endswith("_blocks")).removesuffix("_blocks")
+    with pytest.warns(RuntimeWarning, match="stored twice"):
+        quantjit.load(edited("mxfp4", {name: np.ones((32, 192), np.float32)}))
 
 
 def test_a_layer_may_have_options_of_its_own(edited):
@@ -182,19 +238,23 @@ def test_the_documented_scheme_works_without_a_compiler(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("header", "cause"),
+    ("name", "text", "breaks_gptq"),
     [
-        ('{"a": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}', "is truncated"),
-        ('{"a": {"dtype": "F32", "shape": [3], "data_offsets": [0, 4]}}', "do not match"),
-        ('{"a": {"dtype": "F32", "shape": [-1], "data_offsets": [0, 4]}}', "is no list"),
-        ('{"a": {"dtype": "F3", "shape": [1], "data_offsets": [0, 4]}}', "unknown dtype 'F3'"),
-        ('{"a": ' + "[" * 10**5, "past a limit"),
-        ('{"a"', "is damaged"),
+        ("mine", "version = [", False),
+        ("mine", 'version = 2\nwhen.quant_method = "mine"', False),
+        ("mine", 'version = 1\nwhen.quant_method = "gptq"\n[[variant]]\nwhen.bits = "3"', False),
+        ("mine", 'version = 1\nwhen.quant_method = "gptq"', True),
+        ("gptq", "version = [", True),
     ],
-    ids=range(6),
 )
-def test_a_damaged_file_is_named_for_what_it_is(tmp_path, header, cause):
-    path = tmp_path / "model.safetensors"
-    path.write_bytes(struct.pack("<Q", len(header)) + header.encode() + bytes(4))
-    with pytest.raises(quantjit.Error, match=cause):
-        quantjit.load(path)
+def test_a_broken_scheme_fails_only_its_own_checkpoints(
+    edited, tmp_path, monkeypatch, name, text, breaks_gptq
+):
+    (tmp_path / "schemes").mkdir()
+    (tmp_path / "schemes" / f"{name}.toml").write_text(text)
+    monkeypatch.setenv("QUANTJIT_FORMAT_PATH", str(tmp_path))
+    assert "layer.weight" in quantjit.load(GOLDEN / "awq")
+    if not breaks_gptq:
+        assert "layer.weight" in quantjit.load(GOLDEN / "gptq-4")
+    with pytest.raises(quantjit.Error, match=f"{name}.toml:"):
+        quantjit.load(edited("gptq-4", quant_method="gptq" if breaks_gptq else "mine"))

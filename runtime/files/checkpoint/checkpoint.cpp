@@ -1,7 +1,5 @@
 #include "runtime/files/checkpoint/checkpoint.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <numeric>
 
@@ -48,22 +46,21 @@ Checkpoint::Checkpoint(const std::filesystem::path& path)
 
 Checkpoint::Reading Checkpoint::reading_of(const Options& options) const {
   const auto scheme =
-      std::ranges::find_if(schemes_, [&](const Scheme& one) { return one.is_for(options); });
+      std::ranges::find_if(schemes_, [&](const Scheme& one) { return options.meet(one.when); });
   if (scheme != schemes_.end()) {
     scheme->check(options, config_.path);
     return {&*scheme, &options};
   }
-  std::set<std::string> deciding = {
-      fmt::format("quant_method = {:.64}", option_of(options, "quant_method"))};
+  Choices deciding;
+  std::string broken;
   for (const Scheme& other : schemes_) {
-    for (const auto& [option, choices] : other.when) {
-      if (options.contains(option))
-        deciding.insert(fmt::format("{} = {:.64}", option, options.at(option)));
-    }
+    deciding.insert(other.when.begin(), other.when.end());
+    if (!other.problem.empty()) broken = ". A broken one is set aside: " + other.problem;
   }
+  const std::string described = options.describe(deciding);
   fail(Fault::unsupported,
-       "'{}' has {}, for which there is no scheme; use another checkpoint, or add a scheme",
-       config_.path, fmt::join(deciding, ", "));
+       "'{}' has {}, for which there is no scheme; use another checkpoint, or add a scheme{}",
+       config_.path, described.empty() ? "no quant_method" : described, broken);
 }
 
 // By the part that the names of a layer's arrays share.
@@ -111,16 +108,21 @@ void Checkpoint::add_layer(const std::string& prefix, std::span<const Reading> r
 CheckpointTensor Checkpoint::read_layer(const std::string& prefix, Reading reading) {
   const Scheme& scheme = *reading.scheme;
   const Layer layer(scheme, *reading.options, files_.arrays, prefix);
+  const auto is_own = [&](const StoredArray& array) {
+    return std::ranges::any_of(layer.arrays(),
+                               [&](const auto& own) { return own.second == &array; });
+  };
   for (auto [other, end] = arrays_under(files_.arrays, prefix + "."); other != end; ++other) {
     const std::string suffix = other->first.substr(prefix.size());
-    const auto is_it = [&, other = other](const auto& own) { return own.second == &other->second; };
-    if (suffix == ".bias" || scheme.ignored_arrays.contains(suffix) ||
-        std::ranges::any_of(layer.arrays(), is_it))
+    if (suffix == ".bias" || scheme.ignored_arrays.contains(suffix) || is_own(other->second))
       continue;
     fail(Fault::unsupported,
          "the scheme {} does not know its array '{}'; upgrade quantjit, or add a scheme",
          scheme.name, other->first);
   }
+  const auto namesake = files_.arrays.find(prefix + scheme.layer_suffix);
+  if (namesake != files_.arrays.end() && !is_own(namesake->second))
+    fail(Fault::unsupported, "it is stored twice: in {}, and as an array; remove one", scheme.name);
   const std::string descriptor = layer.descriptor();
   if (!formats_.contains(descriptor)) {
     if (formats_.size() == kMostCheckpointFormats)

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/files/checkpoint/json.hpp"
+#include "runtime/files/checkpoint/options.hpp"
 #include "runtime/files/checkpoint/safetensors.hpp"
 
 namespace qj {

@@ -74,13 +74,19 @@ class ArrayReader {
       fail(Fault::unsupported, "'{}' would have codes of {} bits; check the config", array_.name,
            width_);
     if (rule_.ambiguous_code) ambiguous_code_ = layer.integer(*rule_.ambiguous_code);
+    if (rule_.fixed_code && layer.options().meet(rule_.fixed_when)) {
+      fixed_code_ = layer.integer(*rule_.fixed_code);
+      Choices causes = rule_.fixed_when;
+      causes.insert(layer.scheme().when.begin(), layer.scheme().when.end());
+      fixed_by_ = layer.options().describe(causes);
+    }
     if (!rule_.table.empty()) table_ = layer.table(rule_.table);
   }
 
   int width() const { return static_cast<int>(width_); }
   // Whether each row finds its bits equally far from where it finds its first.
   bool is_regular() const {
-    return index_.separates() && bit_.separates() && !rule_.ambiguous_code;
+    return index_.separates() && bit_.separates() && !rule_.ambiguous_code && !fixed_code_;
   }
   std::int64_t address(std::uint64_t expert, std::int64_t row, Column column) const {
     const std::int64_t index = index_.at(row, column);
@@ -103,6 +109,12 @@ class ArrayReader {
 
   std::uint32_t code(std::uint64_t expert, std::int64_t row, Column column) const {
     const std::uint32_t code = bits(address(expert, row, column), width());
+    if (fixed_code_ && code != *fixed_code_) {
+      fail(Fault::unsupported,
+           "'{}' holds the code {} for element ({}, {}), but by the config, which has {}, each is "
+           "{}; correct the config, or use another checkpoint of the model",
+           array_.name, code, row, column.input, fixed_by_, *fixed_code_);
+    }
     if (code != ambiguous_code_) return code;
     fail(Fault::unsupported,
          "'{}' holds the code {} for element ({}, {}), which its own libraries read in different "
@@ -130,6 +142,8 @@ class ArrayReader {
   std::int64_t width_;
   std::int64_t expert_bits_;
   std::int64_t ambiguous_code_ = -1;
+  std::optional<std::int64_t> fixed_code_;
+  std::string fixed_by_;  // the options
   std::vector<float> table_;
 };
 

@@ -68,9 +68,8 @@ float float_of_bits(const ElementType& type, std::uint32_t bits) {
 std::string Layer::array_name(const ArrayRule& rule, const Options& options,
                               const std::string& prefix) {
   return prefix + filled_in(rule.suffix, [&](const std::string& name) {
-           return std::string(option_of(options, name.starts_with(kOptionPrefix)
-                                                     ? name.substr(kOptionPrefix.size())
-                                                     : name));
+           return std::string(
+               options[name.starts_with(kOptionPrefix) ? name.substr(kOptionPrefix.size()) : name]);
          });
 }
 
@@ -83,7 +82,8 @@ Layer::Layer(const Scheme& scheme, const Options& options, const StoredArrays& a
       bind(name, rule, found->second);
     } else if (rule.role != ArrayRule::Role::groups) {
       fail(Fault::unsupported,
-           "the config says {}, which needs an array '{}'; download the checkpoint again",
+           "the config says {}, which needs an array '{}'; check that both are of one "
+           "checkpoint",
            scheme.name, stored_name);
     }
   }
@@ -101,6 +101,15 @@ Layer::Layer(const Scheme& scheme, const Options& options, const StoredArrays& a
          in, kMostInputs);
   }
   std::tie(out_, in_) = std::pair(out, in);
+  for (const auto& [name, rule] : scheme.arrays) {
+    if (arrays_.contains(name) || !rule.required_when || !options.meet(*rule.required_when) ||
+        integer("group") >= in)
+      continue;
+    fail(Fault::unsupported,
+         "the config has {}, but '{}', with the group of each input, is missing; check that both "
+         "are of one checkpoint",
+         options.describe(*rule.required_when), array_name(rule, options, prefix));
+  }
 }
 
 void Layer::bind(const std::string& name, const ArrayRule& rule, const StoredArray& array) {
@@ -168,7 +177,7 @@ std::vector<float> Layer::table(std::string_view array) const {
 
 std::string Layer::fact(std::string_view name) const {
   if (name.starts_with(kOptionPrefix))
-    return std::string(option_of(*options_, name.substr(kOptionPrefix.size())));
+    return std::string(options()[name.substr(kOptionPrefix.size())]);
   const auto found = facts_.find(name);
   if (found == facts_.end())
     fail(Fault::unsupported, "the scheme {} needs {}, which this layer lacks; check the config",
@@ -192,12 +201,12 @@ std::int64_t Layer::integer_of(std::string_view name, int depth) const {
   if (depth == kMostVariableDepth)
     fail(Fault::descriptor, "in the scheme {}, {} depends on itself", scheme_->name, name);
   const auto& [option, formulas] = found->second;
-  auto chosen = formulas.find(option_of(*options_, option));
+  auto chosen = formulas.find(options()[option]);
   if (chosen == formulas.end()) chosen = formulas.find("otherwise");
   if (chosen == formulas.end()) {
     fail(Fault::unsupported,
          "the scheme {} does not know {} = {:.64}; use another checkpoint, or add a scheme",
-         scheme_->name, option, option_of(*options_, option));
+         scheme_->name, option, options()[option]);
   }
   return integer_of(chosen->second, depth + 1);
 }

@@ -18,6 +18,7 @@ class Layer {
                                 const std::string& prefix);
 
   const Scheme& scheme() const { return *scheme_; }
+  const Options& options() const { return *options_; }
   std::uint64_t out() const { return out_; }
   std::uint64_t in() const { return in_; }
   std::uint64_t experts() const { return experts_.value_or(1); }
@@ -43,7 +44,7 @@ class Layer {
   const Scheme* scheme_;
   const Options* options_;
   std::map<std::string, const StoredArray*, std::less<>> arrays_;
-  Options facts_;  // such as "scales.bits"
+  FlatJson facts_;  // such as "scales.bits"
   std::optional<std::uint64_t> experts_;
   std::uint64_t out_ = 0;
   std::uint64_t in_ = 0;

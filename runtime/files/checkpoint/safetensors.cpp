@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 
 #include "formats/error.hpp"
@@ -42,20 +43,22 @@ bool exists_quietly(const fs::path& path) {
 std::vector<std::uint64_t> whole_numbers(const nlohmann::json& entry, const char* key,
                                          const std::string& origin, const std::string& name) {
   const auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array() || list->size() > kMostAxes ||
+  if (list == entry.end() || !list->is_array() ||
       !std::ranges::all_of(*list,
                            [](const nlohmann::json& item) { return item.is_number_unsigned(); }))
-    reject_damaged(
-        origin, fmt::format("the {} of '{}' is no list of up to {} sizes", key, name, kMostAxes));
+    reject_damaged(origin, fmt::format("the {} of '{}' is no list of sizes", key, name));
   return list->get<std::vector<std::uint64_t>>();
 }
 
 StoredArray read_entry(const std::string& name, const nlohmann::json& entry,
                        std::span<const std::uint8_t> data, const std::string& origin) {
-  if (name.size() > kMostArrayNameBytes || name.find('\0') != std::string::npos)
-    reject_damaged(
-        origin, fmt::format("a name has a null character, or over {} bytes", kMostArrayNameBytes));
+  if (name.find('\0') != std::string::npos) reject_damaged(origin, "a name has a null character");
+  if (name.size() > kMostArrayNameBytes)
+    fail(Fault::file, "'{}' is past quantjit's limit of {} bytes in a name; rename '{:.64}...'",
+         origin, kMostArrayNameBytes, name);
   StoredArray array = {.name = name, .sizes = whole_numbers(entry, "shape", origin, name)};
+  if (array.sizes.size() > kMostAxes)
+    fail(Fault::file, "'{}' in '{}' is past quantjit's limit of {} axes", name, origin, kMostAxes);
   const std::string type =
       entry.contains("dtype") && entry["dtype"].is_string() ? entry["dtype"] : "";
   array.type = std::ranges::find(kElementTypes, type, &ElementType::name);
@@ -79,7 +82,24 @@ StoredArray read_entry(const std::string& name, const nlohmann::json& entry,
   return array;
 }
 
-void read_shard(const std::string& path, StoredArrays& arrays) {
+// Each byte belongs to one array. A download that was restarted or spliced shows in nothing else.
+void check_coverage(std::vector<const StoredArray*> arrays, std::span<const std::uint8_t> data,
+                    const std::string& origin) {
+  std::erase_if(arrays, [](const StoredArray* array) { return array->bytes.empty(); });
+  std::ranges::sort(arrays, {}, [](const StoredArray* array) { return array->bytes.data(); });
+  for (const StoredArray* array : arrays) {
+    const std::ptrdiff_t gap = array->bytes.data() - data.data();
+    if (gap < 0) reject_damaged(origin, fmt::format("'{}' overlaps another array", array->name));
+    if (gap > 0)
+      reject_damaged(origin,
+                     fmt::format("{} bytes before '{}' belong to no array", gap, array->name));
+    data = data.subspan(array->bytes.size());
+  }
+  if (!data.empty())
+    reject_damaged(origin, fmt::format("it is {} bytes longer than its header says", data.size()));
+}
+
+void read_shard(const std::string& path, Safetensors& files) {
   const auto file = std::make_shared<const MappedFile>(path);
   const std::string_view text(reinterpret_cast<const char*>(file->bytes().data()),
                               file->bytes().size());
@@ -94,31 +114,96 @@ void read_shard(const std::string& path, StoredArrays& arrays) {
     fail(Fault::file, "'{}' is truncated: it ends inside its header. Download it again", path);
 
   const nlohmann::json header = parse_json_object(text.substr(sizeof size, size), path);
+  const std::span data = file->bytes().subspan(sizeof size + size);
+  std::vector<const StoredArray*> own;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;
-    StoredArray array = read_entry(name, entry, file->bytes().subspan(sizeof size + size), path);
+    StoredArray array = read_entry(name, entry, data, path);
     array.owner = file;
-    if (!arrays.emplace(name, std::move(array)).second)
-      reject_damaged(path, fmt::format("another shard holds '{}' too", name));
+    array.file = files.paths.size();
+    const auto [stored, is_new] = files.arrays.emplace(name, std::move(array));
+    if (!is_new)
+      fail(Fault::file, "both '{}' and '{}' hold '{}'; check that they are of one checkpoint",
+           files.paths[stored->second.file], path, name);
+    own.push_back(&stored->second);
   }
-  if (arrays.size() > kMostArrays)
+  check_coverage(own, data, path);
+  files.paths.push_back(path);
+  if (files.arrays.size() > kMostArrays)
     fail(Fault::file, "'{}' takes the checkpoint past quantjit's limit of {} arrays", path,
          kMostArrays);
 }
 
-// By array.
-std::map<std::string, std::string> read_index(const fs::path& path) {
-  const nlohmann::json index = read_json_object(path);
-  const auto shards = index.find("weight_map");
-  if (shards == index.end() || !shards->is_object()) reject_damaged(path, "it has no weight_map");
+struct ShardIndex {
+  explicit ShardIndex(const fs::path& file);
+
+  fs::path path;
   std::map<std::string, std::string> by_array;
-  for (const auto& [name, shard] : shards->items()) {
+  std::set<std::string> shards;
+};
+
+ShardIndex::ShardIndex(const fs::path& file) : path(file) {
+  const nlohmann::json index = read_json_object(path);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object())
+    fail(Fault::file,
+         "'{}' is no index of shards, since it has no weight_map; name the checkpoint's folder, or "
+         "a safetensors file",
+         path.string());
+  for (const auto& [name, shard] : map->items()) {
     if (!shard.is_string() ||
         shard.get<std::string>().find_first_of(std::string_view("/\0", 2)) != std::string::npos)
-      reject_damaged(path, fmt::format("the shard of '{:.256}' is no file of its folder", name));
-    by_array[name] = shard;
+      fail(Fault::file, "in '{}', the shard of '{:.256}' is no file of that folder; correct it",
+           path.string(), name);
+    shards.insert(by_array[name] = shard);
   }
-  return by_array;
+  if (shards.size() > kMostShards)
+    fail(Fault::file, "'{}' is past quantjit's limit of {} shards", path.string(), kMostShards);
+}
+
+void read_shards(const ShardIndex& index, Safetensors& files) {
+  for (const std::string& shard : index.shards) {
+    if (!exists_quietly(files.folder / shard))
+      fail(Fault::file, "a shard of the checkpoint is missing; download '{}'",
+           (files.folder / shard).string());
+    read_shard(files.folder / shard, files);
+  }
+  const auto reject = [&](const std::string& problem) {
+    fail(Fault::file, "'{}' disagrees with its shards: {}; check that they are of one checkpoint",
+         index.path.string(), problem);
+  };
+  for (const auto& [name, shard] : index.by_array) {
+    const auto found = files.arrays.find(name);
+    if (found == files.arrays.end() || files.paths[found->second.file] != files.folder / shard)
+      reject(fmt::format("'{}' lacks '{:.256}'", shard, name));
+  }
+  for (const auto& [name, array] : files.arrays) {
+    if (!index.by_array.contains(name))
+      reject(fmt::format("it does not list '{}' of '{}'", name, files.paths[array.file]));
+  }
+  files.paths.push_back(index.path);
+}
+
+// The NAME of NAME-00001-of-00002.safetensors; nothing for any other file.
+std::optional<std::string> series_of(const fs::path& file) {
+  std::string name = file.stem();
+  for (const std::string_view before_number : {"-of-", "-"}) {
+    const std::size_t number = name.find_last_not_of("0123456789") + 1;
+    if (number == name.size() || !name.substr(0, number).ends_with(before_number)) return {};
+    name.resize(number - before_number.size());
+  }
+  return name;
+}
+
+// A folder may hold several models, so only an index that lists the shard will do.
+ShardIndex index_of_shard(const fs::path& shard, const std::string& series) {
+  const fs::path own = shard.parent_path() / (series + ".safetensors.index.json");
+  for (const fs::path& path : {own, shard.parent_path() / kIndexName}) {
+    if (!exists_quietly(path)) continue;
+    if (ShardIndex index(path); index.shards.contains(shard.filename())) return index;
+  }
+  fail(Fault::file, "'{}' is a shard, but no index lists it; download the '{}' that does",
+       shard.string(), own.string());
 }
 
 fs::path find_in_folder(const fs::path& folder) {
@@ -140,34 +225,20 @@ fs::path find_in_folder(const fs::path& folder) {
 
 Safetensors::Safetensors(const fs::path& path) {
   std::error_code error;
-  const fs::path first = fs::is_directory(path, error) ? find_in_folder(path) : path;
+  const bool is_config = (path.filename() == kConfigName || path.filename() == kGptqConfigName) &&
+                         exists_quietly(path);
+  const fs::path first = is_config
+                             ? find_in_folder(path.has_parent_path() ? path.parent_path() : ".")
+                         : fs::is_directory(path, error) ? find_in_folder(path)
+                                                         : path;
   folder = first.parent_path();
-  const fs::path index = first.extension() == ".json" ? first : folder / kIndexName;
-  const bool may_be_shard = first.filename().string().find("-of-") != std::string::npos;
-  if (index != first && !may_be_shard) {
-    read_shard(paths.emplace_back(first), arrays);
-    return;
+  if (first.extension() == ".json") {
+    read_shards(ShardIndex(first), *this);
+  } else if (const auto series = series_of(first); series && exists_quietly(first)) {
+    read_shards(index_of_shard(first, *series), *this);
+  } else {
+    read_shard(first, *this);
   }
-  if (!exists_quietly(index))
-    fail(Fault::file, "the index of the checkpoint's shards is missing; download '{}'",
-         index.string());
-  const std::map<std::string, std::string> by_array = read_index(index);
-  std::set<std::string> shards;
-  for (const auto& [name, shard] : by_array) shards.insert(shard);
-  if (shards.size() > kMostShards)
-    fail(Fault::file, "'{}' is past quantjit's limit of {} shards", index.string(), kMostShards);
-  for (const std::string& shard : shards) {
-    if (!exists_quietly(folder / shard))
-      fail(Fault::file, "a shard of the checkpoint is missing; download '{}'",
-           (folder / shard).string());
-    read_shard(paths.emplace_back(folder / shard), arrays);
-  }
-  for (const auto& [name, shard] : by_array) {
-    if (!arrays.contains(name))
-      reject_damaged(folder / shard,
-                     fmt::format("it lacks '{:.256}', which the index lists", name));
-  }
-  paths.push_back(index);
 }
 
 }  // namespace qj

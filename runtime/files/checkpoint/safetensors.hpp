@@ -24,12 +24,17 @@ struct StoredArray {
   std::vector<std::uint64_t> sizes;  // the slowest first
   std::span<const std::uint8_t> bytes;
   std::shared_ptr<const void> owner;
+  std::size_t file = 0;  // among the paths
 };
 
 using StoredArrays = std::map<std::string, StoredArray, std::less<>>;
 
+inline constexpr const char* kConfigName = "config.json";
+// AutoGPTQ's own, which need not name the method.
+inline constexpr const char* kGptqConfigName = "quantize_config.json";
+
 struct Safetensors {
-  // A folder, an index of shards, or a file. One shard opens all that an index beside it lists.
+  // A folder, its config, an index of shards, or a file. A shard opens all that its index lists.
   explicit Safetensors(const std::filesystem::path& path);
 
   std::filesystem::path folder;

@@ -45,9 +45,14 @@ Variable read_variable(const TomlValue& source) {
   return variable;
 }
 
+void read_choices(const std::optional<TomlValue>& source, Choices& choices) {
+  if (!source) return;
+  for (const std::string& option : source->keys()) choices[option] = read_texts(source->at(option));
+}
+
 void read_array(const TomlValue& source, ArrayRule& rule) {
-  source.allow_keys(
-      {"suffix", "holds", "dtype", "shape", "index", "bit", "width", "table", "ambiguous_code"});
+  source.allow_keys({"suffix", "holds", "dtype", "shape", "index", "bit", "width", "table",
+                     "ambiguous_code", "fixed_code", "fixed_when", "required_when"});
   if (rule.suffix.empty() || source.find("suffix")) rule.suffix = source.at("suffix").text();
   if (rule.types.empty() || source.find("dtype")) rule.types = read_texts(source.at("dtype"));
   if (const auto role = source.find("holds"))
@@ -62,6 +67,10 @@ void read_array(const TomlValue& source, ArrayRule& rule) {
   if (const auto width = source.find("width")) rule.width = read_formula(*width);
   if (const auto table = source.find("table")) rule.table = table->text();
   if (const auto code = source.find("ambiguous_code")) rule.ambiguous_code = read_formula(*code);
+  if (const auto code = source.find("fixed_code")) rule.fixed_code = read_formula(*code);
+  read_choices(source.find("fixed_when"), rule.fixed_when);
+  if (const auto when = source.find("required_when"))
+    read_choices(when, rule.required_when.emplace());
 }
 
 // The top of a file, or a variant, which adds to that and overrides it.
@@ -75,9 +84,7 @@ void read_part_of_scheme(const TomlValue& part, Scheme& scheme) {
     if (const auto list = part.find(key))
       std::ranges::copy(read_texts(*list), std::inserter(to, to.end()));
   };
-  each("when", [&](auto& name, const auto& values) { scheme.when[name] = read_texts(values); });
-  each("allowed",
-       [&](auto& name, const auto& values) { scheme.allowed[name] = read_texts(values); });
+  read_choices(part.find("allowed"), scheme.allowed);
   each("let",
        [&](auto& name, const auto& value) { scheme.variables[name] = read_variable(value); });
   each("array", [&](auto& name, const auto& source) { read_array(source, scheme.arrays[name]); });
@@ -91,66 +98,92 @@ void read_part_of_scheme(const TomlValue& part, Scheme& scheme) {
   if (const auto descriptor = part.find("descriptor")) scheme.descriptor = descriptor->text();
 }
 
-void read_schemes(std::string_view text, const std::string& origin, std::vector<Scheme>& schemes) {
-  const toml::table file = parse_toml(text, origin);
-  const TomlValue root(file, "");
+// `part` is a variant, or the root of a file without any.
+void read_rules(const TomlValue& root, const TomlValue& part, Scheme& scheme) {
   if (root.at("version").integer(1, INT32_MAX) > kSchemeVersion)
     root.at("version").reject("this quantjit reads schemes up to version {}; upgrade it",
                               kSchemeVersion);
   root.allow_keys({"version", "variant", "when", "allowed", "accepted", "key", "layer_suffix",
                    "ignored_arrays", "let", "array", "field", "descriptor"});
-  Scheme common = {.name = std::filesystem::path(origin).stem()};
-  read_part_of_scheme(root, common);
+  read_part_of_scheme(root, scheme);
+  if (root.find("variant")) {
+    part.allow_keys({"when", "allowed", "accepted", "key", "layer_suffix", "ignored_arrays", "let",
+                     "array", "field", "descriptor"});
+    read_part_of_scheme(part, scheme);
+  }
+  if (!scheme.arrays.contains(scheme.key) || scheme.descriptor.empty())
+    part.reject("needs a `descriptor`, and as its `key` the name of an array");
+}
+
+// Throws only if it cannot tell which checkpoints the file is for.
+void read_schemes(std::string_view text, const std::filesystem::path& origin,
+                  std::vector<Scheme>& schemes) {
+  const toml::table file = parse_toml(text, origin);
+  const TomlValue root(file, "");
   const auto variants = root.find("variant");
   for (const TomlValue& part : variants ? variants->items(kMostSchemeItems) : std::vector{root}) {
-    Scheme& scheme = schemes.emplace_back(common);
-    if (variants) {
-      part.allow_keys({"when", "allowed", "accepted", "key", "layer_suffix", "ignored_arrays",
-                       "let", "array", "field", "descriptor"});
-      read_part_of_scheme(part, scheme);
+    Scheme scheme = {.name = origin.stem()};
+    read_choices(root.find("when"), scheme.when);
+    read_choices(part.find("when"), scheme.when);
+    if (scheme.when.empty()) part.reject("needs `when`, the options for which it is the scheme");
+    try {
+      read_rules(root, part, scheme);
+    } catch (const Error& error) {
+      scheme.problem = error.what();
     }
-    if (scheme.when.empty() || !scheme.arrays.contains(scheme.key) || scheme.descriptor.empty())
-      part.reject("needs `when`, a `descriptor`, and as its `key` the name of an array");
+    schemes.push_back(std::move(scheme));
   }
 }
 
-bool is_among(std::string_view value, const std::vector<std::string>& choices) {
-  return std::ranges::any_of(
-      choices, [&](const std::string& choice) { return lower_case(choice) == value; });
+void read_users_schemes(const std::filesystem::path& file, std::vector<Scheme>& schemes) {
+  try {
+    read_schemes(read_descriptor_text(file), file, schemes);
+  } catch (const Error& error) {
+    // Its name is all that is left to say what it is for.
+    schemes.push_back(
+        {.name = file.stem(), .when = {{"quant_method", {file.stem()}}}, .problem = error.what()});
+  }
+}
+
+// The first one that the scheme does not name. What is below an accepted one is not visited.
+FlatJson::const_iterator find_unknown(const Scheme& scheme, const FlatJson& options) {
+  auto next = options.begin();
+  while (next != options.end()) {
+    const std::string& option = next->first;
+    std::size_t dot = option.find('.');
+    while (dot != std::string::npos && !scheme.accepted.contains(option.substr(0, dot)))
+      dot = option.find('.', dot + 1);
+    if (dot != std::string::npos) {
+      next = options.lower_bound(option.substr(0, dot) + static_cast<char>('.' + 1));
+    } else if (scheme.when.contains(option) || scheme.allowed.contains(option) ||
+               scheme.accepted.contains(option)) {
+      ++next;
+    } else {
+      break;
+    }
+  }
+  return next;
 }
 
 }  // namespace
 
-std::string_view option_of(const Options& options, std::string_view name) {
-  const auto found = options.find(name);
-  return found != options.end() ? found->second : kNoOption;
-}
-
-bool Scheme::is_for(const Options& options) const {
-  return std::ranges::all_of(when, [&](const auto& rule) {
-    return is_among(option_of(options, rule.first), rule.second);
-  });
-}
-
 void Scheme::check(const Options& options, const std::string& origin) const {
+  if (!problem.empty()) fail(Fault::descriptor, "{}", problem);
   for (const auto& [option, choices] : allowed) {
-    if (is_among(option_of(options, option), choices)) continue;
+    if (options.is_among(option, choices)) continue;
     fail(
         Fault::unsupported,
         "'{}' has {} = {:.64}, but the scheme {} takes {}; use another checkpoint, or add a scheme",
-        origin, option, option_of(options, option), name, fmt::join(choices, ", "));
+        origin, option, options[option], name, fmt::join(choices, ", "));
   }
-  for (const auto& [option, value] : options) {
-    bool is_known = when.contains(option) || allowed.contains(option) || accepted.contains(option);
-    for (std::size_t dot = option.find('.'); dot != std::string::npos;
-         dot = option.find('.', dot + 1))
-      is_known |= accepted.contains(option.substr(0, dot));
-    if (is_known) continue;
+  for (const FlatJson* part : {&options.own, options.shared.get()}) {
+    const auto unknown = find_unknown(*this, *part);
+    if (unknown == part->end()) continue;
     fail(Fault::unsupported,
-         "'{}' has {} = {:.64}, which the scheme {} does not know; upgrade quantjit, or if that "
-         "option does not "
-         "change the weights, remove it",
-         origin, option, value, name);
+         "'{}' has {} = {:.64}, which the scheme {} does not know; {}upgrade quantjit, or if that "
+         "option does not change the weights, remove it",
+         origin, unknown->first, unknown->second, name,
+         options["quant_method"] == kNoOption ? "name the quant_method, which is missing, " : "");
   }
 }
 
@@ -166,8 +199,7 @@ std::vector<Scheme> all_schemes() {
       if (entry.path().extension() == ".toml" && !entry.path().filename().string().starts_with('.'))
         files.insert(entry.path());
     }
-    for (const std::filesystem::path& file : files)
-      read_schemes(read_descriptor_text(file), file, schemes);
+    for (const std::filesystem::path& file : files) read_users_schemes(file, schemes);
   }
   for (const auto& [name, text] : embedded_schemes())
     read_schemes(text, fmt::format("{}.toml", name), schemes);

@@ -7,13 +7,9 @@
 #include <vector>
 
 #include "runtime/files/checkpoint/formula.hpp"
-#include "runtime/files/checkpoint/json.hpp"
+#include "runtime/files/checkpoint/options.hpp"
 
 namespace qj {
-
-// Stands for an option that is absent or null.
-inline constexpr std::string_view kNoOption = "none";
-std::string_view option_of(const Options& options, std::string_view name);
 
 struct Variable {
   std::string option;  // that chooses among the formulas; empty if there is one
@@ -32,13 +28,15 @@ struct ArrayRule {
   std::optional<Formula> width;
   std::string table;
   std::optional<Formula> ambiguous_code;
+  std::optional<Formula> fixed_code;
+  Choices fixed_when;
+  std::optional<Choices> required_when;  // for groups
 };
 
 struct Scheme {
-  using Choices = std::map<std::string, std::vector<std::string>>;
-
   std::string name;
   Choices when;
+  std::string problem;  // with its file; if there is one, the rest is not to be used
   Choices allowed;
   std::set<std::string> accepted;
   std::string key;  // the array that marks a layer
@@ -49,12 +47,12 @@ struct Scheme {
   std::map<std::string, Formula, std::less<>> fields;
   std::string descriptor;
 
-  bool is_for(const Options& options) const;
-  // Throws Fault::unsupported, naming the option, unless it knows what all of them mean.
+  // Throws unless it is sound, and knows what all the options mean.
   void check(const Options& options, const std::string& origin) const;
 };
 
-// Those in the `schemes` folders of QUANTJIT_FORMAT_PATH, and then the built-in ones.
+// Those in the `schemes` folders of QUANTJIT_FORMAT_PATH, and then the built-in ones. A broken
+// one keeps its place, so that no later one reads its checkpoints.
 std::vector<Scheme> all_schemes();
 
 }  // namespace qj
