@@ -243,6 +243,27 @@ BOOST_AUTO_TEST_CASE(hidden_stretches_are_never_read_and_the_workspace_is_bounde
 }
 
 // docs/numerics.md derives this bound.
+BOOST_AUTO_TEST_CASE(a_mean_is_finite_though_its_sum_overflows) {
+  constexpr std::uint64_t kRow = 2 * 32;
+  for (const auto& [positions, tokens] : {std::pair(100U, 1U), {100U, 40U}, {2000U, 2U}}) {
+    // The second head is so small that it would vanish if it were scaled with the first.
+    Floats stored(positions * kRow);
+    for (std::size_t i = 0; i < stored.size(); ++i) stored[i] = i % kRow < 32 ? 1e37F : 1e-37F;
+    const quantjit::Cache cache = {.format = Format::find("f32"),
+                                   .bytes = std::as_bytes(std::span(stored)),
+                                   .positions = positions,
+                                   .heads = 2,
+                                   .width = 32};
+    const Floats q(tokens * kRow);
+    for (const Context& context : contexts()) {
+      Floats y(q.size());
+      quantjit::Attention(q, cache, cache, y, {.tokens = tokens, .heads = 2}).run(context);
+      for (std::size_t i = 0; i < y.size(); ++i)
+        BOOST_TEST_REQUIRE(std::abs(y[i] / stored[i] - 1) < 1e-4, positions << ": " << y[i]);
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(i8_stays_within_its_bound) {
   for (const std::uint64_t tokens : {1, 9}) {
     const AttentionOptions options = {.activations = Activations::i8, .tokens = tokens, .heads = 4};
@@ -339,7 +360,11 @@ BOOST_AUTO_TEST_CASE(mistakes_are_named_before_anything_is_written) {
       mentions(error_with([](auto& k, auto&) { k.position_stride = 1ULL << 62; }), "overflows"));
   BOOST_TEST(mentions(error_with([](auto&, auto& o) { o.heads = 3; }), "positive multiple"));
   BOOST_TEST(mentions(error_with([](auto&, auto& o) { o.tokens = 2; }), "`y` has 128"));
-  BOOST_TEST(mentions(error_with([](auto&, auto& o) { o.scale = NAN; }), "finite"));
+  BOOST_TEST(mentions(error_with([](auto&, auto& o) { o.scale = NAN; }), "`scale` is nan"));
+  for (const float cap : {-1.0F, INFINITY, NAN, 1e-44F}) {
+    const std::string message = error_with([&](auto&, auto& o) { o.softcap = cap; });
+    BOOST_TEST((mentions(message, "`softcap` is") && !mentions(message, "scale")), message);
+  }
   BOOST_TEST(mentions(error_with([&](auto&, auto& o) { o.lengths = six; }), "from 0 to 5"));
   BOOST_TEST(mentions(error_with([&](auto&, auto& o) { o.rows = six; }), "lists position 6"));
   BOOST_TEST(mentions(error_with([&](auto&, auto& o) { o.mask = four; }), "`mask` has 4"));

@@ -106,11 +106,16 @@ class CheckedAttention {
   }
 
   void read_scoring(const qj_attention& from) {
-    if (!std::isfinite(from.scale) || !std::isfinite(from.softcap) || from.softcap < 0) {
-      fail(Fault::argument, "`scale` is {} and `softcap` {}; give finite ones, and no negative cap",
-           from.scale, from.softcap);
-    }
+    if (!std::isfinite(from.scale))
+      fail(Fault::argument, "`scale` is {}; give a finite one, or 0 for the usual", from.scale);
     call.scale = from.scale != 0 ? from.scale : static_cast<float>(1 / std::sqrt(call.keys.width));
+    if (!std::isfinite(from.softcap) || from.softcap < 0)
+      fail(Fault::argument, "`softcap` is {}; give a finite, positive one, or 0 for none",
+           from.softcap);
+    if (from.softcap != 0 && !std::isfinite(call.scale / from.softcap))
+      fail(Fault::argument,
+           "`softcap` is {}, so small that dividing by it overflows; give a larger one",
+           from.softcap);
     call.softcap = from.softcap;
     call.window = static_cast<std::int64_t>(std::min(from.window, kLongestAxis));
     call.causal = from.causal != 0 || from.window != 0;

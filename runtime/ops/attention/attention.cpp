@@ -20,8 +20,8 @@ constexpr std::int64_t kFewestBlockRows = 72;
 // Multiplications that are worth a thread's while.
 constexpr double kShareWork = 1 << 16;
 constexpr std::uint64_t kMostTurnsPerThread = 8;
-// A partial result is its largest score, its weight, and then its sums.
-constexpr std::int64_t kPartialHeader = 2;
+// A partial result is its largest score, its weight, its divisor, and then its sums.
+constexpr std::int64_t kPartialHeader = 3;
 
 }  // namespace
 
@@ -149,6 +149,7 @@ void Attention::attend(const AttentionBlock& block, std::int64_t band, std::uint
         float* kept = partial_at(workspace, index_of(block.sequence, head, row), band);
         kept[0] = partial.largest;
         kept[1] = partial.weight;
+        kept[2] = partial.divisor;
         if (partial.weight != 0)
           std::copy_n(partial.sums, call_.values.width, kept + kPartialHeader);
       }
@@ -179,7 +180,7 @@ void Attention::merge_if_last(const AttentionBlock& block, std::uint8_t* workspa
       for (std::int64_t row = rows.first; row < rows.last; ++row) {
         for (std::int64_t band = 0; band < bands_; ++band) {
           const float* kept = partial_at(workspace, index_of(block.sequence, head, row), band);
-          partials[band] = {kept[0], kept[1], kept + kPartialHeader};
+          partials[band] = {kept[0], kept[1], kept + kPartialHeader, kept[2]};
         }
         finish_row(call_, call_.query(block.sequence, head, row),
                    std::span(partials).first(bands_));

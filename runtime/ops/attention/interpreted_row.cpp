@@ -55,8 +55,11 @@ Partial interpret_row(const AttentionCall& call, std::int64_t sequence, std::int
       }
     }
   }
-  std::copy_n(totals.begin(), sums.size(), sums.begin());
-  return {largest, static_cast<float>(weight), sums.data()};
+  const bool overflows =
+      std::ranges::any_of(totals, [](double total) { return std::abs(total) > FLT_MAX; });
+  const float divisor = overflows ? kHeadroom : 1;
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = static_cast<float>(totals[i] / divisor);
+  return {largest, static_cast<float>(weight), sums.data(), divisor};
 }
 
 }  // namespace qj

@@ -20,7 +20,7 @@ void finish_row(const AttentionCall& call, const Query& query, std::span<const P
   for (const Partial& band : bands) {
     if (band.weight == 0) continue;
     const double exact = against_largest(band.largest) / total;
-    const float share = exact < kLeastWeight ? 0 : static_cast<float>(exact);
+    const float share = exact < kLeastWeight ? 0 : static_cast<float>(exact * band.divisor);
     for (std::size_t i = 0; i < y.size(); ++i) y[i] += share * band.sums[i];
   }
   // The transform is linear, so it is applied once, and never to the cache.

@@ -7,10 +7,14 @@
 
 namespace qj {
 
+// No sum of floats over all positions overflows once it is divided by this.
+inline constexpr float kHeadroom = 0x1p32F;
+
 struct Partial {
   float largest;      // score
   float weight;       // the sum of e^(score - largest); 0 if the row saw nothing
   const float* sums;  // of the rows of V, as stored, times those weights
+  float divisor = 1;  // of the sums; kHeadroom where they would overflow
 };
 
 // The one way by which results reach y.

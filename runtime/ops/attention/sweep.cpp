@@ -32,10 +32,19 @@ Sweep::Sweep(const AttentionCall& call, const AttentionKernels& kernels,
     }
   }
   std::fill_n(at<float>(room_.scores), rows() * kernels.tile, 0.0F);
+  std::fill_n(at<float>(room_.divisors), all_rows(), 1.0F);
+  run(false);
+  if (has_finite_sums({0, all_rows()})) return;
   // Zero times NaN is NaN, so a hidden row of V can spoil the sums. That is rare, and leaving out
   // the zeros gives the very bits that a finite row would have.
-  run(false);
-  if (!has_finite_sums()) run(true);
+  run(true);
+  if (has_finite_sums({0, all_rows()})) return;
+  // Or a sum overflowed, though the mean need not. Each row decides alone, since the rows that
+  // share its block depend on the threads.
+  for (std::int64_t row = 0; row < all_rows(); ++row) {
+    if (!has_finite_sums({row, row + 1})) at<float>(room_.divisors)[row] = kHeadroom;
+  }
+  run(true);
 }
 
 Sweep::Room Sweep::plan_room() const {
@@ -46,6 +55,7 @@ Sweep::Room Sweep::plan_room() const {
   const std::int64_t tile = kernels_.tile;
   return {.states = take(all_rows() * sizeof(SoftmaxState)),
           .sums = take(4 * all_rows() * kernels_.sum_floats),
+          .divisors = take(4 * all_rows()),
           .queries = take(all_rows() * scorer_.packed_row_bytes()),
           .scores = take(4 * rows() * tile),
           .weights = take(4 * rows() * tile),
@@ -69,7 +79,8 @@ MixRows Sweep::mix_rows(std::int64_t head, std::int64_t row, std::int64_t positi
 Partial Sweep::partial(std::int64_t cache_head, std::int64_t row) const {
   const auto [weights, state, sums] = mix_rows(cache_head, row - block_.rows.first, 0);
   const double weight = std::accumulate(state->sums.begin(), state->sums.end(), 0.0);
-  return {state->largest[0], static_cast<float>(weight), sums};
+  return {state->largest[0], static_cast<float>(weight), sums,
+          at<float>(room_.divisors)[first_row_of(cache_head) + row - block_.rows.first]};
 }
 
 void Sweep::run(bool skips_zero_weights) {
@@ -100,10 +111,11 @@ void Sweep::run(bool skips_zero_weights) {
   }
 }
 
-bool Sweep::has_finite_sums() const {
+bool Sweep::has_finite_sums(Range rows) const {
   constexpr std::uint32_t kExponent = 0x7F800000;
   std::uint32_t carries = 0;
-  for (const float sum : std::span(at<float>(room_.sums), all_rows() * kernels_.sum_floats))
+  for (const float sum : std::span(at<float>(room_.sums) + rows.first * kernels_.sum_floats,
+                                   rows.size() * kernels_.sum_floats))
     carries |= (std::bit_cast<std::uint32_t>(sum) & kExponent) + (1 << 23);
   return carries >> 31 == 0;
 }
@@ -168,6 +180,9 @@ void Sweep::mix_row_by_row(const CacheTile& tile, std::int64_t head, StoredRows 
   for (std::int64_t row = 0; row < rows(); ++row) {
     const auto [weights, state, sums] = mix_rows(head, row, seen.first);
     for (float& sum : std::span(sums, kernels_.sum_floats)) sum *= state->factor[0];
+    const float divisor = at<float>(room_.divisors)[first_row_of(head) + row];
+    for (float& weight : std::span(at<float>(room_.weights) + row * kernels_.tile, kernels_.tile))
+      weight /= divisor;
     for (const float *run = weights, *end = weights + seen.size(); run < end;) {
       const float* zero = std::find(run, end, 0.0F);
       if (zero != run)

@@ -26,8 +26,8 @@ class Sweep {
  private:
   // Offsets into the scratch memory.
   struct Room {
-    std::uint64_t states, sums, queries, scores, weights, biases, scorer, expanded, staging,
-        key_lines, value_lines, no_lines, end;
+    std::uint64_t states, sums, divisors, queries, scores, weights, biases, scorer, expanded,
+        staging, key_lines, value_lines, no_lines, end;
   };
 
   Room plan_room() const;
@@ -46,7 +46,7 @@ class Sweep {
   MixRows mix_rows(std::int64_t head, std::int64_t row, std::int64_t position) const;
 
   void run(bool skips_zero_weights);
-  bool has_finite_sums() const;
+  bool has_finite_sums(Range rows) const;
   void take_softmax(std::int64_t head, Range tile, bool is_plain) const;
   void mix_in_place(const CacheTile& tile, std::int64_t head, StoredRows values) const;
   void mix_expanded(const CacheTile& tile, std::int64_t head, StoredRows values) const;
