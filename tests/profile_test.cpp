@@ -243,6 +243,53 @@ BOOST_FIXTURE_TEST_CASE(a_damaged_file_is_set_aside_and_kept, Recorded) {
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(recording_changes_only_its_values_in_the_users_text, Recorded) {
+  const std::string good = text_of(path);
+  const std::string header = good.substr(good.find("[[cpu"), good.find("]]") - good.find("[[cpu"));
+  const std::string knobs = "knobs = { streams = 7 }\norder = \"panel\"\n";
+  const std::string subtable = "order = 'panel'\n" + header.substr(1) + ".knobs] # mine\n";
+  for (const auto& [before, after] : std::vector<std::array<std::string, 2>>{
+           {"order='panel'\nknobs={streams=0x07}  # 7\n",
+            "order='panel'\nknobs={streams=12, tile_unroll = 2}  # 7\n"},
+           {"order = 'panel'\n\tknobs.streams = 7 # größer\n# next\n",
+            "order = 'panel'\n\tknobs.streams = 12 # größer\n\tknobs.tile_unroll = 2\n# next\n"},
+           {subtable + "  streams = 7\n", subtable + "  streams = 12\n  tile_unroll = 2\n"},
+           {subtable, subtable + "streams = 12\ntile_unroll = 2\n"}}) {
+    for (const bool is_from_windows : {false, true}) {
+      const auto file_with = [&](const std::string& entry) {
+        std::string text = is_from_windows ? "\xEF\xBB\xBF" : "";
+        for (const char c : "# für später\n" + replaced(good, knobs, entry) + "# the end")
+          text += c == '\n' && is_from_windows ? "\r\n" : std::string(1, c);
+        return text;
+      };
+      write(file_with(before));
+      BOOST_TEST(Profile::record(path, q4_k, {{"streams", 12}}).empty());
+      BOOST_TEST(Profile::record(path, q4_k, {{"tile_unroll", 2}}).empty());
+      BOOST_TEST(text_of(path) == file_with(after));
+      BOOST_TEST(Profile::record(path, target_of("q6_k"), {{"streams", 3}}).empty());
+      BOOST_TEST(text_of(path).starts_with(file_with(after)));
+      BOOST_TEST(streams(target_of("q6_k")) == 3);
+    }
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(text_that_cannot_stay_as_it_is_is_not_lost, Recorded) {
+  write(replaced(text_of(path), "{ streams = 7 }", "{ streams = 7, warp = 1 } # why"));
+  BOOST_TEST(Profile::record(path, q4_k, {{"streams", 5}}).empty());
+  BOOST_TEST(mentions(text_of(path), "\n# knobs = { streams = 7, warp = 1 } # why\n"));
+  BOOST_TEST(problems_of(Profile::load(path)) == "none");
+
+  for (const std::string start : {"# only a note", "version = 1 # and no entry\n"}) {
+    write(start);
+    BOOST_TEST(Profile::record(path, q4_k, {{"streams", 5}}).empty());
+    BOOST_TEST((text_of(path).starts_with(start) && streams(q4_k) == 5));
+  }
+  const std::string closed = "version = 1\ncpu = { other = [{}] } # nothing can follow this\n";
+  write(closed);
+  BOOST_TEST(mentions(Profile::record(path, q4_k, {{"streams", 5}}), "profile.toml.original-1"));
+  BOOST_TEST((text_of(folder / "profile.toml.original-1") == closed && streams(q4_k) == 5));
+}
+
 BOOST_FIXTURE_TEST_CASE(the_log_hears_of_a_missing_file, Recorded) {
   std::string heard;
   const Context context({.log = [&](std::string_view line) { heard += line; },

@@ -5,10 +5,9 @@
 
 #include <algorithm>
 #include <charconv>
-#include <sstream>
 
 #include "dispatch/tuning/profile_storage.hpp"
-#include "formats/toml/toml_reader.hpp"
+#include "dispatch/tuning/toml_edits.hpp"
 
 namespace qj {
 namespace {
@@ -17,7 +16,7 @@ constexpr std::int64_t kVersion = 1;
 constexpr std::size_t kMostEntries = 1 << 12;
 constexpr std::size_t kHashDigits = 16;
 constexpr const char* kAllOrders = "all";
-constexpr const char* kHeading = "# A quantjit tuning profile; `jitbench tune` rewrites it.\n";
+constexpr const char* kHeading = "# A quantjit tuning profile; `jitbench tune` adds to it.\n";
 
 // Virtual machines give one name to different CPUs, so the name alone would not do.
 std::string cpu_identity(const Cpu& cpu) {
@@ -26,19 +25,18 @@ std::string cpu_identity(const Cpu& cpu) {
                      cpu.l2_bytes >> 10);
 }
 
-toml::table empty_document() { return toml::table{{"version", kVersion}, {"cpu", toml::table{}}}; }
-
 // Checks all but the entries, which are set aside one by one.
 toml::table parse_document(const std::string& text, const std::string& origin) {
-  if (text.empty()) return empty_document();
   toml::table document = parse_toml(text, origin);
+  if (document.empty()) return document;
   const TomlValue root(document, "");
   if (root.at("version").integer(1, INT32_MAX) != kVersion) {
     root.at("version").reject("this quantjit reads version {}; upgrade it or tune again", kVersion);
   }
   root.allow_keys({"version", "cpu"});
-  const TomlValue cpus = root.at("cpu");
-  for (const std::string& name : cpus.keys()) cpus.at(name).items(kMostEntries);
+  if (const auto cpus = root.find("cpu")) {
+    for (const std::string& name : cpus->keys()) cpus->at(name).items(kMostEntries);
+  }
   return document;
 }
 
@@ -94,10 +92,10 @@ void read_entries(const toml::table& document, const Cpu& cpu, Profile& profile)
   const std::string identity = cpu_identity(cpu);
   const toml::array* entries = document["cpu"][identity].as_array();
   if (entries == nullptr) {
-    const TomlValue cpus = TomlValue(document, "").at("cpu");
-    if (cpus.keys().empty()) return;
-    cpus.reject("it was tuned on '{}', but this is '{}'; run `jitbench tune` here",
-                fmt::join(cpus.keys(), "' and '"), identity);
+    const auto cpus = TomlValue(document, "").find("cpu");
+    if (!cpus || cpus->keys().empty()) return;
+    cpus->reject("it was tuned on '{}', but this is '{}'; run `jitbench tune` here",
+                 fmt::join(cpus->keys(), "' and '"), identity);
   }
   for (const toml::node& node : *entries) {
     try {
@@ -124,26 +122,107 @@ toml::table make_entry(const Format& format, const ProfileKey& key, const KnobVa
                      {"knobs", std::move(table)}};
 }
 
-// An entry that is set aside stays as it is until there are values to take its place.
-void merge_entry(toml::array& entries, const Cpu& cpu, const Format& format, const ProfileKey& key,
-                 KnobValues values) {
-  for (toml::node& node : entries) {
-    const TomlValue entry(node, "");
-    bool matches = false;
-    try {
-      matches = read_key(entry, cpu) == key;
-      if (matches && values.empty()) return;
-      if (matches) values.merge(read_values(entry, key));
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // Loading gives the reason.
+bool is_readable(const auto& read) {
+  try {
+    read();
+    return true;
+  } catch (const Error&) {
+    return false;  // loading gives the reason
+  }
+}
+
+// A profile's text and what it means, which change together.
+class Draft {
+ public:
+  // Throws if the text is no profile.
+  Draft(std::string text, std::string origin, const Cpu& cpu)
+      : text_(std::move(text)),
+        origin_(std::move(origin)),
+        cpu_(&cpu),
+        document_(parse_document(text_, origin_)) {
+    if (!document_.empty()) return;
+    document_.insert("version", kVersion);
+    adopt(text_.empty() ? kHeading + toml_text(document_) : with_appended(text_, document_));
+  }
+
+  // An entry that is set aside stays as it is until there are values to take its place.
+  void merge(const Format& format, const ProfileKey& key, const KnobValues& values) {
+    if (values.empty() && find(key) != nullptr) return;
+    while (const toml::table* entry = find(key)) {
+      if (is_readable([&] { read_values(TomlValue(*entry, ""), key); })) break;
+      retire(*entry);
     }
-    if (matches) {
-      *node.as_table() = make_entry(format, key, values);
-      return;
+    if (find(key) == nullptr) return append(make_entry(format, key, values));
+    for (const auto& [knob, value] : values) {
+      toml::table& knobs = *find(key)->get_as<toml::table>("knobs");
+      std::string edited = with_integer(text_, knobs, knob->name, value);
+      knobs.insert_or_assign(knob->name, value);
+      adopt(std::move(edited));
     }
   }
-  entries.push_back(make_entry(format, key, values));
-}
+
+  const std::string& text() const { return text_; }
+  // Whether the text had to be written anew, without its comments.
+  bool is_rewritten() const { return is_rewritten_; }
+
+ private:
+  toml::table* find(const ProfileKey& key) {
+    toml::array* entries = document_["cpu"][cpu_identity(*cpu_)].as_array();
+    if (entries == nullptr) return nullptr;
+    for (toml::node& node : *entries) {
+      std::optional<ProfileKey> own;
+      if (is_readable([&] { own = read_key(TomlValue(node, ""), *cpu_); }) && own == key)
+        return node.as_table();
+    }
+    return nullptr;
+  }
+
+  void retire(const toml::table& entry) {
+    std::string edited = with_commented_out(text_, entry);
+    toml::table& cpus = *document_["cpu"].as_table();
+    toml::array& entries = *cpus[cpu_identity(*cpu_)].as_array();
+    entries.erase(std::find_if(entries.cbegin(), entries.cend(),
+                               [&](const toml::node& node) { return &node == &entry; }));
+    if (entries.empty()) cpus.erase(cpu_identity(*cpu_));
+    if (cpus.empty()) document_.erase("cpu");
+    adopt(std::move(edited));
+  }
+
+  void append(const toml::table& entry) {
+    // Nothing can be added to `cpu = {}`.
+    if (const toml::table* cpus = document_["cpu"].as_table(); cpus != nullptr && cpus->empty()) {
+      std::string edited = with_commented_out(text_, *cpus);
+      document_.erase("cpu");
+      adopt(std::move(edited));
+    }
+    toml::table addition;
+    for (toml::table* document : {&addition, &document_}) {
+      toml::table& cpus = *document->emplace<toml::table>("cpu").first->second.as_table();
+      cpus.emplace<toml::array>(cpu_identity(*cpu_)).first->second.as_array()->push_back(entry);
+    }
+    adopt(with_appended(text_, addition));
+  }
+
+  // Takes `edited` if it means what the document now does.
+  void adopt(std::string edited) {
+    toml::table parsed;
+    const auto parse = [&] { parsed = parse_document(edited, origin_); };
+    if (!is_readable(parse) || parsed != document_) {
+      is_rewritten_ = true;
+      edited = kHeading + toml_text(document_);
+      if (!is_readable(parse))
+        fail(Fault::file, "the profile '{}' is full; remove entries or use another", origin_);
+    }
+    text_ = std::move(edited);
+    document_ = std::move(parsed);
+  }
+
+  std::string text_;
+  std::string origin_;
+  const Cpu* cpu_;
+  toml::table document_;
+  bool is_rewritten_ = false;
+};
 
 }  // namespace
 
@@ -161,28 +240,25 @@ std::string record_in_profile(const std::filesystem::path& path, const Cpu& cpu,
                               const TuningTarget& target, const KnobValues& values) {
   const LockedProfile file(path);
   const std::string text = file.read();
-  toml::table document = empty_document();
+  Draft draft("", path, cpu);
   std::string notice;
   try {
-    document = parse_document(text, path.string());
+    draft = Draft(text, path, cpu);
   } catch (const Error& error) {
-    notice = fmt::format("the profile is set aside as '{}': {}", file.back_up(), error.what());
+    notice =
+        fmt::format("the profile is set aside as '{}': {}", file.back_up("damaged"), error.what());
   }
 
   std::map<ProfileKey, KnobValues> changes = {{target.own_key(), {}}};
   for (const auto& [knob, value] : values) changes[target.key_for(*knob)][knob] = value;
-  toml::table& cpus = *document["cpu"].as_table();
-  toml::array& entries = *cpus.emplace<toml::array>(cpu_identity(cpu)).first->second.as_array();
-  for (const auto& [key, changed] : changes) merge_entry(entries, cpu, target.format, key, changed);
-
-  std::ostringstream merged;
-  merged << kHeading << toml::toml_formatter(document, toml::format_flags::none) << '\n';
-  try {
-    parse_document(merged.str(), path.string());
-  } catch (const Error&) {
-    fail(Fault::file, "the profile '{}' is full; remove entries or use another", path.string());
+  for (const auto& [key, changed] : changes) draft.merge(target.format, key, changed);
+  if (draft.is_rewritten()) {
+    notice = fmt::format(
+        "the profile is written anew, since its layout has no room for the change; your text is "
+        "kept as '{}'",
+        file.back_up("original"));
   }
-  file.replace(merged.str());
+  file.replace(draft.text());
   return notice;
 }
 

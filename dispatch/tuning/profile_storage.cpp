@@ -80,9 +80,9 @@ std::string LockedProfile::read() const {
   return text;
 }
 
-std::string LockedProfile::back_up() const {
+std::string LockedProfile::back_up(std::string_view label) const {
   for (int number = 1;; ++number) {
-    std::string backup = fmt::format("{}.damaged-{}", path_.string(), number);
+    std::string backup = fmt::format("{}.{}-{}", path_.string(), label, number);
     if (fs::copy_file(path_, backup, fs::copy_options::skip_existing)) return backup;
   }
 }

@@ -18,8 +18,8 @@ class LockedProfile {
 
   // Empty if there is no file yet.
   std::string read() const;
-  // Copies the file to an unused name, which it returns.
-  std::string back_up() const;
+  // Copies the file to an unused name with that label, which it returns.
+  std::string back_up(std::string_view label) const;
   void replace(const std::string& text) const;
 
  private:

@@ -44,6 +44,14 @@ def test_earlier_results_stay(jitbench, profile):
     assert re.search(r"q4_0 .* streams=7\nq8_0 ", result.stdout)
 
 
+def test_a_search_keeps_the_users_text(jitbench, profile):
+    text = "# mine\n" + profile.read_text().replace("streams = 7 }", "streams=7 }  # by hand")
+    profile.write_text(text)
+    jitbench("tune", "--format", "q8_0", "--budget", 1, "--profile", profile)
+    assert profile.read_text().startswith(text)
+    assert 'format = "q8_0"' in profile.read_text()
+
+
 def test_two_tuners_write_one_file(jitbench, tmp_path):
     def tune(formats):
         return jitbench("tune", "--format", formats, "--budget", 1, "--profile", "p.toml")
@@ -117,7 +125,7 @@ def test_mistakes_fail_before_the_search(jitbench, arguments, message):
 def read_report(path):
     """The text of a page, which must be well formed and need nothing else."""
     page = ET.parse(path).getroot()
-    assert len(page.findall(".//svg")) == 2
+    assert len(page.findall(".//{*}svg")) == 2
     assert not page.findall(".//script") + page.findall(".//*[@src]") + page.findall(".//*[@href]")
     assert not re.search(r"\b(nan|inf)\b", path.read_text())
     return "\n".join(page.itertext())
