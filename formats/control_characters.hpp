@@ -15,6 +15,8 @@ inline void mask_control_characters(std::span<char> text) {
       {"\x00"sv, "\x1F"},
       {"\x7F", "\x7F"},
       {"\xC2\x80", "\xC2\x9F"},
+      {"\xD8\x9C", "\xD8\x9C"},
+      {"\xE2\x80\x8E", "\xE2\x80\x8F"},
       {"\xE2\x80\xA8", "\xE2\x80\xAE"},
       {"\xE2\x81\xA6", "\xE2\x81\xA9"}};
   for (std::size_t at = 0; at < text.size(); ++at) {

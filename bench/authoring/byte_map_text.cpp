@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "authoring/byte_map.hpp"
+#include "io/printable.hpp"
 
 namespace jitbench {
 namespace {
@@ -78,9 +79,9 @@ std::string draw_region(const Region& region, bool colour) {
 }  // namespace
 
 std::string draw_text(const ByteMap& map, bool colour) {
-  std::string text = map.title + '\n';
+  std::string text = printable(map.title) + '\n';
   for (const Region& region : map.regions) text += draw_region(region, colour);
-  return text + map.legend + '\n';
+  return text + printable(map.legend, true) + '\n';
 }
 
 }  // namespace jitbench

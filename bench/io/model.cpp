@@ -6,8 +6,10 @@
 #include <charconv>
 #include <fstream>
 #include <optional>
+#include <sstream>
 
 #include "io/terminal.hpp"
+#include "runtime/files/checkpoint/python_json.hpp"
 
 namespace jitbench {
 namespace {
@@ -48,8 +50,10 @@ double share_of_experts(const quantjit::Gguf& file) {
 }
 
 double share_of_experts(const quantjit::Checkpoint& file) {
-  const nlohmann::json config = nlohmann::json::parse(
-      std::ifstream(file.paths()[0].replace_filename("config.json")), nullptr, false);
+  std::ostringstream text;
+  text << std::ifstream(file.paths()[0].replace_filename("config.json")).rdbuf();
+  const auto whole = nlohmann::json::parse(qj::as_standard_json(text.str()), nullptr, false);
+  const nlohmann::json& config = whole.contains("text_config") ? whole["text_config"] : whole;
   const auto number = [&](const char* key) {
     return config.contains(key) && config[key].is_number() ? config[key].get<double>() : 0;
   };
@@ -83,7 +87,8 @@ Model read_model(const auto& file) {
                        info.problem != nullptr ? info.problem : qj_last_error()));
       ++model.unusable;
     } else if (info.out > 0 && info.in > 0 && info.experts > 0) {
-      model.tensors.push_back({name, shape_of(info), weights->with_input_order({})});
+      model.tensors.push_back(
+          {name, shape_of(info), weights->with_input_order({}), info.gguf_type});
     }
   }
   return model;

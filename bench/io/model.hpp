@@ -20,6 +20,7 @@ struct Tensor {
   std::string name;
   Dimensions shape;  // (in), (out, in) or (experts, out, in)
   AnyWeights weights;
+  std::int64_t gguf_type = -1;  // as the file has it
 };
 
 struct Model {

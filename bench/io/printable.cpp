@@ -12,7 +12,8 @@ bool is_printable(char32_t code) {
     return code >= first && code <= last;
   };
   const bool control = code < 0x20 || within(0x7F, 0x9F);
-  const bool reorders_text = within(0x2028, 0x202E) || within(0x2066, 0x2069);
+  const bool reorders_text =
+      code == 0x61C || within(0x200E, 0x200F) || within(0x2028, 0x202E) || within(0x2066, 0x2069);
   const bool invalid = within(0xD800, 0xDFFF) || code > 0x10FFFF;
   return !control && !reorders_text && !invalid;
 }
@@ -35,10 +36,11 @@ std::size_t printable_length(std::string_view text) {
 
 }  // namespace
 
-std::string printable(std::string_view text) {
+std::string printable(std::string_view text, bool keeps_layout) {
   std::string result;
   while (!text.empty()) {
-    if (const std::size_t length = printable_length(text); length > 0) {
+    const bool is_layout = text.starts_with("\r\n") || text[0] == '\n' || text[0] == '\t';
+    if (const std::size_t length = keeps_layout && is_layout ? 1 : printable_length(text)) {
       result += text.substr(0, length);
       text.remove_prefix(length);
     } else {

@@ -12,8 +12,10 @@
 
 namespace jitbench {
 
-// Escapes nothing: for a file's exact text, and for colours.
+// Escapes nothing: only for colours, around text that is printable.
 void print_verbatim(std::string_view text);
+// For whole lines.
+inline void print_text(std::string_view text) { print_verbatim(printable(text, true)); }
 
 // Only on a terminal, and never under NO_COLOR.
 bool stdout_takes_colour();

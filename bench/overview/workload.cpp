@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "io/progress.hpp"
 #include "io/random_operands.hpp"
 #include "io/terminal.hpp"
+#include "overview/file_kind.hpp"
 #include "verify/cross_check.hpp"
 
 namespace jitbench {
@@ -31,6 +33,20 @@ bool is_output(const Tensor& tensor) {
   return tensor.name.starts_with("output.weight") || has_part(tensor, {"lm_head.", "embed_out."});
 }
 
+bool is_expert(const Tensor& tensor) { return has_part(tensor, {"_exps.", ".experts."}); }
+
+bool is_plain_float(const Tensor& tensor) {
+  const qj_format_info info = tensor.weights.format().info();
+  return info.block_weights == 1 && info.block_bytes > 1 && info.row_header_bytes == 0;
+}
+
+// Floats stay with torch, but for experts, and the vocabulary of a quantized model.
+Serving serving_in_torch(const Tensor& tensor, const FormatShare& share, bool is_quantized) {
+  const bool is_packed =
+      !is_plain_float(tensor) || is_expert(tensor) || (is_quantized && share.output_weights > 0);
+  return is_packed ? Serving() : kLeftToHost;
+}
+
 // By the names of GGUF and of transformers.
 FormatShare share_of(const Tensor& tensor, const Model& model) {
   const AnyWeights& weights = tensor.weights;
@@ -40,8 +56,7 @@ FormatShare share_of(const Tensor& tensor, const Model& model) {
       std::ranges::none_of(model.tensors, is_output);
   if (is_tied || is_output(tensor)) return {weights.expert(0), all, all};
   if (has_part(tensor, {"embd", "embed", "wte.", "wpe."})) return {weights.expert(0)};
-  return {weights.expert(0),
-          has_part(tensor, {"_exps.", ".experts."}) ? all * model.share_of_experts : all};
+  return {weights.expert(0), is_expert(tensor) ? all * model.share_of_experts : all};
 }
 
 }  // namespace
@@ -54,13 +69,16 @@ OverviewWorkload check_built_in(const Context& context, std::uint64_t size) {
   OverviewWorkload workload;
   for (const Format& format : formats) {
     workload.verdict += cross_check.check(format);
-    workload.formats.push_back({random_weights(format, {.out = size, .in = size})});
+    const AnyWeights weights = random_weights(format, {.out = size, .in = size});
+    workload.formats.push_back(
+        {.sample = weights, .serving = serving_in_llama(weights, format.info().gguf_type)});
     progress.advance();
   }
   return workload;
 }
 
 OverviewWorkload check_model(const Context& context, const ModelSource& source) {
+  require_whole_model(source);
   Model model = open_model(source);
   std::erase_if(model.tensors, [](const Tensor& tensor) { return tensor.shape.size() < 2; });
   if (model.tensors.empty()) fail("{} holds no usable matrix", source.path.string());
@@ -70,24 +88,32 @@ OverviewWorkload check_model(const Context& context, const ModelSource& source) 
   Progress progress("running tensors", model.tensors.size());
   OverviewWorkload workload;
   Verdict runs;
-  // By fingerprint, and then by shape.
-  std::map<std::uint64_t, std::map<std::pair<std::uint64_t, std::uint64_t>, FormatShare>> shares;
+  const bool is_for_torch = is_checkpoint(source.path);
+  const bool is_quantized = !std::ranges::all_of(model.tensors, is_plain_float);
+  using Shape = std::pair<std::uint64_t, std::uint64_t>;
+  std::set<std::pair<std::uint64_t, Shape>> checked;
+  std::map<std::pair<std::uint64_t, Serving>, std::map<Shape, FormatShare>> shares;
   for (const Tensor& tensor : model.tensors) {
     const AnyWeights& weights = tensor.weights;
+    const std::uint64_t fingerprint = weights.format().info().fingerprint;
+    const Shape shape = {weights.out(), weights.in()};
     if (emits) runs += run_in_place(context, tensor);
-    const FormatShare own = share_of(tensor, model);
-    const auto [entry, is_new] = shares[weights.format().info().fingerprint].try_emplace(
-        {weights.out(), weights.in()}, FormatShare{own.sample});
-    if (is_new) workload.verdict += cross_check.check(tensor);
-    entry->second += own;
+    if (checked.emplace(fingerprint, shape).second) workload.verdict += cross_check.check(tensor);
     progress.advance();
+    const FormatShare own = share_of(tensor, model);
+    if (own.weights_a_token == 0) continue;
+    const Serving serving = is_for_torch ? serving_in_torch(tensor, own, is_quantized)
+                                         : serving_in_llama(weights, tensor.gguf_type);
+    shares[{fingerprint, serving}].try_emplace(shape, FormatShare{own.sample}).first->second += own;
   }
-  for (const auto& [fingerprint, by_shape] : shares) {
+  for (const auto& [kind, by_shape] : shares) {
     const auto most = std::ranges::max_element(
         by_shape, {}, [](auto& entry) { return entry.second.weights_a_token; });
-    FormatShare& total = workload.formats.emplace_back(FormatShare{most->second.sample});
+    FormatShare& total = workload.formats.emplace_back(
+        FormatShare{.sample = most->second.sample, .serving = kind.second});
     for (const auto& [shape, share] : by_shape) total += share;
   }
+  workload.is_complete = model.unusable == 0;
   std::ranges::stable_sort(workload.formats, std::greater(), &FormatShare::weights_a_token);
   workload.model_line = fmt::format(
       "{}; {} of {} matrices ran on emitted kernels; {} unusable tensors", source.path.string(),

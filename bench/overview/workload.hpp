@@ -4,15 +4,17 @@
 #include <vector>
 
 #include "io/model.hpp"
+#include "overview/serving.hpp"
 #include "verify/verdict.hpp"
 
 namespace jitbench {
 
-// A model's matrices of one format.
+// A model's matrices of one format that run alike.
 struct FormatShare {
   AnyWeights sample;           // of the shape that takes most of their time
   double weights_a_token = 0;  // that are multiplied
   double output_weights = 0;   // those of them that only a prompt's last token meets
+  Serving serving;
 
   FormatShare& operator+=(const FormatShare& other) {
     weights_a_token += other.weights_a_token;
@@ -24,7 +26,8 @@ struct FormatShare {
 struct OverviewWorkload {
   std::vector<FormatShare> formats;
   Verdict verdict;
-  std::string model_line;  // empty without a model
+  std::string model_line;   // empty without a model
+  bool is_complete = true;  // otherwise, some tensors are unusable
 };
 
 OverviewWorkload check_built_in(const Context& context, std::uint64_t size);

@@ -320,3 +320,12 @@ def test_check_refuses_sizes_that_disagree(decode, check):
     assert "check block_weights, block_bytes" in check(text, values[1:])
     assert "not 5 x 256" in check(text, values, "--n", 5, "--k", K)
     assert "holds no values" in check(text, values[:0])
+
+
+def test_a_descriptors_comments_cannot_steer_the_terminal(jitbench, tmp_path):
+    steering = "\x9b\u061c\u200e\u200f\u202e\u2066"
+    text = f"#\tGröße {steering}\n" + descriptor("q4_0")
+    (tmp_path / "f.toml").write_text(text)
+    escaped = "".join(f"\\x{byte:02x}" for byte in steering.encode())
+    assert jitbench("formats", "f.toml").stdout == text.replace(steering, escaped)
+    assert not set(steering) & set(jitbench("formats", f"{steering}.toml", ok=False).stderr)

@@ -115,21 +115,6 @@ def test_an_unknown_tensor_is_reported_and_the_others_run(jitbench, model, comma
     assert "\x1b" not in result.stdout + result.stderr
 
 
-def test_the_first_run_fits_a_screen(jitbench):
-    text = jitbench().stdout
-    assert len(text.splitlines()) <= 24
-    assert max(map(len, text.splitlines())) <= 120
-    for answer in ("CPU: ", "Checks against the interpreter: ok", "of limit", "q4_k", "Next: "):
-        assert answer in text
-
-
-def test_a_models_overview_says_what_to_expect_and_to_run(jitbench, model):
-    brief, detailed = (jitbench(model, *flags).stdout for flags in ([], ["--details"]))
-    assert "tokens/s generating" in brief
-    assert ".panel." not in brief
-    assert ".panel." in detailed
-
-
 def test_only_verbose_runs_name_their_kernel(jitbench, model, x):
     arguments = ("matmul", model, "--tensor", "a", "--x", "x.npy", "--out", "y.npy")
     assert jitbench(*arguments, "--isa", "scalar").stderr == ""

@@ -41,7 +41,7 @@ quantjit::Shape shape_of(const Array& expected, const CheckOptions& options) {
 }
 
 void print_cause(const std::string& cause) {
-  if (!cause.empty()) print_verbatim(fmt::format("Likely cause: {}\n", cause));
+  if (!cause.empty()) print_text(fmt::format("Likely cause: {}\n", cause));
 }
 
 void print_mismatch(const Reading& reading, const std::vector<float>& decoded,

@@ -45,7 +45,7 @@ void run(const DisasmOptions& options) {
         format.name(), name_of(options.order), qj_isa_name(info.isa),
         name_of(static_cast<Activations>(info.activations)), function.name, function.entry,
         function.size - function.entry, function.instructions_per_weight));
-    print_verbatim(options.plan ? function.plan : disassemble(function));
+    print_text(options.plan ? function.plan : disassemble(function));
   }
 }
 

@@ -8,7 +8,7 @@
 namespace jitbench {
 
 void run(const FormatsOptions& options) {
-  if (options.format) return print_verbatim(find_format(*options.format).info().descriptor);
+  if (options.format) return print_text(find_format(*options.format).info().descriptor);
 
   std::vector<Row> rows;
   for (const std::string& name : Format::names()) {

@@ -6,9 +6,8 @@
 #include "io/progress.hpp"
 #include "io/table.hpp"
 #include "io/terminal.hpp"
-#include "overview/workload.hpp"
+#include "overview/speeds.hpp"
 #include "speed/timing/compare.hpp"
-#include "speed/timing/limits.hpp"
 #include "speed/timing/measure.hpp"
 
 namespace jitbench {
@@ -25,13 +24,6 @@ struct Scale {
 };
 constexpr Scale kKernelScale{4096, 32 << 20, 256};
 constexpr Scale kInterpreterScale{1024, 1 << 20, 16};
-
-// In i8 mode on panels, as the plug-in runs.
-struct FormatSpeed {
-  const FormatShare* share;
-  Result one_row;
-  Result batch;
-};
 
 void print_machine(const qj_context_info& info, const OverviewOptions& options) {
   print_line(fmt::format("quantjit {}", qj_version()));
@@ -61,65 +53,19 @@ std::vector<FormatSpeed> time_formats(const OverviewWorkload& workload, const Sc
     const AnyWeights& matrix = share.sample;
     const AnyWeights rows = matrix.rows(
         0, std::clamp<std::uint64_t>(scale.most_weights / matrix.in(), 1, matrix.out()));
-    const auto measure = [&](std::uint64_t m) {
-      if (options.details)
-        harness.measure(rows, {m, Order::panel, Activations::f32, options.context}, measurements);
-      harness.measure(rows, {m, Order::panel, Activations::i8, options.context}, measurements);
-      return *std::find_if(measurements.results.rbegin(), measurements.results.rend(),
-                           std::mem_fn(&Result::is_ours));
+    const Serving& serving = share.serving;
+    const auto measure = [&](bool is_served, std::uint64_t m) -> std::optional<Result> {
+      if (!is_served) return {};
+      if (options.details && serving.mode != Activations::f32)
+        harness.measure(rows, {m, serving.order, Activations::f32, options.context}, measurements);
+      harness.measure(rows, {m, serving.order, serving.mode, options.context}, measurements);
+      return measurements.results.back();
     };
-    speeds.push_back({&share, measure(1), measure(scale.batch)});
+    speeds.push_back(
+        {&share, measure(serving.generates, 1), measure(serving.reads_prompts, scale.batch)});
     progress.advance();
   }
   return speeds;
-}
-
-std::string percent(double part, double whole) {
-  return whole > 0 ? fmt::format("{:.0f}%", 100 * part / whole) : "";
-}
-
-void print_speeds(const std::vector<FormatSpeed>& speeds, Limits limits) {
-  // On a busy machine, a product may get a quieter moment than the limit did.
-  for (const FormatSpeed& speed : speeds) {
-    limits.read_gb_per_second =
-        std::max(limits.read_gb_per_second, speed.one_row.weight_gb_per_second());
-  }
-  print_line(fmt::format(
-      "Limits: it reads {:.0f} GB/s{}", limits.read_gb_per_second,
-      limits.integer_dot_gops > 0
-          ? fmt::format(", and multiplies {:.0f} GOP/s of 8-bit numbers", limits.integer_dot_gops)
-          : ""));
-  print_line();
-  std::vector<Row> rows;
-  for (const auto& [share, one_row, batch] : speeds) {
-    const bool is_exact = share->sample.format().info().i8_group == 0;
-    rows.push_back(
-        {one_row.format, fmt::format("{:.1f}", one_row.weight_gb_per_second()),
-         percent(one_row.weight_gb_per_second(), limits.read_gb_per_second),
-         fmt::format("{:.0f}", batch.gflops()),
-         percent(batch.gflops(), is_exact ? limits.fma_gflops : limits.integer_dot_gops)});
-  }
-  print_table({{"format"},
-               {"generating GB/s", true},
-               {"of limit", true},
-               {"prompt GOP/s", true},
-               {"of limit", true}},
-              rows);
-  print_line();
-}
-
-void print_expectation(const std::vector<FormatSpeed>& speeds) {
-  double generated = 0;
-  double prompt = 0;
-  for (const auto& [share, one_row, batch] : speeds) {
-    generated += 2e-9 * share->weights_a_token / one_row.gflops();
-    prompt += 2e-9 * (share->weights_a_token - share->output_weights) / batch.gflops();
-  }
-  if (prompt == 0) return;
-  print_line(
-      fmt::format("Expect: up to {:.1f} tokens/s generating and {:.0f} reading a prompt; long "
-                  "contexts are slower",
-                  1 / generated, 1 / prompt));
 }
 
 std::string for_shell(const std::string& text) {
@@ -134,8 +80,11 @@ std::string for_shell(const std::string& text) {
 
 std::string next_step(const std::filesystem::path& model) {
   if (model.empty()) return "jitbench MODEL.gguf, for the tokens a second to expect";
-  if (is_checkpoint(model))
-    return fmt::format("in Python, quantjit.torch.from_pretrained(\"{}\")", model.string());
+  if (is_checkpoint(model)) {
+    const std::filesystem::path folder = absolute(model).parent_path();
+    return fmt::format("in Python, quantjit.torch.from_pretrained(\"{}\")",
+                       (model.extension() == ".json" ? folder : model).string());
+  }
   return "quantjit-run llama-server -m " + for_shell(model);
 }
 
@@ -171,8 +120,8 @@ void run(const OverviewOptions& options) {
   Measurements measurements;
   const std::vector<FormatSpeed> speeds =
       time_formats(workload, scale, options, deadline, measurements);
-  print_speeds(speeds, measure_limits(static_cast<Isa>(info.isa), info.threads));
-  if (speeds.size() == workload.formats.size()) print_expectation(speeds);
+  print_speeds(speeds, measure_limits(static_cast<Isa>(info.isa), info.threads), workload,
+               is_checkpoint(options.model.path) ? "torch" : "ggml");
   print_line("Next: " + next_step(options.model.path));
   if (options.details) print_details(measurements.results);
 }

@@ -18,7 +18,8 @@ QuantjitContender::QuantjitContender(const Workload& workload, Context context, 
              .kernel = kernel_.name,
              .weight_bytes = packed.bytes().size(),
              .copies = workload.copies(packed.bytes().size()),
-             .first_use_ms = 1e3 * first_use};
+             .first_use_ms = 1e3 * first_use,
+             .served = static_cast<Activations>(kernel_.activations)};
   copies_.emplace(packed, method_.copies);
   for (const AnyWeights& copy : copies_->all()) calls_.emplace_back(workload.x, copy, y_, mode);
 }

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "io/settings.hpp"
+
 namespace jitbench {
 
 inline constexpr const char* kEngine = "quantjit";
@@ -22,6 +24,7 @@ struct Method {
   std::uint64_t weight_bytes = 0;  // of one copy
   std::uint64_t copies = 0;
   std::optional<double> first_use_ms;
+  Activations served = Activations::f32;  // by quantjit's kernel
 };
 
 struct Result {
