@@ -31,25 +31,40 @@ void add_report(CLI::App& app, std::filesystem::path& report) {
       ->type_name("FILE.html");
 }
 
-}  // namespace
-
-void add_options(CLI::App& app, BenchOptions& options) {
-  comma_list(add_format(app, options.formats))->required();
-  comma_list(add_n(app, options.n))->required();
-  comma_list(add_k(app, options.k))->required();
-  comma_list(add_number(app, "--m", options.m, 1, kLargestSize, "Rows of x"))->required();
+// What `bench` and its preset have in common.
+void add_product_options(CLI::App& app, BenchOptions& options) {
+  comma_list(add_format(app, options.formats));
+  comma_list(add_n(app, options.n));
+  comma_list(add_k(app, options.k));
+  comma_list(add_number(app, "--m", options.m, 1, kLargestSize, "Rows of x"));
   add_orders(app, options.orders);
-  comma_list(add_mode(app, options.modes));
+  comma_list(add_choice(app, "--act", options.modes, kAllModes,
+                        ("Activations (default " + name_of(options.modes[0]) + ")").c_str()));
   comma_list(add_number(app, "--threads", options.threads, 0, kMostThreads,
-                        "Threads (default 1); 0 means all that are allowed"));
+                        "Threads; 0 means all that are allowed"))
+      ->capture_default_str();
   add_isa(app, options.isa);
   add_rounds(app, options.rounds);
   app.add_flag("--in-cache", options.in_cache,
                "Reuse one copy of the weights; otherwise small batches read them from memory");
   add_peers(app, options.peers);
   add_report(app, options.report);
+  app.add_option("--chart", options.chart, "Write the bars alone")->type_name("FILE.svg");
   app.add_flag("--json", options.json, "Print a JSON list of results");
   app.footer("--format, --n, --k, --m, --order, --act and --threads take comma lists.");
+}
+
+}  // namespace
+
+void add_options(CLI::App& app, BenchOptions& options) {
+  add_product_options(app, options);
+  for (const char* flag : {"--format", "--n", "--k", "--m"}) app.get_option(flag)->required();
+}
+
+void add_options(CLI::App& app, TargetsOptions& options) {
+  add_product_options(app, options);
+  for (const char* flag : {"--n", "--k", "--m"}) app.get_option(flag)->capture_default_str();
+  app.footer(app.get_footer() + " --n and --k pair up into shapes.");
 }
 
 void add_options(CLI::App& app, AttentionOptions& options) {
@@ -101,22 +116,10 @@ void add_options(CLI::App& app, TuneOptions& options) {
   app.footer("--format, --order and --act take comma lists.");
 }
 
-void add_options(CLI::App& app, TargetsOptions& options) {
-  comma_list(add_format(app, options.formats));
-  comma_list(add_n(app, options.n))->capture_default_str();
-  comma_list(add_k(app, options.k))->capture_default_str();
-  comma_list(add_number(app, "--threads", options.threads, 1, kMostThreads, "Threads"))
-      ->capture_default_str();
-  add_rounds(app, options.rounds);
-  add_peers(app, options.peers);
-  app.add_option("--chart", options.chart, "Draw the core formats against the peers")
-      ->type_name("FILE.svg");
-  app.footer("--format, --n, --k and --threads take comma lists; --n and --k pair up into shapes.");
-}
-
 void add_timing_commands(CLI::App& app) {
-  add_command<TargetsOptions>(app, "targets", "Measure the project's speed targets, as Markdown");
   add_command<BenchOptions>(app, "bench", "Time products on random weights");
+  add_command<TargetsOptions>(app, "targets",
+                              "Run bench on every format, in the shapes of a layer");
   add_command<AttentionOptions>(app, "attention", "Time attention over a packed cache");
   add_command<ExpertsOptions>(app, "experts", "Time a mixture of experts against a dense product");
   add_command<TuneOptions>(app, "tune", "Search for this CPU's best settings, and save them");

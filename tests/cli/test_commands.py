@@ -1,7 +1,5 @@
 import json
-import re
 import struct
-from pathlib import Path
 from xml.etree import ElementTree
 
 import gguf
@@ -132,14 +130,16 @@ def test_bench_prints_json_and_cycles_through_memory(jitbench):
     assert results[0]["cycled_bytes"] >= 200 << 20
 
 
-def test_targets_marks_what_it_could_not_measure(jitbench, tmp_path):
-    if "avx2" not in Path("/proc/cpuinfo").read_text():
-        pytest.skip("this CPU runs no emitted code")
-    shape = ("--n", 256, "--k", 256, "--threads", 1, "--rounds", 1)
-    table = jitbench("targets", "--format", "turbo3", *shape, "--chart", "chart.svg").stdout
-    assert re.search(r"\| turbo3 of q3_k \| 512 \| turbo3 \| 0.80x \| \d+\.\d\dx \|", table)
-    assert "| i8 over the peers | 1 | core mean | 1.60x | not measured |" in table
-    assert ElementTree.parse(tmp_path / "chart.svg").getroot().tag.endswith("}svg")
+def test_targets_is_bench_on_pairs_of_sizes(jitbench, tmp_path):
+    quick = ("targets", "--format", "q4_0", "--threads", 1, "--rounds", 1, "--in-cache")
+    text = jitbench(*quick, "--n", "16,32", "--k", "64,96", "--json", "--chart", "chart.svg").stdout
+    assert [(case["n"], case["k"], case["m"], case["act"]) for case in json.loads(text)] == [
+        (n, k, m, "i8") for n, k in ((16, 64), (32, 96)) for m in (1, 512)
+    ]
+    chart = ElementTree.parse(tmp_path / "chart.svg").getroot()
+    assert chart.tag.endswith("}svg")
+    assert "q4_0 32 x 96, M = 512, i8, panel, 1 thread" in chart.itertext()
+    assert "give as many of each" in jitbench(*quick, "--n", 16, ok=False).stderr
 
 
 def test_files_that_the_environment_names_are_inputs_too(jitbench, golden, tmp_path):

@@ -59,7 +59,7 @@ struct MatmulOptions {
 void run(const MatmulOptions& options);
 
 struct BenchOptions {
-  std::vector<std::string> formats;
+  std::vector<std::string> formats;  // none means all
   std::vector<std::uint64_t> n;
   std::vector<std::uint64_t> k;
   std::vector<std::uint64_t> m;
@@ -71,9 +71,24 @@ struct BenchOptions {
   bool in_cache = false;
   bool json = false;
   std::vector<std::filesystem::path> peers;
-  std::filesystem::path report;  // empty for none
+  // Empty for none.
+  std::filesystem::path report;
+  std::filesystem::path chart;
+  bool pairs_shapes = false;  // otherwise, each n goes with each k
 };
 void run(const BenchOptions& options);
+
+// A preset, with every format in the shapes of a layer.
+struct TargetsOptions : BenchOptions {
+  TargetsOptions()
+      : BenchOptions{.n = {4096, 14336, 4096},
+                     .k = {4096, 4096, 14336},
+                     .m = {1, 512},
+                     .modes = {Activations::i8},
+                     .threads = {1, 2},
+                     .rounds = 3,
+                     .pairs_shapes = true} {}
+};
 
 struct AttentionOptions {
   std::vector<std::string> formats{"f16", "q8_0", "q4_0"};
@@ -109,16 +124,5 @@ struct TuneOptions {
   std::filesystem::path report;  // empty for none
 };
 void run(const TuneOptions& options);
-
-struct TargetsOptions {
-  std::vector<std::string> formats;  // none means all
-  std::vector<std::uint64_t> n{4096, 14336, 4096};
-  std::vector<std::uint64_t> k{4096, 4096, 14336};
-  std::vector<std::uint64_t> threads{1, 2};
-  int rounds = 3;
-  std::vector<std::filesystem::path> peers;
-  std::filesystem::path chart;  // empty for none
-};
-void run(const TargetsOptions& options);
 
 }  // namespace jitbench

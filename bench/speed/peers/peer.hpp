@@ -25,7 +25,6 @@ class Peer {
   // Null, with a note, if it lacks a format.
   std::unique_ptr<Contender> attention(const AttentionWorkload& workload) const;
   const std::string& name() const { return name_; }
-  std::string title() const { return name_ + " " + version_; }
 
  private:
   explicit Peer(const std::filesystem::path& folder);

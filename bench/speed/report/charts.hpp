@@ -1,4 +1,4 @@
-// Results as SVG. They are all for one thread count, and there is at least one.
+// Results as SVG. There is at least one.
 #pragma once
 
 #include <string>
@@ -9,6 +9,7 @@
 
 namespace jitbench {
 
+// Of one thread count.
 std::string roofline_chart(const std::vector<Result>& results, const Limits& limits);
 std::string bar_chart(const std::vector<Result>& results);
 

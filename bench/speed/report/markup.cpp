@@ -21,16 +21,16 @@ const char* colour_of(const Result& result) {
 }
 
 std::string describe_case(const Result& result) {
-  return fmt::format("{} {} x {}, M = {}, {}, {}", result.format, result.n, result.k, result.m,
-                     result.method.activations, result.method.order);
+  return fmt::format("{} {} x {}, M = {}, {}, {}, {} thread{}", result.format, result.n, result.k,
+                     result.m, result.method.activations, result.method.order, result.threads,
+                     result.threads == 1 ? "" : "s");
 }
 
-std::string svg(double height, std::string_view title, std::string_view content,
-                std::string_view attributes) {
+std::string svg(double height, std::string_view title, std::string_view content) {
   return fmt::format(
-      R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{}" font-family="sans-serif" )"
-      "font-size=\"13\" fill=\"#222\" {}>\n{}</svg>\n",
-      kChartWidth, height, escaped(title), attributes, content);
+      R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {}" role="img" aria-label="{}" )"
+      "font-family=\"sans-serif\" font-size=\"13\" fill=\"#222\">\n{}</svg>\n",
+      kChartWidth, height, escaped(title), content);
 }
 
 std::string svg_text(double x, double y, std::string_view text, std::string_view attributes) {

@@ -18,8 +18,7 @@ std::string escaped(std::string_view text);
 const char* colour_of(const Result& result);
 std::string describe_case(const Result& result);
 
-std::string svg(double height, std::string_view title, std::string_view content,
-                std::string_view attributes = "");
+std::string svg(double height, std::string_view title, std::string_view content);
 // Escapes `text`.
 std::string svg_text(double x, double y, std::string_view text, std::string_view attributes = "");
 

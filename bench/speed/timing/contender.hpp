@@ -45,10 +45,4 @@ class Contender {
 
 double relative_rms_difference(std::span<const float> actual, std::span<const float> expected);
 
-// That of their latest outputs. Nothing, with a note, if it is more than rounding explains.
-std::optional<double> tolerable_difference(const Contender& rival, const Contender& ours,
-                                           const Workload& workload);
-// Ends the command with an error if any peer was left out for that.
-void require_agreement(std::uint64_t disagreements);
-
 }  // namespace jitbench

@@ -13,6 +13,10 @@
 namespace jitbench {
 namespace {
 
+// Engines round activations in different groups, which costs each about 1%, and one that saturates
+// on extreme codes is off by 5%. Misread weights differ by about 100%.
+constexpr double kAgreementTolerance = 0.15;
+
 std::optional<double> speedup_over_best_peer(const Timing& timing, std::span<const Timing> peers) {
   std::optional<double> least;
   for (const Timing& peer : peers) {
@@ -58,8 +62,12 @@ void Harness::measure(const AnyWeights& weights, const Case& timed,
 
     contender->run();
     if (contender != contenders.front()) {
-      result.difference = tolerable_difference(*contender, *contenders[0], workload);
-      if (!result.difference) {
+      result.difference = relative_rms_difference(contender->output(), contenders[0]->output());
+      if (!(*result.difference <= kAgreementTolerance)) {
+        note(fmt::format(
+            "leaving out {}: it disagrees with quantjit by {:.1f}% on {} {} x {} at M = {}",
+            result.method.engine, 100 * *result.difference, result.format, result.n, result.k,
+            result.m));
         ++measurements.disagreements;
         continue;
       }
@@ -77,6 +85,14 @@ void Harness::measure(const AnyWeights& weights, const Case& timed,
     results[i].vs_best_peer = speedup_over_best_peer(timings[i], peer_timings);
     measurements.results.push_back(results[i]);
   }
+}
+
+void require_agreement(std::uint64_t disagreements) {
+  if (disagreements == 0) return;
+  fail(
+      "{} peer results were left out because they disagree with quantjit; run `jitbench verify`, "
+      "and check that the peer means the same format by that GGUF id",
+      disagreements);
 }
 
 }  // namespace jitbench

@@ -31,4 +31,7 @@ struct Harness {
   void measure(const AnyWeights& weights, const Case& timed, Measurements& measurements) const;
 };
 
+// Ends the command with an error if any peer was left out.
+void require_agreement(std::uint64_t disagreements);
+
 }  // namespace jitbench
