@@ -57,7 +57,7 @@ class AttentionRace {
   }
 
   void run(int rounds, std::vector<Row>& rows) const {
-    const std::vector<Timing> timings = compare(calls_, rounds, {.warm_seconds = warm_seconds_});
+    const std::vector<Timing> timings = compare(calls_, rounds);
     for (const auto& [workload, ours, append, theirs] : entries_) {
       const double seconds = timings[ours].median_seconds();
       Row& row = rows.emplace_back(
@@ -84,15 +84,13 @@ class AttentionRace {
 
   std::size_t add(std::unique_ptr<Contender> contender) {
     calls_.emplace_back([&own = *contenders_.emplace_back(std::move(contender))] { own.run(); });
-    warm_seconds_.resize(calls_.size());
-    warm_seconds_.back() = seconds_taken(calls_.back());
+    calls_.back()();  // for its output
     return calls_.size() - 1;
   }
 
   std::vector<Entry> entries_;
   std::vector<std::unique_ptr<Contender>> contenders_;
   std::vector<std::function<void()>> calls_;
-  std::vector<double> warm_seconds_;
 };
 
 }  // namespace

@@ -18,16 +18,6 @@ double median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-benchmark::IterationCount calls_per_turn(const std::function<void()>& call,
-                                         double seconds_per_turn) {
-  for (benchmark::IterationCount calls = 1;; calls *= 2) {
-    const double seconds = seconds_taken([&] {
-      for (benchmark::IterationCount i = 0; i < calls; ++i) call();
-    });
-    if (seconds >= seconds_per_turn / 4) return std::ceil(calls * seconds_per_turn / seconds);
-  }
-}
-
 // Thread pools spin for a while after their last job, which would slow the next contender.
 void wait_for_idle_threads() {
   constexpr std::chrono::milliseconds kNap(10);
@@ -50,7 +40,17 @@ class Collector : public benchmark::BenchmarkReporter {
   double seconds = 0;
 };
 
-double time_turn(const std::function<void()>& call, benchmark::IterationCount calls) {
+// Doubles the calls until they take long enough to tell.
+std::int64_t calls_per_turn(const std::function<void()>& call, double seconds_per_turn) {
+  for (std::int64_t calls = 1;; calls *= 2) {
+    const double seconds = seconds_per_call(call, calls);
+    if (calls * seconds >= seconds_per_turn / 4) return std::ceil(seconds_per_turn / seconds);
+  }
+}
+
+}  // namespace
+
+double seconds_per_call(const std::function<void()>& call, std::int64_t calls) {
   const auto turn = [&call](benchmark::State& state) {
     for ([[maybe_unused]] auto iteration : state) call();
   };
@@ -61,8 +61,6 @@ double time_turn(const std::function<void()>& call, benchmark::IterationCount ca
   if (collector.seconds <= 0) fail("Google Benchmark timed nothing; unset BENCHMARK_* variables");
   return collector.seconds;
 }
-
-}  // namespace
 
 double Timing::median_seconds() const { return median(seconds_by_round); }
 
@@ -82,28 +80,19 @@ int Timing::rounds_won(const Timing& other) const {
 std::vector<Timing> compare(const std::vector<std::function<void()>>& contenders, int rounds,
                             const Pace& pace) {
   const std::size_t count = contenders.size();
-  std::vector<benchmark::IterationCount> calls(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    const bool long_call =
-        i < pace.warm_seconds.size() && pace.warm_seconds[i] > 2 * pace.seconds_per_turn;
-    calls[i] = long_call ? 1 : calls_per_turn(contenders[i], pace.seconds_per_turn);
-  }
+  std::vector<std::int64_t> calls(count);
+  for (std::size_t i = 0; i < count; ++i)
+    calls[i] = calls_per_turn(contenders[i], pace.seconds_per_turn);
 
   std::vector<Timing> timings(count);
   for (int round = 0; round < rounds && Clock::now() < pace.deadline; ++round) {
     for (std::size_t turn = 0; turn < count; ++turn) {
       const std::size_t next = (round + turn) % count;  // nobody is always first
       if (count > 1 && pace.has_thread_pools) wait_for_idle_threads();
-      timings[next].seconds_by_round.push_back(time_turn(contenders[next], calls[next]));
+      timings[next].seconds_by_round.push_back(seconds_per_call(contenders[next], calls[next]));
     }
   }
   return timings;
-}
-
-double seconds_taken(const std::function<void()>& work) {
-  const auto start = Clock::now();
-  work();
-  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 }  // namespace jitbench

@@ -2,20 +2,19 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <vector>
 
 namespace jitbench {
 
-using Clock = std::chrono::steady_clock;
+using Clock = std::chrono::steady_clock;  // for deadlines
 
 struct Pace {
   // Short enough for the machine's speed to hold through a round, long enough to average out ticks.
   double seconds_per_turn = 0.04;
   bool has_thread_pools = true;
   Clock::time_point deadline = Clock::time_point::max();  // after it, no further round begins
-  // For each contender, what a call has just taken. One that filled a turn needs no other warm-up.
-  std::vector<double> warm_seconds;
 };
 
 struct Timing {
@@ -31,6 +30,7 @@ struct Timing {
 std::vector<Timing> compare(const std::vector<std::function<void()>>& contenders, int rounds,
                             const Pace& pace = {});
 
-double seconds_taken(const std::function<void()>& work);
+// The one stopwatch. It makes exactly that many calls.
+double seconds_per_call(const std::function<void()>& call, std::int64_t calls = 1);
 
 }  // namespace jitbench

@@ -1,6 +1,7 @@
 #include "speed/timing/limits.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <thread>
 
@@ -47,21 +48,19 @@ const PeakLoops kPeakLoops[] = {
     {Isa::avx512_vnni, 64, FMA_LOOP("zmm"), VNNI_LOOP("", "zmm")},
 };
 
-std::function<void()> on_threads(std::uint64_t threads,
-                                 const std::function<void(std::uint64_t ith)>& work) {
-  return [threads, work] {
+// Each thread does `amount` of work. The best attempt counts, since other work can only slow one
+// down.
+double billions_a_second(double amount, std::uint64_t threads,
+                         const std::function<void(std::uint64_t ith)>& work) {
+  const auto on_threads = [&] {
     std::vector<std::jthread> others;
     for (std::uint64_t ith = 1; ith < threads; ++ith) others.emplace_back(work, ith);
     work(0);
   };
-}
-
-// The best attempt counts, since other work can only slow one down.
-double billions_a_second(const LimitLoop& loop) {
-  double least = seconds_taken(loop.run);
-  for (int attempt = 1; attempt < kAttempts; ++attempt)
-    least = std::min(least, seconds_taken(loop.run));
-  return 1e-9 * (loop.operations + loop.bytes) / least;
+  double least = HUGE_VAL;
+  for (int attempt = 0; attempt < kAttempts; ++attempt)
+    least = std::min(least, seconds_per_call(on_threads));
+  return 1e-9 * amount * threads / least;
 }
 
 const PeakLoops& peak_loops(Isa isa) {
@@ -71,9 +70,9 @@ const PeakLoops& peak_loops(Isa isa) {
   return *std::ranges::find(kPeakLoops, isa, &PeakLoops::isa);
 }
 
-LimitLoop peak_loop(void (*loop)(), int products_per_step, std::uint64_t threads) {
-  return {.run = on_threads(threads, [loop](std::uint64_t /*ith*/) { loop(); }),
-          .operations = 2.0 * products_per_step * kChains * kPeakIterations * threads};
+double peak(void (*loop)(), int products_per_step, std::uint64_t threads) {
+  return billions_a_second(2.0 * products_per_step * kChains * kPeakIterations, threads,
+                           [loop](std::uint64_t /*ith*/) { loop(); });
 }
 
 // One load brings in a whole line.
@@ -88,38 +87,29 @@ void read_lines(std::span<const std::byte> bytes, std::size_t streams) {
   }
 }
 
-}  // namespace
-
-std::vector<LimitLoop> read_loops(std::uint64_t threads) {
-  const std::shared_ptr<std::byte> memory = allocate_huge_pages(kCycledBytes);
+double read_speed(std::uint64_t threads) {
+  const HugePages memory = allocate_huge_pages(kCycledBytes);
   std::memset(memory.get(), 1, kCycledBytes);
   const std::size_t part = kCycledBytes / threads;
-  std::vector<LimitLoop> loops;
+  double best = 0;
   for (const std::size_t streams : {1, 4, 8}) {
     // Each thread reads as much as all of the memory, which dwarfs the cost of starting it.
-    const auto read = [=](std::uint64_t ith) {
+    const auto read = [&](std::uint64_t ith) {
       for (std::uint64_t pass = 0; pass < threads; ++pass)
         read_lines({memory.get() + ith * part, part}, streams);
     };
-    loops.push_back({.run = on_threads(threads, read), .bytes = 1.0 * part * threads * threads});
+    best = std::max(best, billions_a_second(1.0 * part * threads, threads, read));
   }
-  return loops;
+  return best;
 }
 
-LimitLoop fma_loop(Isa isa, std::uint64_t threads) {
-  return peak_loop(peak_loops(isa).fma, peak_loops(isa).vector_bytes / 4, threads);
-}
+}  // namespace
 
 Limits measure_limits(Isa isa, std::uint64_t threads) {
-  Limits limits;
-  for (const LimitLoop& loop : read_loops(threads)) {
-    limits.read_gb_per_second = std::max(limits.read_gb_per_second, billions_a_second(loop));
-  }
-  if (isa == Isa::scalar) return limits;
-  limits.fma_gflops = billions_a_second(fma_loop(isa, threads));
-  limits.integer_dot_gops = billions_a_second(
-      peak_loop(peak_loops(isa).integer_dot, peak_loops(isa).vector_bytes, threads));
-  return limits;
+  if (isa == Isa::scalar) return {read_speed(threads)};
+  const PeakLoops& loops = peak_loops(isa);
+  return {read_speed(threads), peak(loops.fma, loops.vector_bytes / 4, threads),
+          peak(loops.integer_dot, loops.vector_bytes, threads)};
 }
 
 }  // namespace jitbench

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <vector>
 
 #include "io/settings.hpp"
 
@@ -15,17 +13,6 @@ struct Limits {
   double fma_gflops = 0;
   double integer_dot_gops = 0;
 };
-
-// Work that runs at one of the limits. It counts either operations or bytes.
-struct LimitLoop {
-  std::function<void()> run;
-  double operations = 0;
-  double bytes = 0;
-};
-
-std::vector<LimitLoop> read_loops(std::uint64_t threads);
-// For a vector ISA.
-LimitLoop fma_loop(Isa isa, std::uint64_t threads);
 
 // `isa` is that of a context, so never Isa::best.
 Limits measure_limits(Isa isa, std::uint64_t threads);

@@ -9,7 +9,7 @@ QuantjitContender::QuantjitContender(const Workload& workload, Context context, 
     : context_(std::move(context)), y_(workload.m * workload.weights.out()) {
   const AnyWeights packed = workload.weights.prepack(order);
   const double first_use =
-      seconds_taken([&] { kernel_ = context_.kernel(packed, workload.m, mode); });
+      seconds_per_call([&] { kernel_ = context_.kernel(packed, workload.m, mode); });
   method_ = {.engine = engine,
              .version = qj_version(),
              .order = name_of(order),
