@@ -6,17 +6,17 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(REMOVE_ITEM sources ${cli_sources})
 
-# Argument parsing needs no speed, and optimizing CLI11 doubles its compile time.
-add_library(jitbench_cli OBJECT ${cli_sources})
-target_compile_options(jitbench_cli PRIVATE -O0)
-target_include_directories(jitbench_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(jitbench_cli PUBLIC quantjit::quantjit fmt::fmt PRIVATE CLI11::CLI11)
-
-add_executable(jitbench ${sources})
+add_library(jitbench_commands OBJECT ${sources})
+target_include_directories(jitbench_commands PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 # For a few inline helpers. Of the library itself, it can link only the public API.
-target_include_directories(jitbench PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(jitbench PRIVATE
-  jitbench_cli benchmark::benchmark nlohmann_json::nlohmann_json Threads::Threads Zydis::Zydis ${CMAKE_DL_LIBS})
+target_include_directories(jitbench_commands PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(jitbench_commands PUBLIC quantjit::quantjit fmt::fmt
+  benchmark::benchmark nlohmann_json::nlohmann_json Threads::Threads Zydis::Zydis ${CMAKE_DL_LIBS})
+
+# Argument parsing needs no speed, and optimizing CLI11 doubles its compile time.
+add_executable(jitbench ${cli_sources})
+target_compile_options(jitbench PRIVATE -O0)
+target_link_libraries(jitbench PRIVATE jitbench_commands CLI11::CLI11)
 set_target_properties(jitbench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                       INSTALL_RPATH "$ORIGIN/${QUANTJIT_LIBRARIES_FROM_PROGRAMS}")
 

@@ -1,7 +1,6 @@
 #include "speed/tuning/search.hpp"
 
 #include "io/terminal.hpp"
-#include "speed/tuning/trial.hpp"
 
 namespace jitbench {
 namespace {
@@ -13,14 +12,15 @@ constexpr std::uint64_t kSmallWork[] = {1 << 18, 1 << 21};
 }  // namespace
 
 Search::Search(const Subject& subject, Activations mode, const std::vector<Order>& orders,
-               const quantjit::ContextOptions& context, std::filesystem::path file)
+               const quantjit::ContextOptions& context, std::filesystem::path file,
+               Stopwatch stopwatch)
     : subject_(subject),
       mode_(mode),
       options_(context),
       file_(std::move(file)),
-      best_(Profile::load(file_)),
-      incumbent_(context_with(best_)),
-      defaults_(context_with(Profile())) {
+      stopwatch_(std::move(stopwatch)),
+      best_(entrant_with(Profile::load(file_))),
+      defaults_(entrant_with(Profile()).context) {
   for (const KnobGroup& knobs : KnobGroup::all()) {
     if (knobs.has(QJ_KNOB_THREADING) && defaults_.info().threads == 1) continue;
     if (knobs.has(QJ_KNOB_EVERY_ORDER)) {
@@ -59,10 +59,10 @@ void Search::make_probes(Step& step) {
 
 bool Search::try_next(Step& step, Clock::time_point deadline) {
   const TuningTarget target = target_of(step);
-  const KnobValues current = step.knobs.values_in(best_, target);
+  const KnobValues current = step.knobs.values_in(best_.profile, target);
   const std::optional<KnobValues> wanted = step.knobs.take_candidate(current);
   if (!wanted) return false;
-  const Profile profile = best_.with(target, *wanted);
+  const Profile profile = best_.profile.with(target, *wanted);
   if (!same(step.knobs.values_in(profile, target), *wanted)) return true;  // too much scratch
 
   if (step.probes.empty()) make_probes(step);
@@ -70,23 +70,23 @@ bool Search::try_next(Step& step, Clock::time_point deadline) {
   const std::string label = fmt::format(
       "{} {} {}: {}", subject_.format.name(), name_of(mode_),
       step.knobs.has(QJ_KNOB_EVERY_ORDER) ? "all" : name_of(target.order), describe(*wanted));
-  const Context candidate = context_with(profile);
+  const Entrant candidate = entrant_with(profile);
   const bool restores_defaults = same(step.knobs.values_in(Profile(), target), *wanted);
-  const Trial trial{step.probes, [&] {
-                      std::vector<Context> contexts = {context_with(profile), context_with(best_)};
-                      if (incumbent_.info().tuned_values > 0 && !restores_defaults)
-                        contexts.push_back(context_with(Profile()));
-                      return contexts;
-                    }};
-  const std::string problem = trial.cross_check(candidate, defaults_);
+  const auto make_entrants = [&] {
+    std::vector<Entrant> entrants = {entrant_with(profile), entrant_with(best_.profile)};
+    if (best_.context.info().tuned_values > 0 && !restores_defaults)
+      entrants.push_back(entrant_with(Profile()));
+    return entrants;
+  };
+  const Trial trial{step.probes, stopwatch_, make_entrants};
+  const std::string problem = trial.cross_check(candidate.context, defaults_);
   if (!problem.empty()) {
     note(fmt::format("{} is rejected: {}", label, problem));
   } else if (const std::optional<double> speedup =
-                 trial.confirmed_speedup(candidate, incumbent_, deadline)) {
+                 trial.confirmed_speedup(candidate, best_, deadline)) {
     record(file_, target, *wanted);
     note(fmt::format("{} is kept, at {:.2f}x the speed before", label, *speedup));
-    best_ = profile;
-    incumbent_ = candidate;
+    best_ = candidate;
     ++outcome_.kept;
   }
   return true;
@@ -96,10 +96,10 @@ TuningTarget Search::target_of(const Step& step) const {
   return {subject_.format, step.orders.front(), options_.isa, mode_};
 }
 
-Context Search::context_with(const Profile& profile) const {
+Entrant Search::entrant_with(const Profile& profile) const {
   quantjit::ContextOptions options = options_;
   options.profile = profile;
-  return Context(options);
+  return {profile, Context(options)};
 }
 
 void record(const std::filesystem::path& file, const TuningTarget& target,

@@ -5,9 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "speed/timing/compare.hpp"
-#include "speed/tuning/knob_group.hpp"
-#include "speed/tuning/probe.hpp"
+#include "speed/tuning/trial.hpp"
 
 namespace jitbench {
 
@@ -21,7 +19,8 @@ class Search {
  public:
   // `context` gives the ISA itself, not a cap. The search starts from what `file` holds.
   Search(const Subject& subject, Activations mode, const std::vector<Order>& orders,
-         const quantjit::ContextOptions& context, std::filesystem::path file);
+         const quantjit::ContextOptions& context, std::filesystem::path file,
+         Stopwatch stopwatch = time_probe);
 
   // Records each confirmed result at once. No candidate begins after `last_start`, and one that is
   // still undecided at `deadline` is dropped.
@@ -39,14 +38,14 @@ class Search {
   // False if the step has no candidate left.
   bool try_next(Step& step, Clock::time_point deadline);
   TuningTarget target_of(const Step& step) const;
-  Context context_with(const Profile& profile) const;
+  Entrant entrant_with(const Profile& profile) const;
 
   const Subject& subject_;
   Activations mode_;
   quantjit::ContextOptions options_;
   std::filesystem::path file_;
-  Profile best_;
-  Context incumbent_;
+  Stopwatch stopwatch_;
+  Entrant best_;
   Context defaults_;
   std::map<Order, Layers> layers_;
   std::vector<Step> steps_;

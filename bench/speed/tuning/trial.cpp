@@ -51,17 +51,12 @@ double tolerance(Activations one, Activations other) {
   return one == Activations::i8 || one == Activations::i16 ? 0 : kRoundingTolerance;
 }
 
-// The first context is the candidate's.
-std::optional<double> race(std::span<Probe> probes, const std::vector<Context>& contexts,
+// The first entrant is the candidate.
+std::optional<double> race(const Trial& trial, const std::vector<Entrant>& entrants,
                            const Stage& stage, const Pace& pace) {
-  std::vector<Score> scores(contexts.size() - 1);
-  for (Probe& probe : probes) {
-    std::vector<std::function<void()>> calls;
-    for (const Context& context : contexts) {
-      probe.run(context);  // emits its kernels
-      calls.emplace_back([&] { probe.run(context); });
-    }
-    const std::vector<Timing> timings = compare(calls, stage.rounds, pace);
+  std::vector<Score> scores(entrants.size() - 1);
+  for (Probe& probe : trial.probes) {
+    const std::vector<Timing> timings = trial.stopwatch(probe, entrants, stage.rounds, pace);
     if (Clock::now() >= pace.deadline) return {};
     for (std::size_t rival = 0; rival < scores.size(); ++rival) {
       scores[rival].add(timings.front(), timings[rival + 1], stage);
@@ -73,6 +68,16 @@ std::optional<double> race(std::span<Probe> probes, const std::vector<Context>& 
 }
 
 }  // namespace
+
+std::vector<Timing> time_probe(Probe& probe, const std::vector<Entrant>& entrants, int rounds,
+                               const Pace& pace) {
+  std::vector<std::function<void()>> calls;
+  for (const Entrant& entrant : entrants) {
+    probe.run(entrant.context);  // emits its kernels
+    calls.emplace_back([&] { probe.run(entrant.context); });
+  }
+  return compare(calls, rounds, pace);
+}
 
 std::string Trial::cross_check(const Context& candidate, const Context& defaults) const {
   for (Probe& probe : probes) {
@@ -86,14 +91,14 @@ std::string Trial::cross_check(const Context& candidate, const Context& defaults
   return {};
 }
 
-std::optional<double> Trial::confirmed_speedup(const Context& candidate, const Context& incumbent,
+std::optional<double> Trial::confirmed_speedup(const Entrant& candidate, const Entrant& incumbent,
                                                Clock::time_point deadline) const {
-  const Pace pace{kSecondsPerTurn, candidate.info().threads > 1, deadline};
-  if (!race(probes, {candidate, incumbent}, kScreening, pace)) return {};
+  const Pace pace{kSecondsPerTurn, candidate.context.info().threads > 1, deadline};
+  if (!race(*this, {candidate, incumbent}, kScreening, pace)) return {};
   // Where a context's threads and memory happen to lie can favour it in every round, so the
   // confirmation is won twice, with new contexts each time.
-  if (!race(probes, make_contexts(), kConfirmation, pace)) return {};
-  return race(probes, make_contexts(), kConfirmation, pace);
+  if (!race(*this, make_entrants(), kConfirmation, pace)) return {};
+  return race(*this, make_entrants(), kConfirmation, pace);
 }
 
 }  // namespace jitbench

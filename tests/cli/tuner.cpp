@@ -1,0 +1,89 @@
+// What `jitbench tune` keeps, on a stopwatch that reads the knobs and not the time.
+#define BOOST_TEST_MODULE tuner
+#include <unistd.h>
+
+#include <boost/test/unit_test.hpp>
+
+#include "speed/tuning/search.hpp"
+
+using namespace jitbench;
+
+namespace {
+
+Isa best_isa() { return static_cast<Isa>(Context({.threads = 1}).info().isa); }
+
+boost::test_tools::assertion_result emits_kernels(boost::unit_test::test_unit_id /*unit*/) {
+  boost::test_tools::assertion_result result = best_isa() != Isa::scalar;
+  result.message() << "the interpreter has nothing to tune";
+  return result;
+}
+
+struct Tuner {
+  Tuner() {
+    for (const qj_knob_info& knob : quantjit::knobs()) {
+      for (const std::int64_t value : std::span(knob.candidates, knob.candidate_count)) {
+        if (std::string_view(knob.name) == kKnob && value != usual) others.push_back(value);
+      }
+    }
+  }
+  Tuner(const Tuner&) = delete;
+  Tuner& operator=(const Tuner&) = delete;
+  ~Tuner() {
+    std::error_code error;
+    std::filesystem::remove(path, error);
+  }
+
+  // Returns the value that the file then holds. `seconds` takes a value and a round.
+  std::int64_t search(const std::function<double(std::int64_t, int)>& seconds) const {
+    const auto stopwatch = [&](Probe&, const std::vector<Entrant>& entrants, int rounds,
+                               const Pace&) {
+      std::vector<Timing> timings;
+      for (const Entrant& entrant : entrants) {
+        Timing& timing = timings.emplace_back();
+        for (int round = 0; round < rounds; ++round)
+          timing.seconds_by_round.push_back(seconds(entrant.profile.get(target, kKnob), round));
+      }
+      return timings;
+    };
+    record(path, target, {});
+    const Subject subject = {target.format, {{.out = 16, .in = 1024}}};
+    Search(subject, target.activations, {target.order}, {.isa = target.isa, .threads = 1}, path,
+           stopwatch)
+        .run(Clock::time_point::max(), Clock::time_point::max());
+    const Profile kept = Profile::load(path);
+    BOOST_TEST(kept.get(target, "tile_rows") == Profile().get(target, "tile_rows"));
+    return kept.get(target, kKnob);
+  }
+
+  static constexpr const char* kKnob = "prefetch_bytes";
+  std::filesystem::path path =
+      std::filesystem::temp_directory_path() / ("quantjit-tuner-" + std::to_string(getpid()));
+  TuningTarget target = {Format::find("q8_0"), Order::panel, best_isa(), Activations::i8};
+  std::int64_t usual = Profile().get(target, kKnob);
+  std::vector<std::int64_t> others;
+};
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(tuner, Tuner, *boost::unit_test::precondition(emits_kernels))
+
+BOOST_AUTO_TEST_CASE(the_fastest_value_is_kept_though_others_win_too) {
+  const std::int64_t fastest = others.at(1);
+  BOOST_TEST(search([&](std::int64_t value, int) {
+               return value == fastest ? 0.5 : value == usual ? 1 : 0.8;
+             }) == fastest);
+}
+
+BOOST_AUTO_TEST_CASE(a_slight_or_unsteady_gain_is_not) {
+  BOOST_TEST(search([&](std::int64_t value, int round) {
+               if (value == others.at(0)) return round < 5 ? 0.5 : 1.1;
+               return value == usual ? 1 : 0.98;
+             }) == usual);
+}
+
+BOOST_AUTO_TEST_CASE(a_stale_value_gives_way_to_the_default) {
+  record(path, target, {{kKnob, others.at(0)}});
+  BOOST_TEST(search([&](std::int64_t value, int) { return value == usual ? 1 : 2; }) == usual);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
