@@ -9,7 +9,7 @@ QuantjitContender::QuantjitContender(const Workload& workload, Context context, 
     : context_(std::move(context)), y_(workload.m * workload.weights.out()) {
   const AnyWeights packed = workload.weights.prepack(order);
   const double first_use =
-      seconds_taken([&] { kernel_ = context_.kernel(packed, workload.m, mode); });
+      seconds_per_call([&] { kernel_ = context_.kernel(packed, workload.m, mode); });
   method_ = {.engine = engine,
              .version = qj_version(),
              .order = name_of(order),
@@ -18,7 +18,8 @@ QuantjitContender::QuantjitContender(const Workload& workload, Context context, 
              .kernel = kernel_.name,
              .weight_bytes = packed.bytes().size(),
              .copies = workload.copies(packed.bytes().size()),
-             .first_use_ms = 1e3 * first_use};
+             .first_use_ms = 1e3 * first_use,
+             .served = static_cast<Activations>(kernel_.activations)};
   copies_.emplace(packed, method_.copies);
   for (const AnyWeights& copy : copies_->all()) calls_.emplace_back(workload.x, copy, y_, mode);
 }
