@@ -1,67 +1,37 @@
-"""A KV cache for transformers in any format, and the attention that reads it."""
+"""A KV cache for transformers in any format."""
 
 from typing import Any
 
 import torch
 import transformers
-from transformers.cache_utils import CacheLayerMixin
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
+from transformers.cache_utils import (
+    CacheLayerMixin,
+    DummyLayer,
+    DynamicLayer,
+    DynamicSlidingWindowLayer,
+)
 
-from .. import _c, _cache
-from .._attention import attention
+from .. import _c
 from .._format import Format, as_format
 from .._product import Activations
-from ._threads import context
-
-_IMPLEMENTATION = "quantjit"
-
-
-def _by_position(states: torch.Tensor, width: int) -> torch.Tensor:
-    """From (sequences, heads, positions, any width), with zeros up to `width`."""
-    states = states.transpose(1, 2)
-    missing = width - states.shape[-1]
-    return torch.nn.functional.pad(states, (0, missing)) if missing else states
-
-
-class _States:
-    """The keys or the values of one layer. Heads are widened with zeros to fit the format."""
-
-    def __init__(self, format: Format, like: torch.Tensor, act: Activations) -> None:
-        sequences, heads, _, self.width = like.shape
-        self.stored_width = self.width + -self.width % format.in_multiple
-        self.rows = _cache.Cache(format, heads, self.stored_width, sequences=sequences)
-        self.act = act
-
-    def append(self, states: torch.Tensor) -> "_States":
-        self.rows.append(_by_position(states, self.stored_width))
-        return self
-
-    def select(self, sequences: torch.Tensor) -> None:
-        self.rows = _cache.Cache.view(
-            self.rows.format, self.rows.data[sequences.numpy()], self.stored_width
-        )
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(
-            f"packed keys and values have no {name}: this model reads its cache itself, or its "
-            "attention has changed since the cache was made; use transformers' own cache"
-        )
+from ._attention import States, serve_packed_states
 
 
 class _Layer(CacheLayerMixin):
-    is_sliding = False
+    """With a window, it shows attention the positions that transformers' own layer would keep."""
+
     is_croppable = True
     supports_early_init = False
 
-    def __init__(self, formats: tuple[Format, Format], act: Activations) -> None:
+    def __init__(self, formats: tuple[Format, Format], act: Activations, window: int | None) -> None:
         super().__init__()
         self._formats, self._act = formats, act
-        self.states: list[_States] = []
+        self.sliding_window, self.is_sliding = window, window is not None
+        self.states: list[States] = []
 
     def lazy_initialization(self, key_states: torch.Tensor, value_states: torch.Tensor) -> None:
         self.states = [
-            _States(format, like, self._act)
+            States(format, like, self._act)
             for format, like in zip(self._formats, (key_states, value_states), strict=True)
         ]
         self.is_initialized = True
@@ -71,13 +41,19 @@ class _Layer(CacheLayerMixin):
     ) -> Any:
         if not self.is_initialized:
             self.lazy_initialization(key_states, value_states)
-        return self.states[0].append(key_states), self.states[1].append(value_states)
+        first = self._first_seen()
+        return self.states[0].append(key_states, first), self.states[1].append(value_states, first)
+
+    def _first_seen(self) -> int:
+        window = self.sliding_window
+        return max(self.get_seq_length() - window + 1, 0) if window else 0
 
     def get_seq_length(self) -> int:
         return len(self.states[0].rows) if self.states else 0
 
     def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        return self.get_seq_length() + query_length, 0
+        first = self._first_seen()
+        return self.get_seq_length() - first + query_length, first
 
     def get_max_length(self) -> int:
         return -1
@@ -104,8 +80,22 @@ class _Layer(CacheLayerMixin):
             states.select(torch.arange(states.rows.shape[0]).repeat_interleave(repeats))
 
 
+def _own_layers(config: Any) -> list[Any]:
+    """Those of the cache that transformers would make, if all can be packed."""
+    layers: list[Any] = transformers.DynamicCache(config=config).layers
+    kinds = {type(layer) for layer in layers}
+    others = kinds - {DynamicLayer, DynamicSlidingWindowLayer, DummyLayer}
+    if config.is_encoder_decoder or others or not layers:
+        needed = " and ".join(sorted(kind.__name__ for kind in others)) or "another kind of cache"
+        raise _c.ArgumentError(
+            f"a packed cache holds only the keys and values of a decoder, and {config.model_type} "
+            f"needs {needed}; use transformers' own cache"
+        )
+    return layers
+
+
 class Cache(transformers.Cache):
-    """Pass it to `generate` as `cache`. It gives the model an attention that can read it."""
+    """Pass it to `generate` as `cache`. The model itself stays as it is."""
 
     def __init__(
         self,
@@ -116,45 +106,17 @@ class Cache(transformers.Cache):
         act: Activations = "f32",
     ) -> None:
         formats = as_format(format), as_format(value_format or format)
-        layers = model.config.get_text_config(decoder=True).num_hidden_layers
-        super().__init__(layers=[_Layer(formats, act) for _ in range(layers)])
-        model.set_attn_implementation(_IMPLEMENTATION)
+        layers = [
+            layer
+            if type(layer) is DummyLayer
+            else _Layer(formats, act, getattr(layer, "sliding_window", None))
+            for layer in _own_layers(model.config)
+        ]
+        super().__init__(layers=layers)
+        serve_packed_states()
 
     @property
     def nbytes(self) -> int:
         """Of the positions that it holds."""
-        layers: list[Any] = self.layers
+        layers = [layer for layer in self.layers if isinstance(layer, _Layer)]
         return sum(states.rows.data.size for layer in layers for states in layer.states)
-
-
-def _attend(
-    module: Any, query: torch.Tensor, key: Any, value: Any, attention_mask: Any, **options: Any
-) -> Any:
-    softcap, sinks = options.get("softcap"), options.get("s_aux")
-    if not isinstance(key, _States):
-        if softcap is None and sinks is None:
-            return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-        key, value = (
-            _States(Format("f32"), states, "f32").append(states) for states in (key, value)
-        )
-    if options.get("dropout") or options.get("position_bias") is not None:
-        raise _c.ArgumentError(
-            "a packed cache has no dropout or position bias; use transformers' own cache"
-        )
-    result = attention(
-        _by_position(query, key.stored_width),
-        key.rows,
-        value.rows,
-        causal=attention_mask is None and getattr(module, "is_causal", True),
-        mask=attention_mask,
-        scale=options.get("scaling") or query.shape[-1] ** -0.5,
-        softcap=softcap,
-        sinks=sinks,
-        act=key.act,
-        context=context(),
-    )
-    return result[..., : value.width].to(query.dtype).contiguous(), None
-
-
-transformers.AttentionInterface.register(_IMPLEMENTATION, _attend)
-transformers.AttentionMaskInterface.register(_IMPLEMENTATION, sdpa_mask)

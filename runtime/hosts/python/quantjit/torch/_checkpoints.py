@@ -1,8 +1,6 @@
 """safetensors checkpoints: those of any scheme, and those that a packed model has saved."""
 
 import json
-import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,10 +17,7 @@ from ._layout import VERSION, to_weights
 from ._modules import Packed
 from ._threads import context
 
-# Constants that older versions of transformers stored.
-_OUTDATED = re.compile(
-    r"\.inv_freq$|\.attn\.(masked_)?bias$|\.attention\.(masked_)?bias$|\.position_ids$"
-)
+_INDEX = "model.safetensors.index.json"
 
 
 def _renamer(model: Any) -> Callable[[str], str]:
@@ -42,22 +37,43 @@ def _renamer(model: Any) -> Callable[[str], str]:
     return rename
 
 
-def _shards(folder: Path) -> list[Path]:
-    index = folder / "model.safetensors.index.json"
-    if (folder / "model.safetensors").exists() or not index.exists():
-        return sorted(folder.glob("model.safetensors")) or sorted(folder.glob("*.safetensors"))
-    return [
-        folder / name for name in sorted(set(json.loads(index.read_text())["weight_map"].values()))
-    ]
+def _shards(file: Path) -> list[Path]:
+    if file.suffix != ".json":
+        return [file]
+    try:
+        names = set(json.loads(file.read_text())["weight_map"].values())
+        return [file.parent / name for name in sorted(names)]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise _c.FileError(f"{file} is no index of shards; name the model's folder") from None
+
+
+def find_weights(path: Path, config: Any) -> Path:
+    """The file of arrays, or the index of shards, that a folder or one of its files stands for."""
+    if path.suffix == ".safetensors":
+        index = path.with_name(_INDEX)
+        is_shard = "-of-" in path.name and index.exists() and path in _shards(index)
+        return index if is_shard else path
+    if not path.is_dir():
+        return path
+    if named := getattr(config, "transformers_weights", None):
+        return path / Path(named).name
+    usual = [path / name for name in ("model.safetensors", _INDEX) if (path / name).exists()]
+    files = usual[:1] or sorted(path.glob("*.safetensors"))
+    if len(files) != 1:
+        fix = "download the index, or name one file" if files else "download its safetensors files"
+        raise _c.FileError(f"{path} has neither model.safetensors nor {_INDEX}; {fix}")
+    return files[0]
 
 
 class _Arrays(Mapping[str, torch.Tensor]):
     """Reads arrays one at a time, and leaves no file mapped."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, weights: Path) -> None:
         self._shard_of: dict[str, Path] = {}
-        for shard in _shards(folder):
+        for shard in _shards(weights):
             with safe_open(shard, "pt") as file:
+                if twice := self._shard_of.keys() & file.keys():
+                    raise _c.FileError(f"two shards hold {min(twice)}; remove the outdated one")
                 self._shard_of |= dict.fromkeys(file.keys(), shard)
 
     def __iter__(self) -> Iterator[str]:
@@ -75,23 +91,19 @@ class _Arrays(Mapping[str, torch.Tensor]):
             return values
 
 
-def _note_unexpected(filler: Filler) -> None:
-    ignored = filler.model._keys_to_ignore_on_load_unexpected or ()
-    names = [
-        name
-        for name in filler.unexpected
-        if not any(re.search(p, name) for p in (_OUTDATED, *ignored))
-    ]
-    if names:
-        message = f"the model has no place for {len(names)} tensors, such as {names[0]}"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+def _forget_head(filler: Filler, arrays: _Arrays) -> None:
+    """Whoever asks for a bare model, as AutoModel does, has no use for the stored head."""
+    prefix = f"{filler.model.base_model_prefix}."
+    if filler.model.base_model is filler.model and any(name.startswith(prefix) for name in arrays):
+        heads = {name.split(".")[0] for name in arrays if not name.startswith(prefix)}
+        filler.unexpected = [name for name in filler.unexpected if name.split(".")[0] not in heads]
 
 
-def fill_from_checkpoint(filler: Filler, folder: Path) -> None:
-    stored = open_quietly(folder)
+def fill_from_checkpoint(filler: Filler, weights: Path) -> None:
+    stored = open_quietly(weights)
     rename = _renamer(filler.model)
     is_quantized = any(not info.data for info in stored._tensors.values())
-    arrays = _Arrays(folder)
+    arrays = _Arrays(weights)
     # A quantized layer has no data of its own. The largest come first, for a low peak of memory.
     for name, info in sorted(stored._tensors.items(), key=lambda item: -item[1].size):
         target = rename(name)
@@ -103,20 +115,20 @@ def fill_from_checkpoint(filler: Filler, folder: Path) -> None:
             filler.put_packed(target, stored.read(name, "panel", context=context()))
         else:
             filler.put_floats(target, arrays[name])
-    _note_unexpected(filler)
+    _forget_head(filler, arrays)
 
 
-def fill_from_saved(filler: Filler, folder: Path, version: int) -> None:
+def fill_from_saved(filler: Filler, weights: Path, version: int) -> None:
     if version > VERSION:
-        raise _c.ArgumentError(f"{folder} was saved in version {version}; upgrade quantjit")
+        raise _c.ArgumentError(f"{weights} was saved in version {version}; upgrade quantjit")
     rename = _renamer(filler.model)
-    arrays = _Arrays(folder)
+    arrays = _Arrays(weights)
     for name in arrays:
         path, _, member = name.rpartition(".")
-        if f"{path}.layout" not in arrays or member == "bias":
+        if f"{path}.layout" not in arrays or member not in ("weight", "layout", "input_order"):
             filler.put_floats(rename(name), arrays[name])
         elif member == "weight":
             order = arrays.get(f"{path}.input_order")
             layout = bytes(arrays[f"{path}.layout"].numpy()).decode()
             filler.put_packed(rename(name), Packed(to_weights(arrays[name], layout, order)))
-    _note_unexpected(filler)
+    _forget_head(filler, arrays)

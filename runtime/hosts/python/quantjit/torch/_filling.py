@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from torch import nn
 from .. import _c
 from .._product import Activations
 from .._weights import Weights, dequantize
-from ._modules import Experts, Packed
-from ._replacing import is_embedding, is_experts, is_linear, mark_as_packed, packed_like, shape_of
+from ._modules import Experts, Packed, ScaledActivation
+from ._replacing import has_matrices, is_embedding, is_experts, is_linear, mark_as_packed, packed_like, shape_of
 
 _PROJECTIONS = {
     "gate_proj": "gate",
@@ -25,10 +26,32 @@ _PROJECTIONS = {
 }
 _PROJECTIONS |= {role: role for role in ("gate", "up", "down")}
 _EXPERT = re.compile(rf"(.*\.experts)\.(?:(\d+)\.)?({'|'.join(_PROJECTIONS)})\.weight")
+# Constants that older versions of transformers stored, and what serves only to round activations.
+_IDLE = re.compile(
+    r"\.inv_freq$|\.(attn|attention)\.(masked_)?bias$|\.position_ids$|\.causal_mask$"
+    r"|\.(q|k|v|kv|prob)_(scale|zero_point)$"
+)
 
 
 def _is_plain(weights: Weights | Packed) -> bool:
     return isinstance(weights, Weights) and weights.format.name in ("f32", "f16", "bf16")
+
+
+def _is_same(present: Any, values: torch.Tensor) -> bool:
+    return (
+        isinstance(present, torch.Tensor)
+        and present.shape == values.shape
+        and torch.allclose(present.float(), values.float(), rtol=1e-2, atol=1e-2)
+    )
+
+
+def _is_activation(module: Any) -> bool:
+    kind = type(module)
+    return "activation" in kind.__module__ or "gelu" in kind.__name__.lower()
+
+
+def _without(names: list[str], patterns: Iterable[str | re.Pattern[str]]) -> list[str]:
+    return [name for name in names if not any(re.search(pattern, name) for pattern in patterns)]
 
 
 def _stacked(name: str, matrices: dict[int, Weights]) -> Weights:
@@ -52,7 +75,9 @@ class Filler:
     def __init__(self, model: Any, act: Activations) -> None:
         self.model = model
         self.unexpected: list[str] = []
-        self._act = act
+        self._filled: set[str] = set()
+        self._stored_buffers = model.state_dict().keys() & dict(model.named_buffers()).keys()
+        self._act, self._dtype = act, model.dtype
         self._expanded: list[str] = []
         self._single: dict[tuple[str, str], dict[int, Weights]] = defaultdict(dict)
         self._stacks: dict[str, dict[str, Weights | Packed]] = defaultdict(dict)
@@ -72,12 +97,19 @@ class Filler:
         ends = (self.model.get_input_embeddings(), self.model.get_output_embeddings())
         return module in ends and (is_linear(module) or is_embedding(module))
 
+    def _claim(self, name: str) -> None:
+        if name in self._filled:
+            raise _c.ArgumentError(f"two stored tensors are the model's {name}; remove one")
+        self._filled.add(name)
+
     def put_packed(self, name: str, weights: Weights | Packed) -> None:
         path = name.removesuffix(".weight")
         module = self._module(path)
         if self.is_expert(name):
+            self._claim(name)
             self._put_expert(name, weights)
         elif is_linear(module) or is_embedding(module):
+            self._claim(name)
             _require_shape(name, weights.shape, shape_of(module))
             self.model.set_submodule(path, packed_like(module, weights, self._act))
         else:
@@ -94,6 +126,9 @@ class Filler:
         path, number, projection = _EXPERT.findall(name)[0]
         role, module = _PROJECTIONS[projection], self._module(path)
         experts, width, hidden = module.down_proj.shape
+        if role in self._stacks[path] or (number and int(number) >= experts):
+            self.unexpected.append(name)
+            return
         if number:
             self._single[path, role][int(number)] = weights
             if len(self._single[path, role]) < experts:
@@ -115,13 +150,12 @@ class Filler:
         path, _, member = name.rpartition(".")
         module = self._module(path)
         present = getattr(module, member, None)
-        if member == "bias" and is_linear(module) and present is None:
-            # GPTQ's writers give every layer a bias.
-            if values.any():
-                module.bias = nn.Parameter(values.to(self.model.dtype, copy=True))
-            return True
+        self._claim(name)
+        if present is None:
+            return self._add(name, values)
         if not isinstance(present, torch.Tensor) or member in module._non_persistent_buffers_set:
-            self.unexpected += [] if isinstance(present, torch.Tensor) else [name]
+            # The model computes such a buffer itself.
+            self.unexpected += [] if _is_same(present, values) else [name]
             return False
         _require_shape(name, tuple(values.shape), tuple(present.shape))
         if (
@@ -138,14 +172,47 @@ class Filler:
         )
         return True
 
+    def _add(self, name: str, values: torch.Tensor) -> bool:
+        """What quantizers add to a model. Returns whether it is such."""
+        path, _, member = name.rpartition(".")
+        module, parent = self._module(path), self._module(path.rpartition(".")[0])
+        if member == "bias" and not values.float().any():
+            return True  # GPTQ's writers give every layer one.
+        if member == "bias" and is_linear(module):
+            _require_shape(name, tuple(values.shape), shape_of(module)[:1])
+            module.bias = nn.Parameter(values.to(self._dtype, copy=True))
+            return True
+        if member == "scales" and _is_activation(module) and values.is_floating_point():
+            layers = [layer for layer in parent.children() if has_matrices(layer)]
+            if any(shape_of(layer)[1:] == values.shape for layer in layers):
+                scales = values.to(self._dtype, copy=True)
+                self.model.set_submodule(path, ScaledActivation(module, scales))
+                return True
+        self.unexpected.append(name)
+        return False
+
+    def _require_all_placed(self) -> None:
+        # Experts that did not become a module, since floats took their place.
+        waiting = [f"{path}.{role}" for path, role in self._single]
+        waiting += [f"{path}.{role}" for path, roles in self._stacks.items() for role in roles]
+        idle = _IDLE, *(self.model._keys_to_ignore_on_load_unexpected or ())
+        if names := _without(self.unexpected + waiting, idle):
+            raise _c.ArgumentError(
+                f"{type(self.model).__name__} has no place for {len(names)} stored tensors, such "
+                f"as {names[0]}; check that the config is theirs, or pass their model_class"
+            )
+
     def finish(self) -> None:
         self._tie()
         missing = [name for name, parameter in self.model.named_parameters() if parameter.is_meta]
+        optional = _IDLE, *(self.model._keys_to_ignore_on_load_missing or ())
+        missing += _without(sorted(self._stored_buffers - self._filled), optional)
         if missing:
             raise _c.ArgumentError(
                 f"the model lacks {len(missing)} tensors, such as {missing[0]}; download it again, "
                 "or if it is no causal language model, pass its model_class"
             )
+        self._require_all_placed()
         if any(isinstance(module, Packed) for module in self.model.modules()):
             mark_as_packed(self.model)
         if self._expanded:

@@ -11,9 +11,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 from .. import _c
 from .._model import open_quietly
 from .._product import Activations
-from ._checkpoints import fill_from_checkpoint, fill_from_saved
+from ._checkpoints import fill_from_checkpoint, fill_from_saved, find_weights
 from ._filling import Filler
-from ._gguf import fill_from_gguf, read_config
+from ._gguf import fill_from_gguf
+from ._gguf_config import read_config
 from ._replacing import METHOD
 
 
@@ -33,7 +34,7 @@ def _download(name: str, gguf_file: str | None, options: dict[str, Any]) -> Path
 def _locate(source: str | os.PathLike[str], gguf_file: str | None, options: dict[str, Any]) -> Path:
     path = Path(source)
     is_hub_name = isinstance(source, str) and re.fullmatch(
-        r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.gguf)", source
+        r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.gguf)(?<!\.safetensors)(?<!\.json)", source
     )
     if is_hub_name and not path.exists():
         return _download(str(source), gguf_file, options)
@@ -41,7 +42,7 @@ def _locate(source: str | os.PathLike[str], gguf_file: str | None, options: dict
         raise TypeError(f"{next(iter(options))} is no option for a model on disk; leave it out")
     path = path / gguf_file if gguf_file else path
     path.stat()  # raises FileNotFoundError and its kin
-    return path.parent if path.suffix in (".safetensors", ".json") else path
+    return path.parent if path.name == "config.json" else path
 
 
 def _empty_model(config: Any, model_class: Any, dtype: torch.dtype) -> Any:
@@ -64,25 +65,28 @@ def from_pretrained(
 ) -> Any:
     """A transformers model whose quantized weights stay packed.
 
-    `source` is the folder of a checkpoint, a GGUF file, or a name on the Hugging Face hub, where
-    `gguf_file` picks a file. `dtype` is that of the activations and of the other weights.
+    `source` is a checkpoint's folder or one of its files, a GGUF file, or a name on the Hugging
+    Face hub, where `gguf_file` picks a file. `dtype` is that of the activations and of the other
+    weights.
     """
     _c.choose("act", get_args(Activations), act)
     path = _locate(source, gguf_file, hub_options)
-    if path.is_dir():
-        if not (path / "config.json").exists():
+    if path.is_dir() or path.suffix in (".safetensors", ".json"):
+        folder = path if path.is_dir() else path.parent
+        if not (folder / "config.json").exists():
             raise _c.FileError(
-                f"{source} has no config.json; for a GGUF model, name its file as gguf_file"
+                f"{folder} has no config.json; for a GGUF model, name its file as gguf_file"
             )
-        config = AutoConfig.from_pretrained(path, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         quantization = getattr(config, "quantization_config", None) or {}
+        weights = find_weights(path, config)
         filler = Filler(_empty_model(config, model_class, dtype), act)
         if quantization.get("quant_method") == METHOD:
-            fill_from_saved(filler, path, quantization["version"])
+            fill_from_saved(filler, weights, quantization["version"])
         else:
-            fill_from_checkpoint(filler, path)
-        if (path / "generation_config.json").exists():
-            filler.model.generation_config = GenerationConfig.from_pretrained(path)
+            fill_from_checkpoint(filler, weights)
+        if (folder / "generation_config.json").exists():
+            filler.model.generation_config = GenerationConfig.from_pretrained(folder)
     else:
         file = open_quietly(path)
         filler = Filler(_empty_model(read_config(file), model_class, dtype), act)

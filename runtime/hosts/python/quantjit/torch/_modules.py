@@ -8,6 +8,7 @@ from .. import _c
 from .._product import Activations
 from .._weights import Weights
 from . import _ops
+from ._floats import is_read_by_model, stand_in
 from ._layout import layout_of, read_layout, to_tensors, to_weights
 
 
@@ -28,15 +29,18 @@ def _is_watched(x: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
 class Packed(nn.Module):
     """`weight` holds the bytes of panels. A state_dict also has their `layout`, in bytes."""
 
-    weight: nn.Parameter
     input_order: torch.Tensor | None
+    float_type: torch.Tensor
+    reads_transposed = False
 
     def __init__(self, weights: "Weights | Packed") -> None:
         """Another module's weights are shared with it."""
         super().__init__()
         self._view: tuple[object, Weights] | None = None
+        # Empty, but it follows the module's casts.
+        self.register_buffer("float_type", torch.empty(0), persistent=False)
         if isinstance(weights, Packed):
-            self._hold(weights.weight, weights.layout, weights.input_order)
+            self._hold(weights.blocks, weights.layout, weights.input_order)
         else:
             blocks, input_order = to_tensors(weights)
             self._hold(blocks, layout_of(weights), input_order)
@@ -44,18 +48,23 @@ class Packed(nn.Module):
     def _hold(self, blocks: torch.Tensor, layout: str, input_order: torch.Tensor | None) -> None:
         self.layout = layout
         self.shape = read_layout(layout)[1]
-        self.weight = (
-            blocks
-            if isinstance(blocks, nn.Parameter)
-            else nn.Parameter(blocks, requires_grad=False)
-        )
+        is_parameter = isinstance(blocks, nn.Parameter)
+        self._parameters["weight"] = blocks if is_parameter else nn.Parameter(blocks, False)  # type: ignore[assignment]
         self.register_buffer("input_order", input_order)
+
+    @property
+    def blocks(self) -> Any:
+        return self._parameters["weight"]
+
+    @property
+    def weight(self) -> Any:
+        """A model that reads this, in place of calling the module, means the floats."""
+        return stand_in(self) if is_read_by_model() else self.blocks
 
     @property
     def packed(self) -> Weights:
         """A view of the weights, for quantjit's other functions."""
-        blocks: Any = self._parameters["weight"]
-        order = self._buffers["input_order"]
+        blocks, order = self.blocks, self._buffers["input_order"]
         key = blocks.data_ptr(), order is not None and order.data_ptr()
         if self._view is None or self._view[0] != key:
             self._view = key, to_weights(blocks, self.layout, order)
@@ -66,7 +75,7 @@ class Packed(nn.Module):
     ) -> torch.Tensor:
         if not _is_watched(x, bias):
             return _ops.multiply(x, self.packed, bias, experts, act)
-        stored = self.weight, self.layout, self.input_order
+        stored = self.blocks, self.layout, self.input_order
         y: torch.Tensor = _ops.product(x, *stored, bias, experts, self.shape[-2], act)
         return y
 
@@ -96,9 +105,9 @@ class Packed(nn.Module):
                 )
             order = state.get(f"{prefix}input_order")
             # Tied modules share the parameter, so that stays the same object.
-            if self.weight.shape != state[f"{prefix}weight"].shape:
-                self.weight.data = torch.empty_like(state[f"{prefix}weight"])
-            self._hold(self.weight, layout, None if order is None else torch.empty_like(order))
+            if self.blocks.shape != state[f"{prefix}weight"].shape:
+                self.blocks.data = torch.empty_like(state[f"{prefix}weight"])
+            self._hold(self.blocks, layout, None if order is None else torch.empty_like(order))
             self._view = None
         super()._load_from_state_dict(state, prefix, *arguments)
 
@@ -135,12 +144,13 @@ class Embedding(Packed):
     ) -> None:
         super().__init__(weights)
         self.num_embeddings, self.embedding_dim = self.shape
+        self.float_type = torch.empty(0, dtype=dtype)
         self.register_buffer("scale", torch.tensor(scale, dtype=dtype), persistent=False)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         if not _is_watched(ids):
             return _ops.look_up(ids, self.packed, self.scale.dtype) * self.scale
-        stored = self.weight, self.layout, self.input_order
+        stored = self.blocks, self.layout, self.input_order
         rows: torch.Tensor = _ops.rows_at(ids, *stored, self.embedding_dim, self.scale.dtype)
         return rows * self.scale
 
@@ -170,3 +180,15 @@ class Experts(nn.Module):
         hidden = gates * self.up._product(hidden_states, None, top_k_index, self.act)
         results = self.down._product(hidden, None, top_k_index.unsqueeze(-1), self.act).squeeze(-2)
         return (results * top_k_weights.unsqueeze(-1)).sum(-2).to(hidden_states.dtype)
+
+
+class ScaledActivation(nn.Module):
+    """AWQ divides an activation's results by what it multiplied the next layer's weights by."""
+
+    def __init__(self, act: nn.Module, scales: torch.Tensor) -> None:
+        super().__init__()
+        self.act = act
+        self.scales = nn.Parameter(scales, requires_grad=False)
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.act(x) / self.scales

@@ -13,7 +13,7 @@ from .._format import Format, as_format
 from .._product import Activations
 from .._weights import Weights, dequantize, quantize
 from ._modules import Experts, Packed
-from ._replacing import is_embedding, is_experts, is_linear, mark_as_packed, packed_like
+from ._replacing import has_matrices, is_embedding, is_linear, mark_as_packed, obstacle, packed_like
 from ._threads import context
 
 # Formats with short blocks, the smallest first.
@@ -67,28 +67,44 @@ def _pack_experts(name: str, module: Any, packer: _Packer, act: Activations) -> 
     return Experts(gate, up, down, activation, act=act).train(module.training)
 
 
-def _tied_groups(model: nn.Module, skip: Iterable[str]) -> list[list[tuple[str, nn.Module]]]:
-    """The modules to pack, with those that share a weight together."""
+def _tied_groups(
+    model: nn.Module, skip: Iterable[str]
+) -> tuple[list[list[tuple[str, nn.Module]]], dict[str, list[str]]]:
+    """The modules to pack, with those that share a weight together, and by their cause the names
+    of those that cannot be."""
     patterns = [skip] if isinstance(skip, str) else list(skip)
     groups: dict[int, list[tuple[str, nn.Module]]] = defaultdict(list)
     modules = dict(model.named_modules(remove_duplicate=False))
     for name, module in modules.items():
-        if is_experts(module) or isinstance(module, Experts):
-            groups[id(module)].append((name, module))
-        elif is_linear(module) or is_embedding(module):
-            groups[id(module.weight)].append((name, module))
+        if has_matrices(module):
+            weight = module._parameters.get("weight")
+            groups[id(module if weight is None else weight)].append((name, module))
     for pattern in patterns:
         if not any(re.search(pattern, name) for group in groups.values() for name, _ in group):
             raise _c.ArgumentError(
                 f"skip has {pattern!r}, which matches no layer; correct or remove it"
             )
 
-    def stays(name: str) -> bool:
-        # These read their children's weights themselves.
-        is_fused = isinstance(modules[name.rpartition(".")[0]], nn.TransformerEncoderLayer)
-        return is_fused or any(re.search(pattern, name) for pattern in patterns)
+    def cause(name: str) -> str | None:
+        if isinstance(modules[name.rpartition(".")[0]], nn.TransformerEncoderLayer):
+            return "its parent multiplies by its weights"
+        return obstacle(modules[name])
 
-    return [group for group in groups.values() if not any(stays(name) for name, _ in group)]
+    chosen, left = [], defaultdict(list)
+    for group in groups.values():
+        if any(re.search(pattern, name) for pattern in patterns for name, _ in group):
+            continue
+        causes = {name: cause(name) for name, _ in group}
+        if blocked := next((name for name in causes if causes[name]), None):
+            for name in causes:
+                left[causes[name] or f"it shares its weight with {blocked}"].append(name)
+        else:
+            chosen.append(group)
+    return chosen, left
+
+
+def _some(names: list[str]) -> str:
+    return f"{names[0]} and {len(names) - 1} more" if names[1:] else names[0]
 
 
 def quantize_(
@@ -96,11 +112,14 @@ def quantize_(
 ) -> Model:
     """Packs the linear layers, embeddings and experts of a model, in place, and returns it.
 
-    `skip` has regular expressions for the names of layers that stay as they are. On a failure, the
-    model is unchanged.
+    `skip` has regular expressions for the names of layers that stay as they are. So do those that a
+    packed module cannot stand in for, with a warning. On a failure, the model is unchanged.
     """
     packer = _Packer(as_format(format))
-    groups = _tied_groups(model, skip)
+    groups, left = _tied_groups(model, skip)
+    notes = [f"{_some(names)}: not packed, as {cause}" for cause, names in left.items()]
+    if notes and not groups:
+        raise _c.ArgumentError(f"no layer can be packed; {notes[0]}")
     if not groups or groups[0][0][0] == "":
         raise _c.ArgumentError(
             "the model has no layer below it to pack; wrap a single one in nn.Sequential"
@@ -115,9 +134,10 @@ def quantize_(
             else:
                 packed |= dict.fromkeys(dict(group), _pack_experts(name, first, packer, act))
     for (fallback, inputs), names in packer.fallbacks.items():
-        more = f" and {len(names) - 1} more" if names[1:] else ""
-        message = f"{names[0]}{more}: rows of {inputs} do not fit {as_format(format).name}"
-        warnings.warn(f"{message}; using {fallback}", RuntimeWarning, stacklevel=2)
+        message = f"{_some(names)}: rows of {inputs} do not fit {as_format(format).name}"
+        notes.append(f"{message}; using {fallback}")
+    for note in notes:
+        warnings.warn(note, RuntimeWarning, stacklevel=2)
     for name, module in packed.items():
         model.set_submodule(name, module)
     mark_as_packed(model)

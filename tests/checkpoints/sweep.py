@@ -1,0 +1,175 @@
+"""Runs each causal language model of transformers, tiny and random, through quantize_ and through
+Cache. Each must be right or raise an error. It exits with 1 if one is silently wrong."""
+
+import argparse
+import copy
+import os
+import resource
+import signal
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from multiprocessing import Pipe
+from typing import Any
+
+import quantjit
+import quantjit.torch as qt
+import torch
+import transformers
+from tiny import tiny_model
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.pytorch_utils import Conv1D
+
+IDS = torch.randint(3, 90, (2, 14), generator=torch.Generator().manual_seed(1))
+PADDING = (torch.arange(14) >= torch.tensor([[3], [0]])).long()
+TOLERANCE = 2e-4
+MOST_BYTES, MOST_SECONDS = 8 << 30, 60
+
+
+class Wrong(Exception):
+    pass
+
+
+def require_near(what: str, result: torch.Tensor, expected: torch.Tensor) -> None:
+    if result.shape != expected.shape:
+        raise Wrong(f"{what} has another shape")
+    # Some models rule tokens out with huge logits.
+    result, expected = (logits.float().clamp(-1e4, 1e4) for logits in (result, expected))
+    error = float((result - expected).norm() / expected[expected > -1e4].norm())
+    if not error < TOLERANCE:
+        raise Wrong(f"{what} is off by {error:.2g}")
+
+
+def logits_of(model: Any) -> Any:
+    torch.manual_seed(0)
+    return model(IDS, use_cache=False).logits
+
+
+def expanded(module: Any) -> torch.Tensor:
+    return torch.from_numpy(quantjit.dequantize(module.packed))
+
+
+def check_quantize(model: Any) -> None:
+    """The reference is the model's own modules, with the weights that the packed ones hold."""
+    reference = copy.deepcopy(model)
+    qt.quantize_(model, "q8_0", act="f32")
+    for name, module in model.named_modules():
+        if isinstance(module, qt.Experts):
+            own = reference.get_submodule(name)
+            own.gate_up_proj.copy_(torch.cat([expanded(module.gate), expanded(module.up)], dim=1))
+            own.down_proj.copy_(expanded(module.down))
+        elif isinstance(module, qt.Linear | qt.Embedding):
+            own = reference.get_submodule(name)
+            values = expanded(module).T if isinstance(own, Conv1D) else expanded(module)
+            own.weight = torch.nn.Parameter(values.contiguous())
+    require_near("the packed model", logits_of(model), logits_of(reference))
+    try:
+        expected = generated(reference)
+    except Exception:
+        return
+    require_near("its generation", generated(model), expected)
+
+
+def generated(model: Any, **options: Any) -> torch.Tensor:
+    """The logits of each step, after prompts of which one is padded."""
+    torch.manual_seed(0)
+    output = model.generate(
+        IDS,
+        attention_mask=PADDING,
+        max_new_tokens=3,
+        min_new_tokens=3,
+        do_sample=False,
+        output_logits=True,
+        return_dict_in_generate=True,
+        **options,
+    )
+    return torch.stack(output.logits)
+
+
+def in_parts(model: Any, cache: Any) -> torch.Tensor:
+    torch.manual_seed(0)
+    parts = IDS.split([7, 5, 1, 1], dim=1)
+    return torch.cat([model(ids, cache=cache, use_cache=True).logits for ids in parts], dim=1)
+
+
+def check_cache(model: Any) -> None:
+    before = logits_of(model)
+    cache = qt.Cache(model, "f32")
+    require_near("the model without its cache", logits_of(model), before)
+    result = in_parts(model, cache)
+    own = transformers.DynamicCache(config=model.config)
+    require_near("a text in parts", result, in_parts(model, own))
+    require_near("generation", generated(model, cache=qt.Cache(model, "f32")), generated(model))
+    if not cache.nbytes:
+        raise Wrong("the cache stays empty")
+
+
+def outcome(check: Callable[[Any], None], model: Any) -> tuple[str, str]:
+    try:
+        check(copy.deepcopy(model))
+    except Wrong as error:
+        return "wrong", str(error)
+    except Exception as error:
+        return "refused", f"{error!r:.200}"
+    return "right", ""
+
+
+@torch.no_grad()
+def examine(kind: str) -> dict[str, tuple[str, str]]:
+    try:
+        model = tiny_model(kind)
+        require_near("a second run", logits_of(model), logits_of(model))
+    except Exception as error:
+        return {"model": ("not built", f"{error!r:.200}")}
+    outcomes = {"quantize_": outcome(check_quantize, model), "Cache": outcome(check_cache, model)}
+    # Each model has an eager attention of its own.
+    if outcomes["Cache"][0] == "right" and model.config._attn_implementation != "eager":
+        model.set_attn_implementation("eager")
+        if (eager := outcome(check_cache, model))[0] != "right":
+            outcomes["Cache"] = eager[0], f"with eager attention, {eager[1]}"
+    return outcomes
+
+
+def examine_apart(kind: str) -> dict[str, tuple[str, str]]:
+    """In a process of its own, which cannot take much memory or time."""
+    receiver, sender = Pipe(duplex=False)
+    if (child := os.fork()) == 0:
+        try:
+            resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+            signal.alarm(MOST_SECONDS)
+            sender.send(examine(kind))
+        finally:
+            os._exit(0)
+    sender.close()
+    try:
+        outcomes: dict[str, tuple[str, str]] = receiver.recv()
+    except EOFError:
+        outcomes = {"model": ("wrong", "its process ended, or ran out of time")}
+    os.waitpid(child, 0)
+    return outcomes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", help="model types; all by default")
+    kinds = parser.parse_args().kinds or list(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    # What this imports, the other processes inherit.
+    examine("llama")
+    counts: Counter[tuple[str, str]] = Counter()
+    for kind in kinds:
+        for step, (verdict, detail) in examine_apart(kind).items():
+            counts[step, verdict] += 1
+            if verdict != "right":
+                print(f"{kind}: {step}: {verdict}: {detail}", flush=True)
+    print(f"Of {len(kinds)} models:")
+    for (step, verdict), count in sorted(counts.items()):
+        print(f"  {step}: {count} {verdict}")
+    return any(verdict == "wrong" for _, verdict in counts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
