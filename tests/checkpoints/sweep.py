@@ -1,5 +1,5 @@
-"""Runs each causal language model of transformers, tiny and random, through quantize_ and through
-Cache. Each must be right or raise an error. It exits with 1 if one is silently wrong."""
+"""Runs each causal language model of transformers, tiny and random, through quantize_, Cache and
+from_pretrained. Each must be right or raise an error. It exits with 1 if one is silently wrong."""
 
 import argparse
 import copy
@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import sys
+import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -29,6 +30,10 @@ MOST_BYTES, MOST_SECONDS = 8 << 30, 60
 
 class Wrong(Exception):
     pass
+
+
+class NoReference(Exception):
+    """transformers itself fails."""
 
 
 def require_near(what: str, result: torch.Tensor, expected: torch.Tensor) -> None:
@@ -89,20 +94,41 @@ def generated(model: Any, **options: Any) -> torch.Tensor:
 
 def in_parts(model: Any, cache: Any) -> torch.Tensor:
     torch.manual_seed(0)
-    parts = IDS.split([7, 5, 1, 1], dim=1)
+    parts = torch.split(IDS, [7, 5, 1, 1], dim=1)
     return torch.cat([model(ids, cache=cache, use_cache=True).logits for ids in parts], dim=1)
 
 
 def check_cache(model: Any) -> None:
     before = logits_of(model)
     cache = qt.Cache(model, "f32")
+    try:
+        expected = in_parts(model, transformers.DynamicCache(config=model.config)), generated(model)
+    except Exception as error:
+        raise NoReference(f"{error!r:.200}") from None
     require_near("the model without its cache", logits_of(model), before)
-    result = in_parts(model, cache)
-    own = transformers.DynamicCache(config=model.config)
-    require_near("a text in parts", result, in_parts(model, own))
-    require_near("generation", generated(model, cache=qt.Cache(model, "f32")), generated(model))
+    require_near("a text in parts", in_parts(model, cache), expected[0])
+    require_near("generation", generated(model, cache=qt.Cache(model, "f32")), expected[1])
     if not cache.nbytes:
         raise Wrong("the cache stays empty")
+
+
+def check_loading(model: Any) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        loaded = qt.from_pretrained(folder, act="f32")
+        require_near("the loaded model", logits_of(loaded), logits_of(model))
+
+
+def check_saving(model: Any) -> None:
+    check_loading(qt.quantize_(model, "q8_0", act="f32"))
+
+
+CHECKS = {
+    "quantize_": check_quantize,
+    "Cache": check_cache,
+    "from_pretrained, of floats": check_loading,
+    "from_pretrained, of a packed model": check_saving,
+}
 
 
 def outcome(check: Callable[[Any], None], model: Any) -> tuple[str, str]:
@@ -110,6 +136,8 @@ def outcome(check: Callable[[Any], None], model: Any) -> tuple[str, str]:
         check(copy.deepcopy(model))
     except Wrong as error:
         return "wrong", str(error)
+    except NoReference as error:
+        return "without a reference", str(error)
     except Exception as error:
         return "refused", f"{error!r:.200}"
     return "right", ""
@@ -119,10 +147,9 @@ def outcome(check: Callable[[Any], None], model: Any) -> tuple[str, str]:
 def examine(kind: str) -> dict[str, tuple[str, str]]:
     try:
         model = tiny_model(kind)
-        require_near("a second run", logits_of(model), logits_of(model))
     except Exception as error:
         return {"model": ("not built", f"{error!r:.200}")}
-    outcomes = {"quantize_": outcome(check_quantize, model), "Cache": outcome(check_cache, model)}
+    outcomes = {step: outcome(check, model) for step, check in CHECKS.items()}
     # Each model has an eager attention of its own.
     if outcomes["Cache"][0] == "right" and model.config._attn_implementation != "eager":
         model.set_attn_implementation("eager")
@@ -157,6 +184,7 @@ def main() -> int:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    transformers.logging.disable_progress_bar()
     # What this imports, the other processes inherit.
     examine("llama")
     counts: Counter[tuple[str, str]] = Counter()

@@ -1,5 +1,6 @@
 """A tiny model with random weights, of any of transformers' types."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -46,10 +47,30 @@ VARIANTS: tuple[dict[str, Any], ...] = (
     {},
     {"num_key_value_heads": 4},
     {"num_key_value_heads": 4, "head_dim": None},
-    {"num_heads": 8},
     {"head_dim": 128, "v_head_dim": 128},
     dict.fromkeys(_DEPTHS.split()),
 )
+# By the start of a model's type: what only those need.
+_OWN: dict[str, dict[str, Any]] = {
+    "blt": {"encoder_hash_byte_group_vocab": 96, "hidden_size_global": 64},
+    "dory": {"num_hidden_layers": None},
+    "dots1": {"n_shared_experts": 1},
+    "dots3": {"swa_num_attention_heads": 4, "swa_num_key_value_heads": 4},
+    "falcon_h1": {"mamba_d_ssm": 128},
+    "kolibri": {"index_num_heads": 2},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
+    "longcat": {"head_dim": 8},
+    "mamba2": {"num_heads": 8},
+    "reformer": {"axial_pos_embds_dim": (32, 32), "axial_pos_shape": (8, 8)},
+    "zamba": {"attn_layer_period": 1, "attn_layer_offset": 0},
+    "zaya": {"num_experts_per_tok": 1},
+}
+
+
+def _fits(name: str, usual: Any, setting: Any) -> bool:
+    is_switched_off = usual is None and name.endswith(("_rank", "_window", "chunk_size"))
+    is_by_layer = isinstance(usual, list | tuple) and not isinstance(setting, list | tuple)
+    return not (setting is None or is_switched_off or is_by_layer)
 
 
 def _shrunk(usual: Any, settings: dict[str, Any]) -> Any:
@@ -59,10 +80,10 @@ def _shrunk(usual: Any, settings: dict[str, Any]) -> Any:
         value = vars(usual).get(field.name)
         if isinstance(value, transformers.PreTrainedConfig):
             changes[field.name] = _shrunk(value, settings)
-        elif settings.get(field.name) is not None and not isinstance(value, list | tuple):
-            # Most models need a size that is left out to stay so.
-            if value is not None or not field.name.endswith(("_rank", "_window", "chunk_size")):
-                changes[field.name] = settings[field.name]
+        elif _fits(field.name, value, settings.get(field.name)):
+            changes[field.name] = settings[field.name]
+    if "kv_lora_rank" in changes and "num_key_value_heads" in changes:
+        changes["num_key_value_heads"] = changes["num_attention_heads"]
     return type(usual)(**changes)
 
 
@@ -78,15 +99,16 @@ def _build(kind: str, settings: dict[str, Any]) -> Any:
     for parameter in model.parameters():
         if parameter.is_floating_point():
             parameter.data += 0.08 * torch.randn_like(parameter)
-    model(torch.full((2, 14), 5), use_cache=False)
+    copy.deepcopy(model)(torch.full((2, 14), 5), use_cache=False)
     return model
 
 
 def tiny_model(kind: str) -> Any:
     errors = []
+    own = next((own for start, own in _OWN.items() if kind.startswith(start)), {})
     for variant in VARIANTS:
         try:
-            return _build(kind, SETTINGS | variant)
+            return _build(kind, SETTINGS | own | variant)
         except Exception as error:
             errors.append(error)
     raise errors[0]

@@ -1,4 +1,7 @@
+import copy
+
 import pytest
+import quantjit.torch as qt
 import torch
 import transformers
 
@@ -26,6 +29,10 @@ CONFIGS = {
     "gemma2": SMALL | {"query_pre_attn_scalar": 64, "sliding_window": 5},
     "gemma3_text": SMALL
     | {"query_pre_attn_scalar": 64, "sliding_window": 5, "num_hidden_layers": 6},
+    "starcoder2": SMALL,
+    "glm4_moe": SMALL | {"n_routed_experts": 8, "moe_intermediate_size": 32},
+    "gpt_oss": SMALL | {"num_local_experts": 4, "intermediate_size": 32, "sliding_window": 5},
+    "moshi": SMALL | {"ffn_dim": 128, "sliding_window": 4},
     "gpt2": {
         "n_embd": 256,
         "n_layer": 2,
@@ -42,7 +49,7 @@ IDS = torch.randint(1, 203, (2, 11), generator=torch.Generator().manual_seed(1))
 def make_model():
     def make_model(kind="llama", **changes):
         torch.manual_seed(2)
-        config = transformers.AutoConfig.for_model(kind, **CONFIGS[kind] | changes)
+        config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(CONFIGS[kind] | changes))
         model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
         for parameter in model.parameters():
             if parameter.ndim == 1:
@@ -50,6 +57,12 @@ def make_model():
         return model.eval()
 
     return make_model
+
+
+def loaded(*arguments, **options):
+    model = qt.from_pretrained(*arguments, act="f32", **options)
+    model.set_attn_implementation("eager")
+    return model
 
 
 @torch.no_grad()

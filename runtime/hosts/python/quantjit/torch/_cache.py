@@ -23,7 +23,9 @@ class _Layer(CacheLayerMixin):
     is_croppable = True
     supports_early_init = False
 
-    def __init__(self, formats: tuple[Format, Format], act: Activations, window: int | None) -> None:
+    def __init__(
+        self, formats: tuple[Format, Format], act: Activations, window: int | None
+    ) -> None:
         super().__init__()
         self._formats, self._act = formats, act
         self.sliding_window, self.is_sliding = window, window is not None
@@ -80,12 +82,15 @@ class _Layer(CacheLayerMixin):
             states.select(torch.arange(states.rows.shape[0]).repeat_interleave(repeats))
 
 
-def _own_layers(config: Any) -> list[Any]:
+def _own_layers(model: Any) -> list[Any]:
     """Those of the cache that transformers would make, if all can be packed."""
+    config = model.config
     layers: list[Any] = transformers.DynamicCache(config=config).layers
     kinds = {type(layer) for layer in layers}
     others = kinds - {DynamicLayer, DynamicSlidingWindowLayer, DummyLayer}
-    if config.is_encoder_decoder or others or not layers:
+    # The others keep their past elsewhere, and would pass over this cache.
+    takes_cache = getattr(model, "_supports_default_dynamic_cache", lambda: True)()
+    if config.is_encoder_decoder or others or not layers or not takes_cache:
         needed = " and ".join(sorted(kind.__name__ for kind in others)) or "another kind of cache"
         raise _c.ArgumentError(
             f"a packed cache holds only the keys and values of a decoder, and {config.model_type} "
@@ -110,7 +115,7 @@ class Cache(transformers.Cache):
             layer
             if type(layer) is DummyLayer
             else _Layer(formats, act, getattr(layer, "sliding_window", None))
-            for layer in _own_layers(model.config)
+            for layer in _own_layers(model)
         ]
         super().__init__(layers=layers)
         serve_packed_states()

@@ -1,6 +1,7 @@
 """safetensors checkpoints: those of any scheme, and those that a packed model has saved."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -49,10 +50,11 @@ def _shards(file: Path) -> list[Path]:
 
 def find_weights(path: Path, config: Any) -> Path:
     """The file of arrays, or the index of shards, that a folder or one of its files stands for."""
-    if path.suffix == ".safetensors":
-        index = path.with_name(_INDEX)
-        is_shard = "-of-" in path.name and index.exists() and path in _shards(index)
-        return index if is_shard else path
+    if series := re.fullmatch(r"(.*)-\d+-of-\d+\.safetensors", path.name):
+        for index in map(path.with_name, (f"{series[1]}.safetensors.index.json", _INDEX)):
+            if index.exists() and path in _shards(index):
+                return index
+        raise _c.FileError(f"{path} is a shard, but no index lists it; download the one that does")
     if not path.is_dir():
         return path
     if named := getattr(config, "transformers_weights", None):

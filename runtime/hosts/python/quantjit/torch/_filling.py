@@ -14,7 +14,15 @@ from .. import _c
 from .._product import Activations
 from .._weights import Weights, dequantize
 from ._modules import Experts, Packed, ScaledActivation
-from ._replacing import has_matrices, is_embedding, is_experts, is_linear, mark_as_packed, packed_like, shape_of
+from ._replacing import (
+    has_matrices,
+    is_embedding,
+    is_experts,
+    is_linear,
+    mark_as_packed,
+    packed_like,
+    shape_of,
+)
 
 _PROJECTIONS = {
     "gate_proj": "gate",

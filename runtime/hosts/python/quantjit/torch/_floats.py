@@ -16,8 +16,7 @@ from .._weights import dequantize
 _BOOKKEEPERS = ("torch.nn.modules.module", "transformers.modeling_utils")
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def is_read_by_model() -> bool:
+def _is_read_by_model() -> bool:
     """Whether the nearest caller that is a module's method computes, as a forward or a hook."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
@@ -44,7 +43,8 @@ class _Floats(torch.Tensor):
         return tensor
 
     @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __torch_dispatch__(
         cls, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         formals = function._schema.arguments
@@ -62,10 +62,13 @@ class _Floats(torch.Tensor):
         return tree_map_only(torch.Tensor, lambda view: cls.of(view, lambda: view), result)
 
 
+def _shape_of(module: Any) -> torch.Size:
+    return torch.Size(module.shape[:: -1 if module.reads_transposed else 1])
+
+
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def stand_in(module: Any) -> torch.Tensor:
-    """The weight of the module that this one replaced."""
-    dtype, order = module.float_type.dtype, -1 if module.reads_transposed else 1
+def _floats_of(module: Any) -> torch.Tensor:
+    dtype = module.float_type.dtype
 
     def values_of() -> torch.Tensor:
         message = (
@@ -76,4 +79,31 @@ def stand_in(module: Any) -> torch.Tensor:
         values = torch.from_numpy(dequantize(module.packed)).to(dtype)
         return values.T.contiguous() if module.reads_transposed else values
 
-    return _Floats.of(torch.empty(module.shape[::order], dtype=dtype, device="meta"), values_of)
+    return _Floats.of(torch.empty(_shape_of(module), dtype=dtype, device="meta"), values_of)
+
+
+class _Traced:
+    """torch.compile cannot trace `_Floats`. With this, only a use of the values ends its graph."""
+
+    def __init__(self, module: Any) -> None:
+        self.module, self.shape = module, _shape_of(module)
+        self.device, self.dtype = module.float_type.device, module.float_type.dtype
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_floats_of(self.module), name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _floats_of(self.module)[index]
+
+    @classmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __torch_function__(cls, function: Any, _: Any, given: Any = (), options: Any = None) -> Any:
+        given, options = tree_map_only(cls, lambda own: _floats_of(own.module), (given, options))
+        return function(*given, **options or {})
+
+
+def weight_of(module: Any) -> Any:
+    """For a model, the weight of the module that this one replaced. For others, the bytes."""
+    if torch.compiler.is_dynamo_compiling():
+        return _Traced(module)
+    return _floats_of(module) if _is_read_by_model() else module.blocks

@@ -66,15 +66,17 @@ def fill_from_gguf(filler: Filler, file: Model) -> None:
     )
     scales = _scale_names(file)
     applied = {*scales.values(), *([ROPE_FACTORS] if architecture == "llama" else [])}
+    # An input's scale serves only to round activations.
+    names = [
+        name for name in file._tensors if not (name in applied or name.endswith(".input_scale"))
+    ]
+    if unknown := next((name for name in names if name not in targets), None):
+        raise _c.ArgumentError(
+            f"transformers has no place for {unknown}; run this model with quantjit-run"
+        )
     # The largest come first, which keeps the peak of memory low.
-    for name, info in sorted(file._tensors.items(), key=lambda item: -item[1].size):
-        # An input's scale serves only to round activations.
-        if name in applied or name.endswith(".input_scale"):
-            continue
-        if name not in targets:
-            raise _c.ArgumentError(
-                f"transformers has no place for {name}; run this model with quantjit-run"
-            )
+    for name in sorted(names, key=lambda name: -file._tensors[name].size):
+        info = file._tensors[name]
         weights = _with_scale(file, name, scales[name]) if name in scales else file[name]
         heads = turned.get(name.split(".")[-2])
         if info.dimensions == 1:

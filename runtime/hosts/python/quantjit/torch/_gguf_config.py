@@ -2,6 +2,7 @@
 architecture is applied, is known to change nothing, or refuses the model."""
 
 import math
+import warnings
 from typing import Any, NoReturn
 
 import numpy as np
@@ -74,7 +75,9 @@ class _Keys:
         value = self.take(key, default)
         if isinstance(value, list) and value and value.count(value[0]) == len(value):
             value = value[0]
-        if key in self.values and not (isinstance(value, int | float) and least <= value < math.inf):
+        if key in self.values and not (
+            isinstance(value, int | float) and least <= value < math.inf
+        ):
             self.refuse(key)
         return value
 
@@ -135,17 +138,20 @@ def _rope(keys: _Keys, divisors: Any, context: int) -> dict[str, Any]:
     factor = float(keys.number("rope.scaling.factor", keys.number("rope.scale_linear", 0)) or 1)
     gain = float(keys.number("rope.scaling.attn_factor", 1))
     trained = keys.number("rope.scaling.original_context_length", 0) or context
-    yarn = {
-        "beta_fast": float(keys.number("rope.scaling.yarn_beta_fast", 32)),
-        "beta_slow": float(keys.number("rope.scaling.yarn_beta_slow", 1)),
-        "truncate": bool(keys.number("rope.scaling.yarn_truncate", True)),
-    }
-    yarn_gain = keys.number("rope.scaling.yarn_attn_factor", 1 + 0.1 * math.log(max(factor, 1)))
+    usual = {"beta_fast": 32.0, "beta_slow": 1.0, "truncate": True}
+    usual["attn_factor"] = 1 + 0.1 * math.log(max(factor, 1))
+    yarn = {name: keys.number(f"rope.scaling.yarn_{name}", usual[name]) for name in usual}
     kind = keys.take("rope.scaling.type", "linear")
     if kind in ("none", "linear"):
         return _divided_rope(base, divisors * (factor if kind == "linear" else 1), gain, context)
     if kind != "yarn" or (divisors != 1).any():
         keys.refuse("rope.scaling.type")
+    if unusual := [
+        name for name in usual if not math.isclose(yarn[name], usual[name], rel_tol=1e-4)
+    ]:
+        message = f"rope.scaling.yarn_{unusual[0]} is applied, as the model's source does"
+        warnings.warn(f"{message}; llama.cpp leaves it out", RuntimeWarning, stacklevel=5)
+    yarn_gain = yarn.pop("attn_factor")
     return yarn | {
         "rope_type": "yarn",
         "rope_theta": base,
@@ -277,7 +283,9 @@ def read_config(file: Model) -> Any:
             f"{', '.join(_MODEL_TYPES)} have; {_ADVICE}"
         )
     if rotation := next((key for key in file.metadata if key.startswith("prism.hadamard.")), None):
-        raise _c.ArgumentError(f"this loader does not rotate inputs as {rotation!r} says; {_ADVICE}")
+        raise _c.ArgumentError(
+            f"this loader does not rotate inputs as {rotation!r} says; {_ADVICE}"
+        )
     if "token_embd.weight" not in file._tensors:
         raise _c.ArgumentError("this GGUF file lacks token_embd.weight; name a whole model")
     keys = _Keys(file, architecture)

@@ -35,7 +35,11 @@ def stop_tokens(file: Model) -> list[int]:
     defaults = {"eos": _DEFAULT_EOS.get(keys.get(f"{_PREFIX}model", ""))}
     stops = []
     for role, spellings in _ROLES.items():
-        choices = keys.get(f"{_PREFIX}{role}_token_id"), defaults.get(role), *map(ids.get, spellings)
+        choices = (
+            keys.get(f"{_PREFIX}{role}_token_id"),
+            defaults.get(role),
+            *map(ids.get, spellings),
+        )
         stops += [number for number in choices if _is_token(file, number)][:1]
     endings = _ENDINGS + _ENDINGS_BY_PRETOKENIZER.get(keys.get(f"{_PREFIX}pre", ""), ())
     stops += [ids[text] for text in endings if text in ids]
@@ -49,7 +53,9 @@ def stop_tokens(file: Model) -> list[int]:
         ordinary.append(ids.get("<|end|>"))
     if stops_at("<|tool_response>", "<|plamo:eos|>") or '<rfl:parameter name="' in ids:
         ordinary.append(ids.get("</s>"))
-    return [number for number in dict.fromkeys(stops) if number is not None and number not in ordinary]
+    return [
+        number for number in dict.fromkeys(stops) if number is not None and number not in ordinary
+    ]
 
 
 def suppressed_tokens(file: Model) -> list[int]:

@@ -8,7 +8,7 @@ from .. import _c
 from .._product import Activations
 from .._weights import Weights
 from . import _ops
-from ._floats import is_read_by_model, stand_in
+from ._floats import weight_of
 from ._layout import layout_of, read_layout, to_tensors, to_weights
 
 
@@ -59,7 +59,7 @@ class Packed(nn.Module):
     @property
     def weight(self) -> Any:
         """A model that reads this, in place of calling the module, means the floats."""
-        return stand_in(self) if is_read_by_model() else self.blocks
+        return weight_of(self)
 
     @property
     def packed(self) -> Weights:
