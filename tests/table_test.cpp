@@ -175,6 +175,19 @@ BOOST_AUTO_TEST_CASE(without_executable_pages_the_interpreter_serves_and_says_so
   }));
 }
 
+BOOST_AUTO_TEST_CASE(a_context_made_without_executable_pages_tries_no_kernel,
+                     *boost::unit_test::precondition(has_avx2)) {
+  const AnyWeights ones = weights_of("q8_0", 1, q8_block(1));
+  BOOST_TEST(holds_in_child([&] {
+    if (!forbid_executable_pages()) return false;
+    int lines = 0;
+    const Context context({.threads = 1, .log = [&](std::string_view) { ++lines; }});
+    return context.info().isa == QJ_ISA_SCALAR &&
+           multiply(context, Floats(32, 127), ones, Activations::f32)[0] == 4064 && lines == 1 &&
+           mentions(context.info().fallback, "MemoryDenyWriteExecute");
+  }));
+}
+
 BOOST_AUTO_TEST_CASE(no_page_is_writable_and_executable) {
   const Context context;
   context.kernel(weights_of("q8_0", 1, q8_block(1)), 64);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <system_error>
 
 #include "formats/error.hpp"
 
@@ -15,14 +14,22 @@ Executable::Executable(const MachineCode& code) : size_(code.bytes.size()), entr
   if (pages == MAP_FAILED) throw std::bad_alloc();
   pages_ = static_cast<std::uint8_t*>(pages);
   std::ranges::copy(code.bytes, pages_);
-  if (mprotect(pages_, size_, PROT_READ | PROT_EXEC) != 0) {
-    const std::string why = std::generic_category().message(errno);
-    munmap(pages_, size_);
-    fail(Fault::unsupported,
-         "the system refuses executable pages ({}); allow this process to run generated code", why);
-  }
+  if (mprotect(pages_, size_, PROT_READ | PROT_EXEC) == 0) return;
+  const bool lacks_memory = errno == ENOMEM;
+  munmap(pages_, size_);
+  if (lacks_memory) throw std::bad_alloc();
+  fail(Fault::unsupported, "{}", kNoExecutablePages);
 }
 
 Executable::~Executable() { munmap(pages_, size_); }
+
+bool allows_executable_pages() {
+  try {
+    const Executable trial({.bytes = {0}});
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
 
 }  // namespace qj

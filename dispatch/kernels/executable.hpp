@@ -7,6 +7,12 @@
 
 namespace qj {
 
+inline constexpr const char* kNoExecutablePages =
+    "the system refuses executable pages; set systemd's MemoryDenyWriteExecute=no, or allow "
+    "SELinux's execmem";
+
+bool allows_executable_pages();
+
 // Machine code in pages of its own, which are filled first and only then made executable.
 class Executable {
  public:

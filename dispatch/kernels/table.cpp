@@ -5,6 +5,7 @@
 
 #include <chrono>
 
+#include "dispatch/kernels/executable.hpp"
 #include "dispatch/kernels/perf_map.hpp"
 #include "formats/error.hpp"
 
@@ -31,6 +32,12 @@ std::string kernel_name(const Format& format, Order order, Isa isa, const Varian
                      kPanelRows * std::max(1, variant.tile_strips));
 }
 
+// Otherwise each kernel would be emitted and refused in turn.
+IsaChoice if_allowed(IsaChoice choice) {
+  if (choice.isa == Isa::scalar || allows_executable_pages()) return choice;
+  return {Isa::scalar, kNoExecutablePages};
+}
+
 }  // namespace
 
 KernelTable::Entry::Entry(const KernelTable& table, FormatPtr format, Order order, IsaChoice isa)
@@ -42,7 +49,7 @@ KernelTable::Entry::Entry(const KernelTable& table, FormatPtr format, Order orde
 }
 
 KernelTable::KernelTable(IsaChoice isa, Log log, Driver driver, Emitter emitter, Profile profile)
-    : isa_(std::move(isa)),
+    : isa_(if_allowed(std::move(isa))),
       log_(std::move(log)),
       driver_(std::move(driver)),
       emitter_(std::move(emitter)),
@@ -106,7 +113,8 @@ const Selection& KernelTable::select(Entry& entry, Variant variant) {
   // A call may pass through an ISA on its way to a lower one that was noted before.
   const Selection* noted = fallback_;
   const bool lowest = noted == nullptr || entry.isa() <= noted->isa;
-  if (serves && lowest && (entry.isa() != isa_.isa || !host_cpu().avx2)) fallback_ = &selection;
+  const bool is_forced = !host_cpu().avx2 || isa_.reason == kNoExecutablePages;
+  if (serves && lowest && (entry.isa() != isa_.isa || is_forced)) fallback_ = &selection;
   slot.published.store(&selection, std::memory_order_release);
   lock.unlock();
   if (log_) {
