@@ -5,7 +5,7 @@ import sys
 
 import gguf
 import numpy as np
-from graphs import F8_E4M3, RNG, Ggml, Type, floats
+from graphs import F8_E4M3, RNG, Ggml, Type, cap_memory, floats, use_reference
 
 CACHE_TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL")
 
@@ -103,6 +103,19 @@ def rounding(ggml):
 
 def repeating_mask(ggml):
     compare(ggml, [node(ggml, mask_heads=3)], 1e-6)
+
+
+def reference(ggml):
+    use_reference(ggml)
+    compare(ggml, [node(ggml, (Type.F16, Type.Q8_0))], 0)
+
+
+def without_memory(ggml):
+    build, shape = node(ggml, tokens=11)
+    stock = ggml.run(build, shape, 3)
+    ggml.first_extra_type()
+    cap_memory(ggml)
+    ggml.check(build, stock)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Runs one case on ggml's libraries, which it loads privately, as llama-cpp-python does."""
 
 import ctypes as c
+import resource
 import sys
 from pathlib import Path
 
@@ -11,6 +12,8 @@ Type = gguf.GGMLQuantizationType
 GOLDEN_TYPES = [kind for kind in gguf.quants._type_traits if kind != Type.BF16]
 F8_E4M3 = 43
 WEIGHTS_USAGE = 1
+# Offsets in a tensor.
+PARAMETERS, FIRST_SOURCE = 84, 152
 IN_PLACE = sys.argv[3:] == ["in_place"]
 RNG = np.random.default_rng(3)
 
@@ -57,7 +60,7 @@ class Ggml:
         return array
 
     def input(self, array):
-        kind = {"int32": Type.I32, "float16": Type.F16, "float32": Type.F32}[array.dtype.name]
+        kind = Type[f"{array.dtype.kind.upper()}{8 * array.itemsize}"]
         tensor = self.tensor(kind, array.shape, self("backend_cpu_buffer_type"))
         self.write(tensor, array)
         return tensor
@@ -70,11 +73,15 @@ class Ggml:
         self.write(tensor, blocks)
         return tensor, blocks, gguf.dequantize(blocks, kind).astype(np.float64)
 
-    def run(self, build, shape, threads):
+    def compute(self, context, graph, threads):
+        """Returns ggml's status."""
+        return c.c_int(self("graph_compute_with_ctx", context, graph, threads) or 0).value
+
+    def run(self, build, shape, threads, status=0):
         context = self("init", Parameters(1 << 27, None, False))
         result, graph = build(context), self("new_graph", context)
         self("build_forward_expand", graph, result)
-        self("graph_compute_with_ctx", context, graph, threads)
+        assert self.compute(context, graph, threads) == status
         floats = c.cast(self("get_data", result), c.POINTER(c.c_float))
         values = np.ctypeslib.as_array(floats, shape).copy()
         self("free", context)
@@ -180,6 +187,7 @@ def missing_expert(ggml):
         lambda context: ggml("mul_mat_id", context, w, ggml.input(x), ggml.input(ids)),
         (3, 2, 21),
         3,
+        status=-1,
     )
     assert np.isnan(y).all()
 
@@ -208,6 +216,135 @@ def written_in_parts(ggml):
         x @ gguf.dequantize(blocks, Type.Q4_1).T,
     )
     assert np.array_equal(ggml.read(w, blocks), blocks)
+
+
+def written_by_a_graph(ggml):
+    x, fresh, rows = floats(2, 64), floats(19, 64), np.array([11, 2], np.int64)
+    stored = gguf.dequantize(gguf.quantize(fresh, Type.Q8_0), Type.Q8_0)
+    row = gguf.quantize(fresh[0], Type.Q8_0).nbytes
+
+    def copy(context, w):
+        return ggml("cpy", context, ggml.input(fresh), w)
+
+    def copy_to_view(context, w):
+        view = ggml("view_2d", context, w, 64, 4, row, 5 * row)
+        return ggml("cpy", context, ggml.input(fresh[5:9]), view)
+
+    def set_rows(context, w):
+        return ggml("set_rows", context, w, ggml.input(fresh[rows]), ggml.input(rows))
+
+    @c.CFUNCTYPE(None, c.c_void_p, c.c_void_p, c.c_int)
+    def write_to_source(_result, source, ith):
+        if ith == 0:
+            c.memmove(ggml("get_data", source), gguf.quantize(fresh, Type.Q8_0).tobytes(), row)
+
+    def custom(context, w):
+        return ggml("map_custom1", context, w, write_to_source, 1, None)
+
+    changes = {copy: slice(None), copy_to_view: slice(5, 9), set_rows: rows, custom: 0}
+    for write, changed in changes.items():
+        w, _, values = ggml.weights(Type.Q8_0, (19, 64))
+
+        def product(context, w=w):
+            return ggml("mul_mat", context, w, ggml.input(x))
+
+        ggml.check(product, x @ values.T)
+        ggml.run(lambda context, w=w, write=write: write(context, w), (1,), 2)
+        values[changed] = stored[changed]
+        ggml.check(product, x @ values.T)
+
+
+def copied_between_tensors(ggml):
+    x = floats(2, 64)
+    (source, _, values), (w, _, _) = (ggml.weights(Type.Q8_0, (19, 64)) for _ in range(2))
+    ggml("backend_tensor_copy", source, w)
+    ggml.check(lambda context: ggml("mul_mat", context, w, ggml.input(x)), x @ values.T)
+
+
+def products_and_stock(ggml):
+    """Builders of a product and one of experts, each with what ggml alone gives."""
+    blocks, x = random_blocks(Type.Q8_0, (2, 21, 64)), floats(2, 3, 64)
+    ids = np.array([[1, 0, 1], [0, 0, 1]], np.int32)
+
+    def builders(place):
+        w = ggml.tensor(Type.Q8_0, (2, 21, 64), place)
+        ggml.write(w, blocks)
+        return (
+            lambda context: ggml("mul_mat", context, w, ggml.input(x)),
+            lambda context: ggml("mul_mat_id", context, w, ggml.input(x), ggml.input(ids)),
+        )
+
+    plain = ggml("backend_cpu_buffer_type")
+    stock = [ggml.run(build, (2, 3, 21), 1) for build in builders(plain)]
+    ours = ggml.first_extra_type()
+    return zip(builders(plain if IN_PLACE else ours), stock, strict=True)
+
+
+def unknown_forms(ggml):
+    extra = ggml.input(floats(3))
+    for sources, (build, stock) in enumerate(products_and_stock(ggml), start=2):
+        for word, offset, value in (
+            (c.c_void_p, FIRST_SOURCE + 8 * sources, extra),
+            (c.c_void_p, FIRST_SOURCE + 8 * 9, extra),
+            (c.c_int, PARAMETERS + 4 * 1, 7),
+            (c.c_int, PARAMETERS + 4 * 15, 7),
+        ):
+
+            def altered(context, build=build, word=word, offset=offset, value=value):
+                node = build(context)
+                word.from_address(node + offset).value = value
+                return node
+
+            ggml.check(altered, stock, tolerance=1e-6)
+
+
+def use_reference(ggml):
+    """From then on, graphs run on a backend that asks for ggml's plainest code."""
+    backend = ggml("backend_cpu_init")
+    ggml("backend_cpu_set_use_ref", backend, 1)
+
+    def compute(_context, graph, threads):
+        ggml("backend_cpu_set_n_threads", backend, threads)
+        return c.c_int(ggml("backend_graph_compute", backend, graph) or 0).value
+
+    ggml.compute = compute
+
+
+def reference(ggml):
+    use_reference(ggml)
+    for build, stock in products_and_stock(ggml):
+        ggml.check(build, stock, tolerance=0)
+
+
+def cap_memory(ggml):
+    """From then on, the process cannot grow while a graph runs."""
+    compute, limits = ggml.compute, resource.getrlimit(resource.RLIMIT_AS)
+
+    def capped(*arguments):
+        pages = int(Path("/proc/self/statm").read_text().split()[0])
+        resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize(), limits[1]))
+        status = compute(*arguments)
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+        return status
+
+    ggml.compute = capped
+
+
+def without_memory(ggml):
+    w, _, values = ggml.weights(Type.Q8_0, (48, 256))
+    x = floats(70, 256)
+
+    def check(rows):
+        ggml.check(
+            lambda context: ggml("mul_mat", context, w, ggml.input(x[:rows])),
+            x[:rows] @ values.T,
+            tolerance=0.03,
+        )
+
+    check(1)
+    cap_memory(ggml)
+    for rows in (70, 3, 1):
+        check(rows)
 
 
 def other_uses(ggml):

@@ -13,11 +13,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import graphs
-from graphs import Ggml, Parameters, Type, buffer_of
+from graphs import FIRST_SOURCE, Ggml, Parameters, Type, buffer_of
 
 # 1024 rows of Q8_0 are 17 MiB.
 WIDTH = 16384
-FIRST_SOURCE = 152  # its offset in a tensor
 PROCESS = c.CDLL(None)
 
 

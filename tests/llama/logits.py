@@ -1,8 +1,10 @@
 """Runs generated models through llama-perplexity, with and without the plug-in."""
 
 import functools
+import json
 import re
 import time
+import urllib.request
 
 import models
 
@@ -63,6 +65,21 @@ class Bench:
 
 def served(said):
     return int(re.findall(r"quantjit: served (\d+) matmuls", said)[-1])
+
+
+def complete(port, prompt="abc"):
+    settings = {"prompt": prompt, "n_predict": 8, "temperature": 0, "return_tokens": True}
+    # Random weights give bytes that are no text.
+    settings["grammar"] = "root ::= [a-z]{8}"
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/completion", json.dumps(settings).encode()
+    )
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return json.load(response)["tokens"]
+    except urllib.error.HTTPError as error:
+        if error.code != 503:  # it is still loading
+            raise
 
 
 def wait_for(condition):

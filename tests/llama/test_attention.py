@@ -44,6 +44,18 @@ def test_what_it_cannot_serve_is_declined_and_reported(nodes):
     assert said.count("so ggml computes it: its mask repeats") == 1
 
 
+@pytest.mark.parametrize("case", ["reference", "without_memory"])
+def test_ggml_computes_it_for_a_reference_or_without_memory(nodes, case):
+    assert attended(nodes(case)[1]) == 0
+
+
+def test_it_says_once_that_flash_attention_is_off(bench):
+    model = bench.model("dense", "Q8_0")
+    advice = "flash attention is off; pass `-fa on`, or `flash_attn=True`"
+    assert bench.compare(model, bench.logits(model))[1].count(advice) == 1
+    assert advice not in bench.compare(model, bench.logits(model), QUANTJIT_ATTENTION=0)[1]
+
+
 @pytest.mark.parametrize(("cache", "batch"), [("f16", 64), ("q8_0", 1)])
 def test_a_model_stays_close_to_stock(bench, cache, batch):
     model = bench.model("dense", "Q8_0")

@@ -1,7 +1,11 @@
 """Models in types that ggml lacks, against their dequantized copies in stock llama.cpp."""
 
+import contextlib
 import re
+import resource
 import signal
+import urllib.error
+from pathlib import Path
 
 import gguf
 import models
@@ -9,7 +13,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from gguf_files import add_blocks, finish
-from logits import ARCHITECTURES, CHUNKS, EXACT, PRODUCTS, ROUNDED, served
+from logits import ARCHITECTURES, CHUNKS, EXACT, PRODUCTS, ROUNDED, complete, served, wait_for
 
 JITBENCH = ROOT / "build" / "jitbench"
 # Three bits a weight from a table, under a row's scale and one for every 16 weights.
@@ -247,3 +251,70 @@ def test_foreign_tensors_stay_off_other_devices(shipped, start, quantize, compar
         assert divergence < EXACT and "they lie on RPC0" in said and served(said) == CHUNKS * 6
         forced = refusal(shipped, model, *options, "-ot", f"ffn_up=RPC0[127.0.0.1:{port}]")
         assert "remove the --override-tensor" in forced
+
+
+@pytest.mark.parametrize("foreign", ["attn_v", "attn_k", "attn_q", "token_embd"])
+def test_no_placeholder_reaches_a_server(shipped, start, quantize, compare, foreign):
+    model = quantize(shipped.model("dense"), foreign, "f32", **{foreign: "q6_0"})
+    with start(shipped.host / "ggml-rpc-server", "-t", 1) as (port, _):
+        divergence, said = compare(shipped, model, "--rpc", f"127.0.0.1:{port}", "-ngl", 99)
+    assert divergence < EXACT and "they lie on RPC0" in said
+
+
+@pytest.fixture(scope="session")
+def wide_model(quantize, tmp_path_factory):
+    path = tmp_path_factory.mktemp("wide") / "wide.gguf"
+    models.write_model(path, models.Architecture(width=512, hidden=1536))
+    return quantize(path, "q6_0", "q6_0")
+
+
+@pytest.mark.parametrize("prepack", [0, 1])
+def test_a_rehearsal_counts_foreign_weights(bench, wide_model, prepack):
+    command = (bench.launcher, bench.host / "llama-fit-params", "-m", wide_model, "-c", 64, "-v")
+    said = bench.run(*command, QUANTJIT_PREPACK=prepack).stderr
+    # It rounds each of two lines down.
+    lines = dict(re.findall(r"- (Host|QUANTJIT) +\| +\d+ = +(\d+) \+", said))
+    assert 0 <= (wide_model.stat().st_size >> 20) - sum(map(int, lines.values())) <= 1
+
+
+def status_of(pid, key):
+    return int(re.search(rf"{key}:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+
+
+@pytest.fixture
+def serve(shipped, start, launcher, tmp_path):
+    """Runs llama-server until it has answered once. Gives its port, its log and its process id."""
+
+    @contextlib.contextmanager
+    def serve(model, *options, **variables):
+        note_id = ("sh", "-c", 'echo $$ > "$0" && exec "$@"', tmp_path / "pid")
+        command = (launcher, shipped.host / "llama-server", "-m", model, "-t", 2, "-c", 512)
+        with start(*note_id, *command, *options, **variables) as (port, log):
+            wait_for(lambda: complete(port))
+            yield port, log, int((tmp_path / "pid").read_text())
+
+    return serve
+
+
+@pytest.mark.parametrize(("mode", "prepack"), [("mlock", 0), ("mlock", 1), ("mmap+mlock", 1)])
+def test_foreign_weights_are_locked(serve, wide_model, mode, prepack):
+    with serve(wide_model, "--load-mode", mode, QUANTJIT_PREPACK=prepack) as (_, log, pid):
+        if "ulimit -l" in log():
+            pytest.skip("this user may not lock so much memory")
+        assert status_of(pid, "VmLck") > 0.97 * wide_model.stat().st_size
+
+
+def test_a_server_without_memory_fails_the_request_and_recovers(serve, wide_model):
+    """ggml cannot stand in for these products."""
+    prompt = "a prompt that needs other kernels"
+    # Otherwise a thread of the HTTP server may find no heap, with or without the plug-in.
+    with serve(wide_model, "--cache-ram", 0, MALLOC_ARENA_MAX=1) as (port, log, pid):
+        limits = resource.prlimit(pid, resource.RLIMIT_AS)
+        resource.prlimit(pid, resource.RLIMIT_AS, (status_of(pid, "VmSize"), limits[1]))
+        with pytest.raises(urllib.error.HTTPError, match="500"):
+            complete(port, prompt)
+        assert "so the graph fails: out of memory" in log()
+        resource.prlimit(pid, resource.RLIMIT_AS, limits)
+        recovered = complete(port, prompt)
+    with serve(wide_model) as (port, _, _):
+        assert recovered == complete(port, prompt)

@@ -28,16 +28,35 @@ def graph(run, launcher, host):
         "skipped_experts",
         "cleared",
         "written_in_parts",
+        "written_by_a_graph",
+        "copied_between_tensors",
     ],
 )
 @pytest.mark.parametrize("place", ["prepacked", "in_place"])
 def test_products_match_numpy(graph, case, place):
     said = graph(case, place)
     assert "quantjit: served" in said and "served 0" not in said
-    assert "stays with ggml" not in said
+    assert "stays with ggml" not in said and "cannot" not in said
 
 
-def test_an_expert_that_does_not_exist_gives_nan_and_a_message(graph):
+@pytest.mark.parametrize("place", ["prepacked", "in_place"])
+def test_a_product_of_an_unknown_form_is_left_to_ggml(graph, place):
+    said = graph("unknown_forms", place)
+    assert "served 0 matmuls" in said
+    assert said.count("so ggml computes it: it has an operand or a parameter") == 1
+
+
+@pytest.mark.parametrize("place", ["prepacked", "in_place"])
+def test_a_reference_gets_ggmls_bits(graph, place):
+    assert "served 0 matmuls" in graph("reference", place)
+
+
+@pytest.mark.parametrize("place", ["prepacked", "in_place"])
+def test_ggml_computes_a_product_for_which_memory_runs_out(graph, place):
+    assert "so ggml computes it: out of memory" in graph("without_memory", place)
+
+
+def test_an_expert_that_does_not_exist_fails_the_graph(graph):
     assert "chooses expert 2" in graph("missing_expert")
 
 

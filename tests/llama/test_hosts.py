@@ -1,13 +1,11 @@
 """Programs that load their back ends from their own folder."""
 
-import json
 import re
 import sys
-import urllib.request
 
 import pytest
 import whisper_model
-from logits import CHUNKS, PRODUCTS, ROUNDED, served, wait_for
+from logits import CHUNKS, PRODUCTS, ROUNDED, complete, served, wait_for
 
 # A STAND-IN for Ollama and LM Studio, which set up the server's environment and start it.
 PARENT = """
@@ -15,21 +13,6 @@ import os, subprocess, sys
 folder = os.path.dirname(sys.argv[1])
 subprocess.run(sys.argv[1:], cwd="/", env=os.environ | {"LD_LIBRARY_PATH": folder})
 """
-
-
-def complete(port):
-    settings = {"prompt": "abc", "n_predict": 8, "temperature": 0, "return_tokens": True}
-    # Random weights give bytes that are no text.
-    settings["grammar"] = "root ::= [a-z]{8}"
-    request = urllib.request.Request(
-        f"http://127.0.0.1:{port}/completion", json.dumps(settings).encode()
-    )
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
-            return json.load(response)["tokens"]
-    except urllib.error.HTTPError as error:
-        if error.code != 503:  # it is still loading
-            raise
 
 
 def test_a_server_that_is_a_child_process_is_served(shipped, start, launcher):
@@ -49,8 +32,9 @@ def test_a_server_that_is_a_child_process_is_served(shipped, start, launcher):
 def test_it_prepacks_what_this_ggml_would_repack(shipped, recipe, place):
     model = shipped.model("dense", recipe)
     divergence, said = shipped.compare(model, shipped.logits(model))
-    if "with scalar" in said or "not attached" in said:
+    if "lacks AVX2" in said:
         pytest.skip("ggml repacks nothing without AVX2")
+    assert "quantjit: attached" in said, said
     if "AMX" in said:
         pytest.skip("this CPU has AMX, which takes both")
     assert int(re.search(rf"(\d+){place}", said)[1]) > 90

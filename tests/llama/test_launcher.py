@@ -8,6 +8,7 @@ def test_it_passes_on_arguments_and_the_exit_status(run, launcher):
     script = "import sys; print(sys.argv[1:]); sys.exit(7)"
     result = run(launcher, sys.executable, "-c", script, "a b", "--help", status=7)
     assert result.stdout == "['a b', '--help']\n"
+    assert result.stderr == ""
 
 
 def test_it_says_once_why_it_never_attached(run, launcher):

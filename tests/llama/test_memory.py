@@ -179,9 +179,9 @@ def test_on_two_nodes_the_text_is_the_same(run, launcher, completion, fake_files
         (folder / node / "cpulist").write_text("0-1023\n")
     (folder / "online").write_text("0-1\n")
     command = completion("Q8_0", "-t", 3, "-n", 8)
-    expected = run(launcher, *command).stdout
+    expected = run(launcher, *command).stdout.rstrip()  # its logger may drop the last line ends
     for prepack in (0, 1):
         variables = {"LD_PRELOAD": fake_files, "FAKE_ROOT": tmp_path, "QUANTJIT_PREPACK": prepack}
         spread = run(launcher, *command, "--numa", "distribute", **variables)
         assert "on 2 nodes" in spread.stderr
-        assert spread.stdout == expected
+        assert spread.stdout.rstrip() == expected

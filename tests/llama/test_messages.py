@@ -5,6 +5,7 @@ A test that takes `stand_in` runs no real host, but loads.py on a real ggml.
 
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -44,8 +45,33 @@ def test_an_old_ggml_is_named_as_the_old_part(stand_in):
     assert "upgrade llama.cpp" in said and "upgrade quantjit" not in said
 
 
-def test_a_program_without_a_model_is_told_so(stand_in):
-    assert "because it loaded no model through" in stand_in("no_model").stderr
+def test_a_program_that_gives_its_ggml_no_work_hears_nothing(run, launcher, host, stand_in):
+    server = host / "llama-server"
+    results = (
+        stand_in("no_model"),
+        run(launcher, server, "--version"),
+        run(launcher, server, "--mdoel", status=1),
+        run(launcher, "bash", "-c", '"$0" --version; true', server),
+    )
+    assert [lines_of(result) for result in results] == [[]] * len(results)
+
+
+def test_a_parent_whose_child_was_served_adds_nothing(run, launcher, completion):
+    parent = "import subprocess, sys; subprocess.run(sys.argv[1:])"
+    said = run(launcher, sys.executable, "-c", parent, *completion("Q8_0")).stderr
+    assert "attached to ggml" in said and "never attached" not in said
+
+
+def test_where_generated_code_is_forbidden_one_line_says_so(run, launcher, completion):
+    """PR_SET_MDWE is how systemd applies MemoryDenyWriteExecute."""
+    deny = "import ctypes, os, sys; ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) and sys.exit(77)"
+    wrapper = (sys.executable, "-c", f"{deny}; os.execv(sys.argv[1], sys.argv[1:])")
+    result = run(*wrapper, launcher, *completion("Q4_K_M"), status=(0, 77))
+    if result.returncode == 77:
+        pytest.skip("this kernel has no PR_SET_MDWE")
+    (line,) = lines_of(result)
+    assert "MemoryDenyWriteExecute" in line
+    assert result.stdout.rstrip() == run(*completion("Q4_K_M")).stdout.rstrip()
 
 
 def test_ollama_is_not_told_to_rebuild(run, launcher, tmp_path):

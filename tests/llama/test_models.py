@@ -75,7 +75,9 @@ def test_a_lora_applies(bench):
 
 def test_it_prints_two_lines_unless_asked(bench):
     model = bench.model("dense", "Q4_K_M")
-    _, said = bench.compare(model, bench.logits(model), QUANTJIT_VERBOSE=0, QUANTJIT_PREPACK=1)
+    _, said = bench.compare(
+        model, bench.logits(model), "-fa", "on", QUANTJIT_VERBOSE=0, QUANTJIT_PREPACK=1
+    )
     assert re.fullmatch(
         r"quantjit: attached to ggml \S+, with \S+ kernels and i8 activations\n"
         r"quantjit: \S+ MiB of weights: 100% prepacked, 0% served in place, 0% left",

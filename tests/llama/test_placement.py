@@ -29,6 +29,11 @@ def test_it_copies_what_ggml_would_or_the_user_asks(stand_in, variables, places,
     assert words in result.stderr
 
 
+@pytest.mark.parametrize(("size", "taken"), [("8G", 50), ("0.5 gb", 30), ("174080Ki", 10)])
+def test_a_size_has_many_spellings(stand_in, size, taken):
+    assert json.loads(stand_in("one_model", QUANTJIT_PREPACK=size).stdout) == taken
+
+
 def test_it_says_what_it_leaves_to_amx(stand_in):
     said = stand_in("mixed_model", RIVAL_TYPE="AMX").stderr
     assert "blk.0 and 1 more: ggml's AMX kernels take them; QUANTJIT_AMX=0 overrides" in said
@@ -40,7 +45,7 @@ def test_ggml_does_not_copy_what_exceeds_the_memory(stand_in):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("PREPACK", value) for value in ("4G", "-1MiB", "1.5GiB", "512", "9" * 30 + "MiB", "yes")]
+    [("PREPACK", value) for value in ("4X", "-1MiB", "nanG", "G", "512", "9" * 30 + "MiB", "yes")]
     + [("AMX", "off")],
 )
 def test_a_bad_setting_is_refused(stand_in, name, value):

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <list>
 
+#include "foreign/memory.hpp"
 #include "foreign/model.hpp"
 #include "runtime/system/huge_pages.hpp"
 #include "weight.hpp"
@@ -15,10 +16,9 @@ namespace {
 
 constexpr std::size_t kAlignment = 64;
 using qj::kHugePage;
-constexpr int kSuccess = 0;
-constexpr int kFailure = -1;
 
 Plugin* plugin = nullptr;
+Table own_type;
 
 // Two regions of one size: ggml places tensors in the first, and a tensor's panels lie at the same
 // place in the second.
@@ -50,7 +50,7 @@ class Buffer {
                                  Packers{threads_, plugin->nodes});
   }
   void clear(std::uint8_t value) {
-    for (Weight& weight : weights_) weight.abandon_panels();
+    for (Weight& weight : weights_) weight.forget_panels();
     std::memset(base(), value, size_);
   }
 
@@ -76,10 +76,12 @@ std::optional<Format> format_of(const Tensor& tensor) {
 std::size_t tensor_size(Words /*type*/, const Tensor* tensor) {
   std::size_t size = plugin->host.bytes_of(*tensor);
   // llama.cpp still measures the tensors of a rehearsed load, which get no place.
-  if (is_foreign(tensor) && !ForeignModel::loading()) return size;
   plugin->attempt("measure a tensor", [&] {
-    if (const auto format = format_of(*tensor))
+    if (is_foreign(tensor) && !ForeignModel::loading()) {
+      size = std::max(size, size_in_file(*tensor));
+    } else if (const auto format = format_of(*tensor)) {
       size = format->packed_size(Order::panel, shape_of(*tensor));
+    }
   });
   return size;
 }
@@ -93,6 +95,7 @@ int initialize(Words buffer, Tensor* tensor) {
       const ForeignModel& model = model_of(*tensor);
       weight.store_whole(model.weights(*tensor).bytes().data());
       model.release(*tensor);
+      note_resident(weight.served().bytes());
     }
     tensor->extra = &weight;
   });
@@ -113,6 +116,7 @@ void set(Words /*buffer*/, Tensor* tensor, const std::byte* bytes, std::size_t o
   if (whole && plugin->attempt("prepack a tensor, so it is used in place",
                                [&] { weight->store_whole(bytes); }))
     return;
+  if (whole) weight->forget_panels();
   std::memcpy(open_for_change(tensor) + offset, bytes, size);
 }
 
@@ -128,9 +132,7 @@ void get(Words /*buffer*/, const Tensor* tensor, void* bytes, std::size_t offset
   std::memcpy(bytes, tensor->data + offset, size);
 }
 
-void clear(Words buffer, std::uint8_t value) {
-  plugin->attempt("clear a buffer", [&] { unwrap(buffer).clear(value); });
-}
+void clear(Words buffer, std::uint8_t value) { unwrap(buffer).clear(value); }
 
 template <class Slot>
 struct Entry {
@@ -168,17 +170,46 @@ Words allocate(Words type, std::size_t size) {
 
 }  // namespace
 
+bool is_prepacked(const Tensor* tensor) {
+  if (tensor == nullptr || is_foreign(tensor)) return false;
+  const Tensor& stored = tensor->stored();
+  return stored.extra != nullptr && stored.buffer != nullptr &&
+         plugin->host.type_of(stored.buffer) == own_type.data();
+}
+
+void unpack_for(const Tensor& op) {
+  const Host& host = plugin->host;
+  // Any other operation may write to its sources, as an optimizer's or a custom one does.
+  const bool only_reads = (op.op == host.mul_mat || op.op == host.mul_mat_id ||
+                           op.op == host.get_rows || op.op == host.flash_attention);
+  for (const Tensor* source : op.sources) {
+    if (!is_prepacked(source)) continue;
+    const bool was_packed = !weight_of(*source)->is_restored();
+    if (only_reads) {
+      weight_of(*source)->restore();
+    } else {
+      weight_of(*source)->abandon_panels();
+    }
+    if (!was_packed) continue;
+    plugin->attempt("note a tensor", [&] {
+      plugin->report.decline(
+          host.describe(source->stored()),
+          fmt::format("{} needs its plain bytes, so it is held twice", host.op_name(op)));
+    });
+  }
+  if (is_prepacked(&op)) weight_of(op)->abandon_panels();
+}
+
 Words make_buffer_type(Plugin& shared, ExtraBufferType& handler) {
   plugin = &shared;
   const auto layout = shared.host.type_slots;
-  static Table type =
-      arrange(layout, {{type_slot::get_name, +[](Words) { return kBufferTypeName; }},
-                       {type_slot::alloc_buffer, allocate},
-                       {type_slot::get_alignment, +[](Words) { return kAlignment; }},
-                       {type_slot::get_alloc_size, tensor_size}});
-  type[layout.size()] = shared.host.device;
-  shared.host.handler_of(type.data()) = &handler;
-  return type.data();
+  own_type = arrange(layout, {{type_slot::get_name, +[](Words) { return kBufferTypeName; }},
+                              {type_slot::alloc_buffer, allocate},
+                              {type_slot::get_alignment, +[](Words) { return kAlignment; }},
+                              {type_slot::get_alloc_size, tensor_size}});
+  own_type[layout.size()] = shared.host.device;
+  shared.host.handler_of(own_type.data()) = &handler;
+  return own_type.data();
 }
 
 }  // namespace quantjit::llama

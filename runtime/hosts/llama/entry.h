@@ -4,6 +4,11 @@
 
 /* Holds the id of the process that the user started, which alone reports a failure to attach. */
 #define QUANTJIT_LAUNCHED_VARIABLE "QUANTJIT_RUN_PID"
+/* Holds the path of a file in that process's memory, which any descendant with ggml lengthens. */
+#define QUANTJIT_MARK_VARIABLE "QUANTJIT_RUN_MARK"
+#define QUANTJIT_MARK_NAME "quantjit-run"
+
+#include <stddef.h> /* NOLINT(modernize-deprecated-headers) */
 
 #ifdef __cplusplus
 extern "C" {
@@ -51,13 +56,19 @@ struct QuantjitLlamaEntries {
   void (*end_loads)(void); /* NOLINT(modernize-redundant-void-arg) */
   /* The program is an RPC server. */
   void (*watch_server)(void); /* NOLINT(modernize-redundant-void-arg) */
+  /* Calls ggml_graph_compute, and returns its status, or a failure if a node of ours had one. */
+  int (*compute_graph)(int (*compute)(void* graph, void* plan), void* graph, void* plan);
 
   /* These guard the tensors whose types ggml lacks. */
   /* Returns false if the file has none. Otherwise it sets the result, which is NULL on failure. */
   bool (*open_file)(const struct QuantjitOpening* opening, void** result);
-  bool (*can_compute)(void* graph);
+  bool (*can_compute)(void* scheduler, void* graph);
   bool (*can_save)(const void* tensor);
   bool (*can_validate)(int type);
+  /* What a context's tensors need beyond the room that `buffer_type` gives them. */
+  size_t (*unseen_bytes)(void* context, void* buffer_type);
+  /* The program has locked some memory. */
+  void (*note_lock)(void); /* NOLINT(modernize-redundant-void-arg) */
 };
 
 __attribute__((

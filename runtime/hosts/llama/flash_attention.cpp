@@ -38,11 +38,7 @@ bool is_array_of(const Tensor& tensor, int type) {
 }
 
 void require_known_form(const Tensor& op) {
-  const auto is_unset = [](auto value) { return value == decltype(value){}; };
-  require(
-      std::all_of(op.sources.begin() + kSourceCount, op.sources.end(), is_unset) &&
-          std::all_of(op.parameters.begin() + kParameterCount, op.parameters.end() - 1, is_unset),
-      "it has an operand or a parameter that this quantjit does not know");
+  require(op.has_at_most(kSourceCount, kParameterCount), kUnknownForm);
   require(parameter(op, kScale) != 0, "its scale is zero");
   const Tensor& q = *op.sources[kQ];
   require(q.type == kF32Type && has_rows_of(q, 4, 4) && is_array_of(op, kF32Type),
@@ -144,19 +140,20 @@ class Call {
 }  // namespace
 
 bool FlashAttention::takes(const Tensor& op) {
-  if (!plugin_.settings.serves_attention || op.counts[0] * op.rows() == 0 ||
-      op.sources[kKeys]->rows() == 0)
-    return false;
-  return plugin_.attempt("serve attention, so ggml computes it", [&] {
-    require_known_form(op);
-    const Call call(plugin_, op);
-    const auto kernel = detail::query<qj_kernel_info>(qj_attention_get_kernel, context().handle(),
-                                                      call.attention.get());
-    require(kernel.isa != QJ_ISA_SCALAR || context().info().isa == QJ_ISA_SCALAR, kernel.reason);
-  });
+  if (!plugin_.settings.serves_attention) return false;
+  const Host& host = plugin_.host;
+  // Without flash attention, the heads' scores go through a softmax with a mask.
+  if (op.op == host.soft_max && op.sources[1] != nullptr && op.counts[2] > 1 &&
+      !has_advised_.load(std::memory_order_relaxed) && !has_advised_.exchange(true)) {
+    say("attention is left to ggml, because flash attention is off; pass `-fa on`, or "
+        "`flash_attn=True` in llama-cpp-python");
+  }
+  return op.op == host.flash_attention && op.counts[0] * op.rows() != 0 &&
+         op.sources[kKeys]->rows() != 0;
 }
 
-std::size_t FlashAttention::work_bytes(const Tensor& op, int /*threads*/) const {
+std::size_t FlashAttention::work_bytes(const Tensor& op) const {
+  require_known_form(op);
   return Call(plugin_, op).attention.workspace_size(context());
 }
 
@@ -164,7 +161,12 @@ void FlashAttention::run(const Tensor& op, Turn& turn) const {
   using Work = std::span<std::byte>;
   std::optional<Call> call;
   turn.all([&](Work work, std::uint64_t ith, std::uint64_t nth) {
-    call.emplace(plugin_, op).attention.prepare(context(), work, ith, nth);
+    require_known_form(op);
+    const Attention& attention = call.emplace(plugin_, op).attention;
+    const auto kernel =
+        detail::query<qj_kernel_info>(qj_attention_get_kernel, context().handle(), attention.get());
+    require(kernel.isa != QJ_ISA_SCALAR || context().info().isa == QJ_ISA_SCALAR, kernel.reason);
+    attention.prepare(context(), work, ith, nth);
   });
   turn.take_shares(
       [&](std::uint64_t threads) { return call->attention.share_count(context(), threads); },

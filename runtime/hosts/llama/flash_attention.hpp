@@ -9,13 +9,16 @@ class FlashAttention : public SharedOp {
  public:
   using SharedOp::SharedOp;
 
-  // Whether the library computes just what the node specifies. If not, it says why, once.
+  // For any node. It says so, once, if it sees attention in another form.
   bool takes(const Tensor& op);
 
  private:
-  std::size_t work_bytes(const Tensor& op, int threads) const override;
+  std::size_t work_bytes(const Tensor& op) const override;
   void run(const Tensor& op, Turn& turn) const override;
   void count_served() const override { plugin_.report.count_attention(); }
+  bool is_batch(const Tensor& op) const override { return op.counts[2] * op.counts[3] > 1; }
+
+  std::atomic<bool> has_advised_ = false;
 };
 
 }  // namespace quantjit::llama

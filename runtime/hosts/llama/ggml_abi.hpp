@@ -37,6 +37,12 @@ struct Tensor {
   const Tensor& stored() const { return viewed != nullptr ? *viewed : *this; }
   bool is_leaf() const { return op == 0 && viewed == nullptr; }
   std::int64_t rows() const { return counts[1] * counts[2] * counts[3]; }
+  // Whether it has no sources and no parameters beyond so many. The last word holds flags.
+  bool has_at_most(int source_count, int parameter_count) const {
+    const auto is_unset = [](auto value) { return value == decltype(value){}; };
+    return std::all_of(sources.begin() + source_count, sources.end(), is_unset) &&
+           std::all_of(parameters.begin() + parameter_count, parameters.end() - 1, is_unset);
+  }
   template <class T>
   T* at(std::int64_t i0, std::int64_t i1, std::int64_t i2 = 0, std::int64_t i3 = 0) const {
     return reinterpret_cast<T*>(data + i0 * steps[0] + i1 * steps[1] + i2 * steps[2] +
@@ -51,7 +57,11 @@ struct Worker {
   std::size_t work_size;
   std::byte* work;  // shared by all
   void* pool;
+  bool wants_reference;  // not in every version; ask Host
 };
+
+// ggml_status
+enum Status { kSuccess = 0, kFailure = -1 };
 
 struct TypeTraits {
   const char* name;

@@ -38,6 +38,8 @@ bool matches(Layout<Slot> layout, std::type_identity_t<Layout<Slot>> plain, Word
   });
 }
 
+thread_local bool asks_for_own_work = false;
+
 template <int slot>
 bool tell_slot(void* /*device*/, int* answer) {
   *answer = slot;
@@ -85,6 +87,8 @@ Host::Host(void* library, void* registry) : library_(library), registry_(registr
   marker_ = find<void>("ggml_backend_buffer_set_usage");
   source_precision_ =
       reinterpret_cast<decltype(source_precision_)>(dlsym(library, "ggml_prec_get_src"));
+  has_reference_ = dlsym(library, "ggml_backend_cpu_set_use_ref") != nullptr;
+  plan_ = find<Plan(void*, int, void*)>("ggml_graph_plan");
   device = call<void*>("ggml_backend_reg_dev_get", registry, std::size_t{0});
   recognize_buffers();
   recognize_tensors();
@@ -127,19 +131,18 @@ void Host::recognize_buffers() {
 void Host::recognize_tensors() {
   require(call<std::size_t>("ggml_tensor_overhead") == kObjectBytes + sizeof(Tensor),
           "a size of tensors");
-  const std::unique_ptr<void, void (*)(void*)> context(
-      call<void*>("ggml_init", ContextParameters{1 << 16, nullptr, false}),
-      find<void(void*)>("ggml_free"));
+  samples_ = {call<void*>("ggml_init", ContextParameters{1 << 16, nullptr, false}),
+              find<void(void*)>("ggml_free")};
+  void* context = samples_.get();
   const auto make = [&](int type, std::int64_t n0, std::int64_t n1, std::int64_t n2) {
-    return call<Tensor*>("ggml_new_tensor_3d", context.get(), type, n0, n1, n2);
+    return call<Tensor*>("ggml_new_tensor_3d", context, type, n0, n1, n2);
   };
   Tensor* w = make(kF32Type, 5, 7, 3);
   Tensor* x = make(kF32Type, 5, 2, 3);
   Tensor* ids = make(kI32Type, 2, 3, 1);
-  const Tensor& y = *call<Tensor*>("ggml_mul_mat", context.get(), w, x);
-  const Tensor& routed = *call<Tensor*>("ggml_mul_mat_id", context.get(), w, x, ids);
-  const Tensor& view =
-      *call<Tensor*>("ggml_view_1d", context.get(), w, std::int64_t{1}, std::size_t{8});
+  const Tensor& y = *call<Tensor*>("ggml_mul_mat", context, w, x);
+  const Tensor& routed = *call<Tensor*>("ggml_mul_mat_id", context, w, x, ids);
+  const Tensor& view = *call<Tensor*>("ggml_view_1d", context, w, std::int64_t{1}, std::size_t{8});
   require(ids->type == kI32Type && y.counts == decltype(y.counts){7, 2, 3, 1} &&
               y.steps == decltype(y.steps){4, 28, 56, 168} && y.sources[0] == w &&
               y.sources[1] == x && routed.sources[2] == ids && view.viewed == w &&
@@ -151,11 +154,15 @@ void Host::recognize_tensors() {
           "names of operations");
   mul_mat = y.op;
   mul_mat_id = routed.op;
-  get_rows = call<Tensor*>("ggml_get_rows", context.get(), w, ids)->op;
+  get_rows = call<Tensor*>("ggml_get_rows", context, w, ids)->op;
+  soft_max = call<Tensor*>("ggml_soft_max", context, x)->op;
+  lone_graph_ = call<void*>("ggml_new_graph_custom", context, std::size_t{1}, false);
+  call("ggml_graph_add_node", lone_graph_, &y);
+  lone_node_ = call<const Tensor**>("ggml_graph_nodes", lone_graph_);
 
   Tensor* mask = make(kF16Type, 7, 64, 1);
   const Tensor& attention =
-      *call<Tensor*>("ggml_flash_attn_ext", context.get(), x, w, w, mask, 1.0F, 2.0F, 3.0F);
+      *call<Tensor*>("ggml_flash_attn_ext", context, x, w, w, mask, 1.0F, 2.0F, 3.0F);
   const auto parameter = [&](int index) {
     return std::bit_cast<float>(attention.parameters[index]);
   };
@@ -213,15 +220,33 @@ Words Host::blas_support_slot() const {
   return blas != nullptr ? support_slot(blas) : nullptr;
 }
 
-// ggml shows the slot: it is asked about a device whose every function tells its own number.
-Words Host::support_slot(Words of_device) const {
+// ggml shows the slot: it is given a table whose every function tells its own number.
+Words Host::slot_called_by(const char* name, Words table) const {
   int called = 0;
   Table probe = []<int... slots>(std::integer_sequence<int, slots...>) {
     return Table{reinterpret_cast<void*>(&tell_slot<slots>)...};
   }
   (std::make_integer_sequence<int, Table().size()>());
-  call<bool>("ggml_backend_dev_supports_op", probe.data(), &called);
-  return of_device + called;
+  call(name, probe.data(), &called);
+  return table + called;
+}
+
+Words Host::support_slot(Words of_device) const {
+  return slot_called_by("ggml_backend_dev_supports_op", of_device);
+}
+
+Words Host::compute_slot(Words of_backend) const {
+  return slot_called_by("ggml_backend_graph_compute_async", of_backend);
+}
+
+std::vector<Words> Host::remote_backends(void* scheduler) const {
+  std::vector<Words> backends;
+  for (int index = 0; index < call<int>("ggml_backend_sched_get_n_backends", scheduler); ++index) {
+    Words backend = call<Words>("ggml_backend_sched_get_backend", scheduler, index);
+    if (std::string_view(call<const char*>("ggml_backend_name", backend)).starts_with("RPC"))
+      backends.push_back(backend);
+  }
+  return backends;
 }
 
 // libstdc++ and libc++ both lay out a vector as three pointers.
@@ -235,13 +260,34 @@ Words Host::first_offered_type() const {
   return *reinterpret_cast<Words* (*)(void*)>(list)(device);
 }
 
-std::span<const Tensor* const> Host::nodes_of(void* graph) const {
+std::span<Tensor* const> Host::nodes_of(void* graph) const {
   return {call<Tensor**>("ggml_graph_nodes", graph),
           static_cast<std::size_t>(call<int>("ggml_graph_n_nodes", graph))};
 }
 
+std::vector<const Tensor*> Host::tensors_of(void* context) const {
+  std::vector<const Tensor*> tensors;
+  for (auto* tensor = call<Tensor*>("ggml_get_first_tensor", context); tensor != nullptr;
+       tensor = call<Tensor*>("ggml_get_next_tensor", context, tensor))
+    tensors.push_back(tensor);
+  return tensors;
+}
+
 const char* Host::op_name(const Tensor& op) const {
   return call<const char*>("ggml_op_name", op.op);
+}
+
+bool Host::only_views(const Tensor& op) const {
+  constexpr std::array<std::string_view, 5> kViews = {"NONE", "VIEW", "RESHAPE", "PERMUTE",
+                                                      "TRANSPOSE"};
+  return op.viewed != nullptr && std::ranges::count(kViews, op_name(op)) != 0;
+}
+
+bool Host::has_known_form(const Tensor& op) const {
+  if (op.op == get_rows) return op.has_at_most(2, 0);
+  // The first is a wish for the precision of sums, and the fourth for that of x.
+  return op.has_at_most(op.op == mul_mat_id ? 3 : 2, source_precision_ != nullptr ? 4 : 1) &&
+         op.parameters[1] == 0 && op.parameters[2] == 0;
 }
 
 std::string Host::describe(const Tensor& tensor) const {
@@ -272,6 +318,17 @@ bool Host::wants_exact(const Tensor& op) const {
   const int precision = source_precision_ != nullptr ? source_precision_(&op, 1) : 0;
   return precision != 0 && precision < kEightBitPrecision;
 }
+
+std::size_t Host::own_work_size(const Tensor& op, int threads) const {
+  const std::scoped_lock lock(lone_graph_mutex_);
+  *lone_node_ = &op;
+  asks_for_own_work = true;
+  const std::size_t size = plan_(lone_graph_, threads, nullptr).work_size;
+  asks_for_own_work = false;
+  return size;
+}
+
+bool Host::is_asking_for_own_work() { return asks_for_own_work; }
 
 void Host::meet(const Worker& worker) const {
   if (worker.index == 0) set_counter_(worker.pool, worker.count);

@@ -1,6 +1,8 @@
 // The ggml that is running in this process.
 #pragma once
 
+#include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +13,8 @@
 namespace quantjit::llama {
 
 inline constexpr const char* kBufferTypeName = "QUANTJIT";
+inline constexpr const char* kUnknownForm =
+    "it has an operand or a parameter that this quantjit does not know";
 inline constexpr const char* kAmxTypeName = "AMX";
 
 class Host {
@@ -43,18 +47,36 @@ class Host {
   // That of ggml's BLAS; null without one.
   Words blas_support_slot() const;
 
+  // The RPC clients among a scheduler's backends, and the slot in which one computes a graph.
+  std::vector<Words> remote_backends(void* scheduler) const;
+  Words compute_slot(Words of_backend) const;
+
   std::vector<Words>& extra_buffer_types() const;
   // The first of those that llama.cpp is told of.
   Words first_offered_type() const;
 
-  std::span<const Tensor* const> nodes_of(void* graph) const;
+  std::span<Tensor* const> nodes_of(void* graph) const;
+  std::vector<const Tensor*> tensors_of(void* context) const;
   const char* op_name(const Tensor& op) const;
+  // Whether it computes nothing, and so neither reads nor writes.
+  bool only_views(const Tensor& op) const;
+  // Whether a product or a lookup of rows has only the sources and parameters known here.
+  bool has_known_form(const Tensor& op) const;
   // Its name, or else its type and shape.
   std::string describe(const Tensor& tensor) const;
   std::size_t bytes_of(const Tensor& tensor) const;
   const TypeTraits& traits_of(int type) const;
   // Whether the graph forbids rounding this product's activations to 8 bits.
   bool wants_exact(const Tensor& op) const;
+
+  // The work buffer that ggml's own code needs for a node. Meanwhile ggml asks its extra buffer
+  // types about the node again, and the plug-in must pass.
+  std::size_t own_work_size(const Tensor& op, int threads) const;
+  static bool is_asking_for_own_work();
+  // Whether the caller wants ggml's plainest code, to compare other code with.
+  bool wants_reference(const Worker& worker) const {
+    return has_reference_ && worker.wants_reference;
+  }
 
   // Returns once all workers have called it, and starts the count of take_item.
   void meet(const Worker& worker) const;
@@ -66,6 +88,7 @@ class Host {
   int mul_mat = 0;
   int mul_mat_id = 0;
   int get_rows = 0;
+  int soft_max = 0;
   int flash_attention = -1;  // if the node is laid out as expected
 
  private:
@@ -81,10 +104,24 @@ class Host {
   void recognize_buffers();
   void recognize_tensors();
   void recognize_classes() const;
+  // The slot of `table` that ggml's function `name` calls with its second argument.
+  Words slot_called_by(const char* name, Words table) const;
+
+  // ggml_cplan, with room to grow.
+  struct Plan {
+    std::size_t work_size;
+    std::array<void*, 31> rest;
+  };
 
   void* library_;
   void* registry_;
   bool is_old_ = false;
+  bool has_reference_ = false;
+  std::shared_ptr<void> samples_;  // a ggml context
+  void* lone_graph_ = nullptr;
+  const Tensor** lone_node_ = nullptr;
+  mutable std::mutex lone_graph_mutex_;
+  Plan (*plan_)(void* graph, int threads, void* pool) = nullptr;
   void (*barrier_)(void* pool) = nullptr;
   void (*set_counter_)(void* pool, int value) = nullptr;
   int (*add_to_counter_)(void* pool, int value) = nullptr;

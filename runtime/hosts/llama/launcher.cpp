@@ -1,5 +1,6 @@
 // quantjit-run: becomes the given program, with the plug-in's hook preloaded.
 #include <fmt/format.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -100,6 +101,12 @@ void preload(const fs::path& hook) {
   if (has_space) append("LD_LIBRARY_PATH", hook.parent_path());
   append("LD_PRELOAD", has_space ? hook.filename() : hook);
   setenv(QUANTJIT_LAUNCHED_VARIABLE, std::to_string(getpid()).c_str(), 1);
+  // A closed standard stream must stay closed.
+  if (const int mark = memfd_create(QUANTJIT_MARK_NAME, 0); mark > STDERR_FILENO) {
+    setenv(QUANTJIT_MARK_VARIABLE, fmt::format("/proc/{}/fd/{}", getpid(), mark).c_str(), 1);
+  } else {
+    close(mark);
+  }
 }
 
 int run(char** arguments) {

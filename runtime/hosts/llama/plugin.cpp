@@ -6,6 +6,8 @@
 #include <sstream>
 
 #include "entry.h"
+#include "foreign/devices.hpp"
+#include "foreign/memory.hpp"
 #include "foreign/model.hpp"
 #include "foreign/opening.hpp"
 #include "foreign/tensors.hpp"
@@ -68,7 +70,7 @@ void sum_up_loads() {
 
 void end_loads() {
   sum_up_loads();
-  ForeignModel::loading().reset();
+  ForeignModel::end_load();
 }
 
 Plugin* attach_for(const QuantjitOpening& opening) {
@@ -80,9 +82,20 @@ bool open_file(const QuantjitOpening* opening, void** result) {
   return open_foreign_file(*opening, attach_for, result);
 }
 
-bool can_compute(void* graph) {
+int compute_graph(int (*compute)(void* graph, void* plan), void* graph, void* plan) {
+  GraphOutcome& outcome = this_threads_graph();
+  const bool is_nested = std::exchange(outcome.is_heard, true);
+  const int status = compute(graph, plan);
+  outcome.is_heard = is_nested;
+  const bool has_failed =
+      is_nested ? outcome.has_failed.load() : outcome.has_failed.exchange(false);
+  return has_failed ? kFailure : status;
+}
+
+bool can_compute(void* scheduler, void* graph) {
   Plugin* plugin = attached;
   return !has_placeholders() || plugin->attempt("run the model", [&] {
+    hide_placeholders_from_servers(plugin->host, scheduler);
     for (const Tensor* node : plugin->host.nodes_of(graph)) {
       if (foreign_use(plugin->host, *node) == ForeignUse::unreadable)
         throw std::runtime_error(describe_unreadable(plugin->host, *node));
@@ -106,13 +119,32 @@ bool can_validate(int type) {
   });
 }
 
+std::size_t unseen_bytes(void* context, void* buffer_type) {
+  Plugin* plugin = attached;
+  std::size_t bytes = 0;
+  if (!has_placeholders()) return bytes;
+  plugin->attempt("measure a model", [&] {
+    if (plugin->host.name_of_type(static_cast<Words>(buffer_type)) == kBufferTypeName) return;
+    for (const Tensor* tensor : plugin->host.tensors_of(context)) {
+      if (is_foreign(tensor) && tensor->is_leaf()) bytes += size_in_file(*tensor);
+    }
+  });
+  return bytes;
+}
+
+void note_lock() {
+  if (has_placeholders() && ForeignModel::loading())
+    attached.load()->attempt("lock the weights", note_host_locks);
+}
+
 void join(void* library, void* registry, QuantjitNuma numa) {
   static Plugin* plugin = nullptr;
   if (plugin != nullptr)
     throw std::runtime_error("another copy of ggml in this process came first");
   plugin = new Plugin(library, registry, numa);
   const qj_context_info info = plugin->context.info();
-  if (info.isa == QJ_ISA_SCALAR && qj_isa_available(QJ_ISA_AVX2) == 0) {
+  const bool is_users_choice = std::string_view(info.isa_reason).ends_with("QUANTJIT_ISA");
+  if (info.isa == QJ_ISA_SCALAR && !is_users_choice) {
     throw std::runtime_error(
         fmt::format("ggml is faster than the interpreter, and {}", info.isa_reason));
   }
@@ -122,7 +154,7 @@ void join(void* library, void* registry, QuantjitNuma numa) {
   announce(*plugin);
   std::atexit([] {
     sum_up_loads();
-    plugin->summarize();
+    plugin->attempt("sum up", [] { plugin->summarize(); });
   });
 }
 
@@ -156,7 +188,7 @@ void Plugin::summarize() {
 
 const QuantjitLlamaEntries quantjit_llama_entries = [] {
   using namespace quantjit::llama;
-  return QuantjitLlamaEntries{say_with,     attach,    begin_load,   note_tensor,
-                              note_weights, end_loads, watch_server, open_file,
-                              can_compute,  can_save,  can_validate};
+  return QuantjitLlamaEntries{say_with,  attach,       begin_load,    note_tensor, note_weights,
+                              end_loads, watch_server, compute_graph, open_file,   can_compute,
+                              can_save,  can_validate, unseen_bytes,  note_lock};
 }();

@@ -20,7 +20,7 @@ struct Plugin {
       body();
       return true;
     } catch (const std::exception& error) {
-      report.warn(fmt::format("cannot {}: {}", what, error.what()));
+      report.failure(what, error.what());
       return false;
     }
   }

@@ -6,12 +6,14 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
+#include <link.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "hook.h"
@@ -20,6 +22,7 @@
 typedef void* (*Lookup)(void* registry, const char* name);
 typedef void* (*FindRegistry)(const char* name);
 typedef int (*Place)(void* buffer, void* tensor, void* address);
+typedef int (*Compute)(void* graph, void* plan);
 typedef void (*SetUsage)(void* buffer, int usage);
 
 enum { kFailure = -1, kWeightsUsage = 1, kLineBytes = 1024 };
@@ -28,7 +31,7 @@ static const char kExtraTypes[] = "ggml_backend_dev_get_extra_bufts";
 static _Atomic(const struct QuantjitLlamaEntries*) plugin;
 static _Atomic(const void*) last_found; /* an address in ggml */
 static _Atomic(void*) cpu_registry;
-static atomic_bool saw_weights;
+static atomic_bool saw_tensors;
 static atomic_bool is_explained;
 static void (*real_numa_init)(int strategy);
 static struct QuantjitNuma numa;
@@ -79,8 +82,23 @@ const struct QuantjitLlamaEntries* load_plugin(void) {
   return plugin;
 }
 
+/* NULL if the launched process has ended, or has put another file in its place. */
+static const char* mark_path(void) {
+  static const char kTarget[] = "/memfd:" QUANTJIT_MARK_NAME " (deleted)";
+  const char* path = getenv(QUANTJIT_MARK_VARIABLE);
+  char target[sizeof kTarget + 1] = "";
+  if (path == NULL || readlink(path, target, sizeof kTarget) < 0) return NULL;
+  return strcmp(target, kTarget) == 0 ? path : NULL;
+}
+
+/* From then on, the launched process has nothing to explain. */
+static bool leave_mark(void) {
+  const char* path = mark_path();
+  return path != NULL && truncate(path, 1) == 0;
+}
+
 static void attach(void* registry) {
-  is_explained = 1;
+  if (!atomic_exchange(&is_explained, 1)) leave_mark();
   if (load_plugin() != NULL) plugin->attach(library_holding(registry), registry, numa);
 }
 
@@ -133,6 +151,7 @@ __attribute__((visibility("default"))) int ggml_backend_tensor_alloc(void* buffe
   if (caller != __builtin_return_address(0)) {
     caller = __builtin_return_address(0);
     real = (Place)in_ggml(__func__, caller);
+    saw_tensors = 1;
     attach_unasked(caller);
   }
   if (real == NULL) {
@@ -149,21 +168,50 @@ __attribute__((visibility("default"))) void ggml_backend_buffer_set_usage(void* 
   if (real == NULL) return;
   real(buffer, usage);
   if (usage != kWeightsUsage) return;
-  saw_weights = 1;
+  saw_tensors = 1;
   attach_unasked(__builtin_return_address(0));
   if (plugin != NULL) plugin->note_weights(buffer, (const void*)real);
 }
 
-static const char* reason_for_absence(void) {
-  if (!saw_weights) return "it loaded no model through llama.cpp's shared libraries";
-  return "its ggml is too old to have extra buffer types, or is a fork without them; use a current "
-         "llama.cpp";
+__attribute__((visibility("default"))) int ggml_graph_compute(void* graph, void* plan) {
+  /* A search may need memory, which this may be called without. */
+  static _Thread_local const void* caller;
+  static _Thread_local Compute real;
+  if (caller != __builtin_return_address(0) || real == NULL) {
+    caller = __builtin_return_address(0);
+    real = (Compute)in_ggml(__func__, caller);
+  }
+  if (real == NULL) return kFailure;
+  return plugin != NULL ? plugin->compute_graph(real, graph, plan) : real(graph, plan);
 }
 
-__attribute__((destructor)) static void explain_absence(void) {
-  repeat_missed_lines();
-  const char* launched = getenv(QUANTJIT_LAUNCHED_VARIABLE);
-  if (is_explained || launched == NULL || strtol(launched, NULL, 10) != getpid()) return;
-  fprintf(stderr, "quantjit: never attached to %s itself, because %s\n",
-          program_invocation_short_name, reason_for_absence());
+static int is_ggml(struct dl_phdr_info* library, size_t size, void* unused) {
+  (void)size;
+  (void)unused;
+  return strstr(library->dlpi_name, "/libggml") != NULL;
 }
+
+/* A program that fails, or has ggml but gives it no work, has not missed the plug-in. */
+static void explain_absence(int status, void* unused) {
+  (void)unused;
+  repeat_missed_lines();
+  if (is_explained) return;
+  if (!saw_tensors && dl_iterate_phdr(is_ggml, NULL) != 0) {
+    leave_mark();
+    return;
+  }
+  const char* launched = getenv(QUANTJIT_LAUNCHED_VARIABLE);
+  if (launched == NULL || strtol(launched, NULL, 10) != getpid()) return;
+  const char* path = mark_path();
+  struct stat mark;
+  if (!saw_tensors &&
+      (status != 0 || (path != NULL && stat(path, &mark) == 0 && mark.st_size != 0)))
+    return;
+  fprintf(stderr, "quantjit: never attached to %s, because %s\n", program_invocation_short_name,
+          saw_tensors
+              ? "its ggml is too old to have extra buffer types, or is a fork without them; "
+                "use a current llama.cpp"
+              : "it loaded no model through llama.cpp's shared libraries");
+}
+
+__attribute__((constructor)) static void await_exit(void) { on_exit(explain_absence, NULL); }

@@ -28,11 +28,11 @@ std::uint64_t row_stride(const Tensor& tensor) {
 // row's matrix, if there are several, and its row of x, if those are unevenly spaced.
 class Node {
  public:
-  explicit Node(const Tensor& op)
+  Node(const Host& host, const Tensor& op)
       : op_(op),
         weights_(*op.sources[0]),
         x_(*op.sources[1]),
-        ids_(op.sources[2]),
+        ids_(op.op == host.mul_mat_id ? op.sources[2] : nullptr),
         routed_(ids_ != nullptr || weights_.rows() != weights_.counts[1]),
         shares_x_(ids_ != nullptr && x_.counts[1] == 1),
         x_stride_(shares_x_ || x_.rows() == op.rows() ? row_stride(x_) : 0) {}
@@ -109,6 +109,7 @@ class Node {
 }  // namespace
 
 const AnyWeights& Product::weights_of(const Tensor& op) const {
+  if (!plugin_.host.has_known_form(op)) throw std::runtime_error(kUnknownForm);
   const Tensor& weights = *op.sources[0];
   if (is_foreign(&weights)) return foreign_weights(plugin_.host, weights);
   return plugin_.host.is_ordinary(weights.stored().buffer) ? view_in_place(plugin_, weights)
@@ -121,15 +122,29 @@ Activations Product::product_mode(const Tensor& op) const {
   return mode == Activations::i8 && op.sources[0]->type == kBf16Type ? Activations::bf16 : mode;
 }
 
-std::size_t Product::work_bytes(const Tensor& op, int /*threads*/) const {
-  const Node node(op);
+bool Product::is_batch(const Tensor& op) const {
+  return (op.op == plugin_.host.mul_mat_id ? op.counts[2] : op.rows()) > 1;
+}
+
+// ggml aborts at an expert that does not exist.
+bool Product::is_sound(const Tensor& op) const {
+  if (op.op != plugin_.host.mul_mat_id) return true;
+  for (std::int64_t row = 0; row < op.rows(); ++row) {
+    const auto id = *op.sources[2]->at<std::int32_t>(row % op.counts[1], row / op.counts[1]);
+    if (id < -1 || id >= op.sources[0]->counts[2]) return false;
+  }
+  return true;
+}
+
+std::size_t Product::work_bytes(const Tensor& op) const {
+  const Node node(plugin_.host, op);
   return node.staged_bytes() +
          context().workspace_size(node.call(weights_of(op), nullptr, product_mode(op)));
 }
 
 void Product::run(const Tensor& op, Turn& turn) const {
   using Work = std::span<std::byte>;
-  const Node node(op);
+  const Node node(plugin_.host, op);
   std::optional<Matmul> call;
   const bool fits = node.staged_bytes() <= turn.work().size();
   if (node.gathers_x()) {

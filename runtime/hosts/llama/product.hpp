@@ -13,9 +13,11 @@ class Product : public SharedOp {
  private:
   Activations product_mode(const Tensor& op) const;
   const AnyWeights& weights_of(const Tensor& op) const;
-  std::size_t work_bytes(const Tensor& op, int threads) const override;
+  std::size_t work_bytes(const Tensor& op) const override;
   void run(const Tensor& op, Turn& turn) const override;
   void count_served() const override { plugin_.report.count_product(); }
+  bool is_batch(const Tensor& op) const override;
+  bool is_sound(const Tensor& op) const override;
 };
 
 }  // namespace quantjit::llama

@@ -2,11 +2,16 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cstdio>
+
 #include "dispatch/switches.hpp"
 #include "formats/control_characters.hpp"
 
 namespace quantjit::llama {
 namespace {
+
+using Line = std::array<char, 4096>;
 
 std::atomic<void (*)(const char*)> print_line = nullptr;
 
@@ -14,9 +19,10 @@ std::atomic<void (*)(const char*)> print_line = nullptr;
 
 void say_with(void (*printer)(const char* line)) { print_line = printer; }
 
-void say(std::string line) {
-  qj::mask_control_characters(line);
-  print_line.load()(line.c_str());
+void say(std::string_view line) noexcept {
+  Line text{};
+  qj::mask_control_characters(std::span(text).first(line.copy(text.data(), text.size() - 1)));
+  print_line.load()(text.data());
 }
 
 void Report::decline(const std::string& tensor, const std::string& reason) {
@@ -24,9 +30,20 @@ void Report::decline(const std::string& tensor, const std::string& reason) {
   declined_[reason].insert(tensor);
 }
 
-void Report::warn(const std::string& line) {
+void Report::warn(std::string_view line) noexcept {
+  const std::size_t hash = std::hash<std::string_view>()(line);
   const std::scoped_lock lock(mutex_);
-  if (warnings_.insert(line).second) say(line);
+  if (std::ranges::count(warned_, hash) != 0) return;
+  warned_[warnings_++ % warned_.size()] = hash;
+  say(line);
+}
+
+void Report::failure(const char* what, const char* cause) noexcept {
+  Line line;
+  const bool is_memory = cause == std::string_view(std::bad_alloc().what());
+  std::snprintf(line.data(), line.size(), "cannot %s: %s", what,
+                is_memory ? "out of memory" : cause);
+  warn(line.data());
 }
 
 void Report::summarize() {

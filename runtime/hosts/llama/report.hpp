@@ -1,6 +1,7 @@
 // All that the plug-in prints.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <map>
@@ -11,7 +12,7 @@
 namespace quantjit::llama {
 
 // Writes a line to stderr, through the hook's function; see messages.h.
-void say(std::string line);
+void say(std::string_view line) noexcept;
 void say_with(void (*printer)(const char* line));
 
 class Report {
@@ -20,7 +21,9 @@ class Report {
   void count_attention() { attended_.fetch_add(1, std::memory_order_relaxed); }
   void decline(const std::string& tensor, const std::string& reason);
   // Says each line once, however often it comes.
-  void warn(const std::string& line);
+  void warn(std::string_view line) noexcept;
+  // "cannot WHAT: CAUSE". Both work when memory has run out.
+  void failure(const char* what, const char* cause) noexcept;
   // Under QUANTJIT_VERBOSE, or if nothing was served.
   void summarize();
 
@@ -29,7 +32,8 @@ class Report {
   std::atomic<std::uint64_t> attended_ = 0;
   std::mutex mutex_;
   std::map<std::string, std::set<std::string>> declined_;  // tensors by reason
-  std::set<std::string> warnings_;
+  std::array<std::size_t, 256> warned_{};                  // the hashes of the latest lines
+  std::size_t warnings_ = 0;
 };
 
 }  // namespace quantjit::llama

@@ -36,46 +36,34 @@ bool Router::supports(void* /*device*/, const Tensor* op) {
   return prepacks;
 }
 
-bool Router::is_prepacked(const Tensor* tensor) const {
-  if (tensor == nullptr || is_foreign(tensor)) return false;
-  const Tensor& stored = tensor->stored();
-  return stored.extra != nullptr && stored.buffer != nullptr &&
-         plugin_.host.type_of(stored.buffer) == buffer_type_;
-}
-
-void Router::restore_for(const Tensor& op, const Tensor& source) {
-  plugin_.attempt("unpack a tensor", [&] {
-    if (!weight_of(source)->restore()) return;
-    plugin_.report.decline(
-        plugin_.host.describe(source.stored()),
-        fmt::format("{} needs its plain bytes, so it is held twice", plugin_.host.op_name(op)));
-  });
-}
-
-// ggml asks this of every operation, first while it plans the graph on one thread.
-TensorTraits* Router::traits_for(const Tensor* op) {
-  ForeignUse use = ForeignUse::unreadable;
-  plugin_.attempt("look at a node", [&] { use = foreign_use(plugin_.host, *op); });
+TensorTraits* Router::traits_for_foreign(const Tensor& op) {
+  // If memory fails only this thread here, it must still join the others.
+  ForeignUse use = is_product(plugin_.host, op) ? ForeignUse::product : ForeignUse::rows;
+  plugin_.attempt("look at a node", [&] { use = foreign_use(plugin_.host, op); });
   if (use == ForeignUse::product) return &product_;
   if (use == ForeignUse::rows) return &foreign_rows_;
-  if (use == ForeignUse::unreadable) return &unreadable_;
+  return use == ForeignUse::unreadable ? &unreadable_ : nullptr;
+}
 
-  bool is_served = false;
-  for (const Tensor* const& source : op->sources) {
-    if (!is_prepacked(source)) continue;
-    if (&source == op->sources.data() && source->viewed == nullptr &&
-        is_product(plugin_.host, *op)) {
-      is_served = true;
-    } else {
-      restore_for(*op, *source);
-    }
-  }
-  if (op->op == plugin_.host.flash_attention) return attention_.takes(*op) ? &attention_ : nullptr;
-  plugin_.attempt("look at a node", [&] {
-    plugin_.loads.note_graph();
-    is_served = is_served || serves_in_place(plugin_, *op);
-  });
-  return is_served ? &product_ : nullptr;
+bool Router::serves_product(const Tensor& op) {
+  if (!is_product(plugin_.host, op)) return false;
+  bool serves = is_prepacked(op.sources[0]) && op.sources[0]->viewed == nullptr;
+  plugin_.attempt("look at a node", [&] { serves = serves || serves_in_place(plugin_, op); });
+  return serves;
+}
+
+// ggml asks this of every operation: while it plans the graph, and then on each of its threads.
+TensorTraits* Router::traits_for(const Tensor* op) {
+  if (Host::is_asking_for_own_work()) return nullptr;
+  plugin_.attempt("sum up a load", [&] { plugin_.loads.note_graph(); });
+  if (has_placeholders() && std::ranges::any_of(op->sources, is_foreign))
+    return traits_for_foreign(*op);
+  if (serves_product(*op)) return &product_;
+  const bool has_panels = is_prepacked(op) || std::ranges::any_of(op->sources, is_prepacked);
+  if (has_panels && !plugin_.host.only_views(*op) &&
+      !plugin_.attempt("unpack a tensor, so the graph fails", [&] { unpack_for(*op); }))
+    this_threads_graph().has_failed = true;
+  return attention_.takes(*op) ? &attention_ : nullptr;
 }
 
 }  // namespace quantjit::llama

@@ -19,8 +19,8 @@ class Router : public ExtraBufferType {
   TensorTraits* traits_for(const Tensor* op) override;
 
  private:
-  bool is_prepacked(const Tensor* tensor) const;
-  void restore_for(const Tensor& op, const Tensor& source);
+  TensorTraits* traits_for_foreign(const Tensor& op);
+  bool serves_product(const Tensor& op);
 
   Plugin& plugin_;
   Words buffer_type_;

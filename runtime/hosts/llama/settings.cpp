@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 #include <strings.h>
 
+#include <algorithm>
+#include <array>
+#include <cctype>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <limits>
 #include <sstream>
-
-#include "memory_budget.hpp"
 
 namespace quantjit::llama {
 namespace {
@@ -46,11 +48,20 @@ std::optional<std::uint64_t> bytes_in(const char* variable) {
   if (text.empty()) return {};
   if (text == "0") return 0;
   if (text == "1") return std::numeric_limits<std::uint64_t>::max();
-  std::uint32_t count = 0;
-  const auto [unit, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error == std::errc() && is_word(unit, "MiB")) return count * kMebibyte;
-  if (error == std::errc() && is_word(unit, "GiB")) return count * kMebibyte << 10;
-  refuse(variable, "0 for none, 1 for all, or a whole size such as 512MiB or 8GiB");
+  // A number, and a binary unit in any of its spellings.
+  double count = 0;
+  const char* unit =
+      std::from_chars(text.data(), text.data() + text.size(), count, std::chars_format::fixed).ptr;
+  const bool has_count = unit != text.data() && count >= 0;
+  while (*unit == ' ') ++unit;
+  const std::size_t power = std::string_view("KMGT").find(static_cast<char>(std::toupper(*unit)));
+  const auto ends_with = [&](const char* ending) { return is_word(unit + 1, ending); };
+  if (has_count && power != std::string_view::npos &&
+      std::ranges::any_of(std::array{"", "B", "i", "iB"}, ends_with)) {
+    const double bytes = count * std::pow(1024, power + 1);
+    if (bytes < 0x1p64) return static_cast<std::uint64_t>(bytes);
+  }
+  refuse(variable, "0 for none, 1 for all, or a size such as 512MiB or 8G");
 }
 
 }  // namespace

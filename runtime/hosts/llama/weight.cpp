@@ -59,6 +59,11 @@ Weight::Weight(const Format& format, const Tensor& tensor, std::byte* panels, Pa
   qj::advise_pages(bytes, bytes.size() / packed_.experts() / packers.nodes.size());
 }
 
+const AnyWeights& Weight::served() const {
+  if (const AnyWeights* weights = served_) return *weights;
+  throw std::runtime_error("memory ran out while a weight was changed; load the model again");
+}
+
 void Weight::store_whole(const std::byte* bytes) {
   const Format format = plain_.format();
   const std::uint64_t out = plain_.out();
@@ -89,18 +94,29 @@ void Weight::store_whole(const std::byte* bytes) {
     }
   });
   pages.release(source.bytes());
+  if (served_ == nullptr) served_ = &packed_;
 }
 
-bool Weight::restore() {
-  if (restored_) return false;
+void Weight::restore() {
+  if (restored_) return;
   const std::scoped_lock lock(restoring_);
-  if (restored_) return false;
-  packed_.prepack(Order::row_major, writable(plain_));
-  return restored_ = true;
+  if (restored_) return;
+  served().prepack(Order::row_major, writable(plain_));
+  restored_ = true;
 }
 
 void Weight::abandon_panels() {
-  restore();
+  try {
+    restore();
+  } catch (...) {
+    served_ = nullptr;
+    throw;
+  }
+  served_ = &plain_;
+}
+
+void Weight::forget_panels() {
+  restored_ = true;
   served_ = &plain_;
 }
 

@@ -29,19 +29,23 @@ class Weight {
   // `panels` points at zeroed memory.
   Weight(const Format& format, const Tensor& tensor, std::byte* panels, Packers packers);
 
-  const AnyWeights& served() const { return *served_; }
+  // Throws if a change to it was lost.
+  const AnyWeights& served() const;
 
   void store_whole(const std::byte* bytes);
-  // Makes the tensor's own bytes valid. Returns whether they were not.
-  bool restore();
-  // The same, for a caller who will change some: products read them in place from then on.
+  // Makes the tensor's own bytes valid.
+  void restore();
+  bool is_restored() const { return restored_; }
+  // Restores them for a caller who will change some: products read them in place from then on.
   void abandon_panels();
+  // For a caller who will write all of the tensor's own bytes. It needs no memory.
+  void forget_panels();
 
  private:
   AnyWeights plain_;
   AnyWeights packed_;
   Packers packers_;
-  const AnyWeights* served_ = &packed_;
+  std::atomic<const AnyWeights*> served_ = &packed_;  // null once a change was lost
   std::mutex restoring_;
   std::atomic<bool> restored_ = false;
 };

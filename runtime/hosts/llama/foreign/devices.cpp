@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "foreign/type_table.hpp"
 
@@ -24,7 +25,49 @@ bool supports_unless_foreign(void* device, const Tensor* op) {
   return supports(device, op);
 }
 
+using Compute = int (*)(void* backend, void* graph);
+
+struct Client {
+  const Host* host;
+  Compute compute;
+};
+std::map<void*, Client>& clients = *new std::map<void*, Client>;
+
+// A server's part of a graph also holds views of the CPU's tensors, which nothing there reads. The
+// client would send each with all that it comes from, and the server dies of a type that it lacks.
+int compute_without_cpu_views(void* backend, void* graph) {
+  std::unique_lock lock(devices_mutex);
+  const auto [host, compute] = clients[backend];
+  lock.unlock();
+  std::vector<std::pair<Tensor*, Tensor>> views;
+  try {
+    for (Tensor* node : host->nodes_of(graph)) {
+      Words buffer = node->stored().buffer;
+      if (host->only_views(*node) && buffer != nullptr && host->is_on_cpu(buffer))
+        views.emplace_back(node, *node);
+    }
+  } catch (const std::exception&) {
+    return kFailure;
+  }
+  for (const auto& [node, saved] : views)
+    *node = {.type = kF32Type, .counts = {1, 1, 1, 1}, .steps = {4, 4, 4, 4}};
+  const int status = compute(backend, graph);
+  for (const auto& [node, saved] : views) *node = saved;
+  return status;
+}
+
 }  // namespace
+
+void hide_placeholders_from_servers(const Host& host, void* scheduler) {
+  const auto ours = reinterpret_cast<void*>(compute_without_cpu_views);
+  for (Words backend : host.remote_backends(scheduler)) {
+    Words slot = host.compute_slot(backend);
+    const std::scoped_lock lock(devices_mutex);
+    if (*slot == ours) continue;
+    clients[static_cast<void*>(backend)] = {&host, reinterpret_cast<Compute>(*slot)};
+    *slot = ours;
+  }
+}
 
 void keep_foreign_tensors_on_cpu(const Host& host, void* library) {
   const auto count = reinterpret_cast<std::size_t (*)()>(dlsym(library, "ggml_backend_dev_count"));

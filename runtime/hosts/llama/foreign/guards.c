@@ -1,5 +1,6 @@
 /* The part of the preloaded library that lets the plug-in open files with types that ggml lacks,
  * and keeps their tensors from any code that would misread them. */
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,6 +15,8 @@ typedef void* (*OpenStream)(FILE* stream, Parameters parameters);
 typedef bool (*TakeGraph)(void* scheduler, void* graph);
 typedef void (*AddTensor)(void* file, const void* tensor);
 typedef bool (*Validate)(int type, const void* data, size_t size);
+typedef size_t (*Measure)(void* context, void* buffer_type);
+typedef int (*Lock)(const void* address, size_t size);
 
 /* ggml opens a path by opening a stream. */
 static _Thread_local bool is_opening;
@@ -54,7 +57,8 @@ STANDS_IN void* gguf_init_from_file_ptr(FILE* stream, Parameters parameters) {
 
 static bool take_graph(const char* name, const void* caller, void* scheduler, void* graph) {
   const TakeGraph real = (TakeGraph)in_ggml(name, caller);
-  return real != NULL && (loaded_plugin() == NULL || loaded_plugin()->can_compute(graph)) &&
+  return real != NULL &&
+         (loaded_plugin() == NULL || loaded_plugin()->can_compute(scheduler, graph)) &&
          real(scheduler, graph);
 }
 
@@ -78,4 +82,17 @@ STANDS_IN bool ggml_validate_row_data(int type, const void* data, size_t size) {
   if (loaded_plugin() != NULL && !loaded_plugin()->can_validate(type)) return true;
   const Validate real = (Validate)in_ggml(__func__, CALLER);
   return real != NULL && real(type, data, size);
+}
+
+STANDS_IN size_t ggml_backend_alloc_ctx_tensors_from_buft_size(void* context, void* buffer_type) {
+  const Measure real = (Measure)in_ggml(__func__, CALLER);
+  if (real == NULL) return 0;
+  return real(context, buffer_type) +
+         (loaded_plugin() != NULL ? loaded_plugin()->unseen_bytes(context, buffer_type) : 0);
+}
+
+STANDS_IN int mlock(const void* address, size_t size) {
+  const int status = ((Lock)dlsym(RTLD_NEXT, __func__))(address, size);
+  if (status == 0 && loaded_plugin() != NULL) loaded_plugin()->note_lock();
+  return status;
 }

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "foreign/memory.hpp"
 #include "report.hpp"
 #include "runtime/files/mapped_file.hpp"
 #include "settings.hpp"
@@ -69,6 +70,11 @@ ForeignModel::ForeignModel(const std::string& path) : file_(open_with_fork_types
 std::shared_ptr<const ForeignModel>& ForeignModel::loading() {
   thread_local std::shared_ptr<const ForeignModel> model;
   return model;
+}
+
+void ForeignModel::end_load() {
+  loading().reset();
+  forget_residents();
 }
 
 bool ForeignModel::has_part(const std::string& path) const {

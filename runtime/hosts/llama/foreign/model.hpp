@@ -20,6 +20,7 @@ class ForeignModel {
 
   // The one that this thread is loading, or null. A load names its tensors, but not their file.
   static std::shared_ptr<const ForeignModel>& loading();
+  static void end_load();
 
   bool has_part(const std::string& path) const;
   // These throw, with the reason, if the model has no such tensor that can be read.

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "foreign/devices.hpp"
+#include "foreign/memory.hpp"
 #include "foreign/model.hpp"
 #include "foreign/type_table.hpp"
 #include "formats/arithmetic.hpp"
@@ -150,6 +151,9 @@ class Opener {
     }
     const Format format = model.format(record.name);
     plugin.types.warn_if_slow(format);
+    note_size_in_file(
+        record.name, record.experts * record.out * record.in,
+        format.packed_size(Order::row_major, {record.out, record.in, record.experts}));
     const Placeholder placeholder = placeholder_for(record.in, format.info().in_multiple);
     return {placeholder.id, bytes_in_blocks(record, placeholder.weights_in_a_byte, 1)};
   }
@@ -190,11 +194,11 @@ bool open_foreign_file(const QuantjitOpening& opening, Plugin* (*attach)(const Q
   std::optional<Opener> opener;
   try {
     opener.emplace(opening);
-    if (opener->is_first_part()) ForeignModel::loading().reset();
+    if (opener->is_first_part()) ForeignModel::end_load();
     if (opener->first_foreign() == nullptr) return false;
   } catch (const std::exception&) {
     // The host says what is wrong with the file, if anything is.
-    ForeignModel::loading().reset();
+    ForeignModel::end_load();
     return false;
   }
   try {

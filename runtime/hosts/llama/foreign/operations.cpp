@@ -26,7 +26,8 @@ void ForeignRows::run(const Tensor& op, Turn& turn) const {
 
 bool Unreadable::compute(const Worker* worker, Tensor* op) {
   if (worker->index != 0) return true;
-  plugin_.attempt("compute a node, so its result is NaN", [&] {
+  this_threads_graph().has_failed = true;
+  plugin_.attempt("compute a node, so the graph fails", [&] {
     // All ones are a NaN in every type of floats.
     if (op->viewed == nullptr) std::memset(op->data, 0xFF, plugin_.host.bytes_of(*op));
     throw std::runtime_error(describe_unreadable(plugin_.host, *op));

@@ -11,9 +11,8 @@ class ForeignRows : public SharedOp {
   using SharedOp::SharedOp;
 
  private:
-  std::size_t work_bytes(const Tensor& /*op*/, int /*threads*/) const override { return 0; }
+  std::size_t work_bytes(const Tensor& /*op*/) const override { return 0; }
   void run(const Tensor& op, Turn& turn) const override;
-  void count_served() const override {}
 };
 
 // Keeps any other operation from ggml, in a graph that was not checked before it ran.

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 
+#include "foreign/memory.hpp"
 #include "foreign/model.hpp"
 #include "foreign/type_table.hpp"
 #include "in_place.hpp"
@@ -47,11 +48,6 @@ bool has_whole_rows(const Tensor& tensor) {
          is_contiguous(tensor, stored.counts[0] / static_cast<std::int64_t>(stored.steps[1]));
 }
 
-bool only_views(const Host& host, const Tensor& op) {
-  constexpr std::array<std::string_view, 4> kViews = {"VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"};
-  return op.viewed != nullptr && std::ranges::count(kViews, host.op_name(op)) != 0;
-}
-
 // For a bound tensor, or a view of its whole rows. Nothing for any other.
 std::optional<AnyWeights> viewed_weights(const Host& host, const Tensor& tensor) {
   const Tensor& stored = tensor.stored();
@@ -81,6 +77,7 @@ void bind_foreign(const Host& host, Tensor& tensor) {
         tensor.label(), host.name_of_type(host.type_of(tensor.buffer)), kQuantizeAgain));
   }
   const AnyWeights weights = model_of(tensor).weights(tensor);
+  note_resident(weights.bytes());
   const std::scoped_lock lock(bindings_mutex);
   const auto [entry, is_new] = bindings.try_emplace(tensor.buffer);
   if (is_new) {
@@ -101,7 +98,7 @@ const AnyWeights& foreign_weights(const Host& host, const Tensor& tensor) {
 
 ForeignUse foreign_use(const Host& host, const Tensor& op) {
   const auto count = has_placeholders() ? std::ranges::count_if(op.sources, is_foreign) : 0;
-  if (count == 0 || only_views(host, op)) return ForeignUse::none;
+  if (count == 0 || host.only_views(op)) return ForeignUse::none;
   const Tensor* weights = op.sources[0];
   if (count != 1 || !is_foreign(weights) || !weights->stored().is_leaf())
     return ForeignUse::unreadable;
@@ -109,6 +106,7 @@ ForeignUse foreign_use(const Host& host, const Tensor& op) {
   if (weights->stored().data != nullptr && !is_as_bound(host, *weights) &&
       !viewed_weights(host, *weights))
     return ForeignUse::unreadable;
+  if (!host.has_known_form(op)) return ForeignUse::unreadable;
   if (is_product(host, op)) return ForeignUse::product;
   return op.op == host.get_rows && op.type == kF32Type ? ForeignUse::rows : ForeignUse::unreadable;
 }
@@ -121,6 +119,10 @@ std::string describe_unreadable(const Host& host, const Tensor& op) {
         "{} has a type that ggml lacks, and the program loaded it in a way that quantjit does "
         "not follow; let it map the model's file, or {}",
         stored.label(), kQuantizeAgain);
+  }
+  if ((is_product(host, op) || op.op == host.get_rows) && !host.has_known_form(op)) {
+    return fmt::format("only quantjit can apply {} to {}, but {}; upgrade quantjit, or {}",
+                       host.op_name(op), stored.label(), kUnknownForm, kQuantizeAgain);
   }
   return fmt::format(
       "the model applies {} to {}{}, whose type ggml lacks, and quantjit only multiplies or "
