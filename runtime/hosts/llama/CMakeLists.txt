@@ -5,14 +5,15 @@ add_library(quantjit-llama MODULE ${sources}
   ${PROJECT_SOURCE_DIR}/runtime/files/gguf/header.cpp ${PROJECT_SOURCE_DIR}/runtime/files/mapped_file.cpp)
 target_include_directories(quantjit-llama PRIVATE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(quantjit-llama PRIVATE quantjit::quantjit fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(quantjit-llama PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map" LINKER:--no-undefined)
+target_link_options(quantjit-llama PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/attach/plugin.map" LINKER:--no-undefined)
 
-add_library(quantjit-preload MODULE preload.c messages.c foreign/guards.c)
+add_library(quantjit-preload MODULE attach/preload.c attach/messages.c attach/guards.c)
 target_include_directories(quantjit-preload PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(quantjit-preload PRIVATE _GNU_SOURCE QUANTJIT_PLUGIN_FILE="$<TARGET_FILE_NAME:quantjit-llama>")
 target_link_libraries(quantjit-preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-add_executable(quantjit-run launcher.cpp)
+add_executable(quantjit-run attach/launcher.cpp)
+target_include_directories(quantjit-run PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(quantjit-run PRIVATE
   QUANTJIT_HOOK_FILE="$<TARGET_FILE_NAME:quantjit-preload>"
   QUANTJIT_INSTALLED_FOLDER="${libraries_from_programs}/quantjit"

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "entry.h"
+#include "attach/entry.h"
 #include "runtime/system/affinity.hpp"
 
 namespace quantjit::llama {

@@ -3,10 +3,10 @@
 
 #include <fmt/format.h>
 
-#include "loads.hpp"
 #include "numa.hpp"
 #include "settings.hpp"
-#include "type_map.hpp"
+#include "weights/loads.hpp"
+#include "weights/type_map.hpp"
 
 namespace quantjit::llama {
 

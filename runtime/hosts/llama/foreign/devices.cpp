@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "foreign/type_table.hpp"
+#include "abi/type_table.hpp"
 
 namespace quantjit::llama {
 namespace {

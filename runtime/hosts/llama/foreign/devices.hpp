@@ -1,6 +1,6 @@
 #pragma once
 
-#include "host.hpp"
+#include "abi/host.hpp"
 
 namespace quantjit::llama {
 

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "ggml_abi.hpp"
+#include "abi/structs.hpp"
 
 namespace quantjit::llama {
 

@@ -8,7 +8,7 @@
 #include "report.hpp"
 #include "runtime/files/mapped_file.hpp"
 #include "settings.hpp"
-#include "weight.hpp"
+#include "weights/weight.hpp"
 
 namespace quantjit::llama {
 namespace {

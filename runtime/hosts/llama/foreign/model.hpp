@@ -5,7 +5,7 @@
 #include <memory>
 #include <quantjit/quantjit.hpp>
 
-#include "ggml_abi.hpp"
+#include "abi/structs.hpp"
 
 namespace quantjit::llama {
 

@@ -7,10 +7,10 @@
 #include <cstring>
 #include <system_error>
 
+#include "abi/type_table.hpp"
 #include "foreign/devices.hpp"
 #include "foreign/memory.hpp"
 #include "foreign/model.hpp"
-#include "foreign/type_table.hpp"
 #include "formats/arithmetic.hpp"
 #include "plugin.hpp"
 #include "runtime/files/gguf/header.hpp"

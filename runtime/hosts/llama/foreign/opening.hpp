@@ -2,7 +2,7 @@
 // with placeholders. The file is not changed.
 #pragma once
 
-#include "entry.h"
+#include "attach/entry.h"
 
 namespace quantjit::llama {
 

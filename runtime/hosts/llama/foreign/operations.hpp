@@ -1,7 +1,7 @@
 // What the plug-in computes of foreign tensors, beside products.
 #pragma once
 
-#include "shared_op.hpp"
+#include "graph/shared_op.hpp"
 
 namespace quantjit::llama {
 

@@ -7,11 +7,11 @@
 #include <mutex>
 #include <optional>
 
+#include "abi/type_table.hpp"
 #include "foreign/memory.hpp"
 #include "foreign/model.hpp"
-#include "foreign/type_table.hpp"
-#include "in_place.hpp"
-#include "weight.hpp"
+#include "weights/in_place.hpp"
+#include "weights/weight.hpp"
 
 namespace quantjit::llama {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <quantjit/quantjit.hpp>
 
-#include "host.hpp"
+#include "abi/host.hpp"
 
 namespace quantjit::llama {
 

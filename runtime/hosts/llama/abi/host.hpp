@@ -1,0 +1,135 @@
+// The ggml that is running in this process.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "abi/layouts.hpp"
+#include "abi/structs.hpp"
+
+namespace quantjit::llama {
+
+inline constexpr const char* kBufferTypeName = "QUANTJIT";
+inline constexpr const char* kUnknownForm =
+    "it has an operand or a parameter that this quantjit does not know";
+inline constexpr const char* kAmxTypeName = "AMX";
+
+class Host {
+ public:
+  // Throws, with the reason, unless its layouts are known ones.
+  Host(void* library, void* registry);
+
+  Layout<type_slot::Slot> type_slots;
+  Layout<buffer_slot::Slot> buffer_slots;
+  Words type_of(Words buffer) const { return static_cast<Words>(buffer[buffer_slots.size()]); }
+  void* context_of(Words buffer) const { return buffer[buffer_slots.size() + 1]; }
+  void*& handler_of(Words type) const { return type[type_slots.size() + 1]; }
+  Words make_buffer(Words type, Table functions, void* context, std::size_t size) const;
+  // Whether a model owns it, as opposed to being made for a question about one weight.
+  bool holds_weights(Words buffer) const;
+  bool holds_results(Words buffer) const;
+  // Whether its tensors lie in this process's memory, in their plain form.
+  bool is_ordinary(Words buffer) const { return is_host_(buffer); }
+  bool is_on_cpu(Words buffer) const;
+  std::string name_of_type(Words type) const;
+  std::size_t size_of(Words buffer) const;
+  Words plain_buffer_type() const;
+  // One without memory, as llama.cpp gives a weight that it asks about.
+  Words empty_buffer(Words type) const;
+  // Whether one of the functions that the hook stands in for is this ggml's, and no other copy's.
+  bool has_hooked(const void* function) const { return function == placer_ || function == marker_; }
+
+  // The slot of a device that says which operations it takes.
+  Words support_slot(Words of_device) const;
+  // That of ggml's BLAS; null without one.
+  Words blas_support_slot() const;
+
+  // The RPC clients among a scheduler's backends, and the slot in which one computes a graph.
+  std::vector<Words> remote_backends(void* scheduler) const;
+  Words compute_slot(Words of_backend) const;
+
+  std::vector<Words>& extra_buffer_types() const;
+  // The first of those that llama.cpp is told of.
+  Words first_offered_type() const;
+
+  std::span<Tensor* const> nodes_of(void* graph) const;
+  std::vector<const Tensor*> tensors_of(void* context) const;
+  const char* op_name(const Tensor& op) const;
+  // Whether it computes nothing, and so neither reads nor writes.
+  bool only_views(const Tensor& op) const;
+  // Whether a product or a lookup of rows has only the sources and parameters known here.
+  bool has_known_form(const Tensor& op) const;
+  // Its name, or else its type and shape.
+  std::string describe(const Tensor& tensor) const;
+  std::size_t bytes_of(const Tensor& tensor) const;
+  const TypeTraits& traits_of(int type) const;
+  // Whether the graph forbids rounding this product's activations to 8 bits.
+  bool wants_exact(const Tensor& op) const;
+
+  // The work buffer that ggml's own code needs for a node. Meanwhile ggml asks its extra buffer
+  // types about the node again, and the plug-in must pass.
+  std::size_t own_work_size(const Tensor& op, int threads) const;
+  static bool is_asking_for_own_work();
+  // Whether the caller wants ggml's plainest code, to compare other code with.
+  bool wants_reference(const Worker& worker) const {
+    return has_reference_ && worker.wants_reference;
+  }
+
+  // Returns once all workers have called it, and starts the count of take_item.
+  void meet(const Worker& worker) const;
+  // A worker's first item is its index, and this gives the later ones.
+  int take_item(const Worker& worker) const { return add_to_counter_(worker.pool, 1); }
+
+  std::string version;
+  void* device = nullptr;
+  int mul_mat = 0;
+  int mul_mat_id = 0;
+  int get_rows = 0;
+  int soft_max = 0;
+  int flash_attention = -1;  // if the node is laid out as expected
+
+ private:
+  template <class Function>
+  Function* find(const char* name) const;
+  // Arguments must have the exact types of the function's parameters.
+  template <class Result = void, class... Arguments>
+  Result call(const char* name, Arguments... arguments) const;
+  // `fact` completes "this ggml ...". The advice depends on which side is behind.
+  [[noreturn]] void refuse(std::string_view fact) const;
+  void require(bool holds, std::string_view what) const;
+  void recognize_version();
+  void recognize_buffers();
+  void recognize_tensors();
+  void recognize_classes() const;
+  // The slot of `table` that ggml's function `name` calls with its second argument.
+  Words slot_called_by(const char* name, Words table) const;
+
+  // ggml_cplan, with room to grow.
+  struct Plan {
+    std::size_t work_size;
+    std::array<void*, 31> rest;
+  };
+
+  void* library_;
+  void* registry_;
+  bool is_old_ = false;
+  bool has_reference_ = false;
+  std::shared_ptr<void> samples_;  // a ggml context
+  void* lone_graph_ = nullptr;
+  const Tensor** lone_node_ = nullptr;
+  mutable std::mutex lone_graph_mutex_;
+  Plan (*plan_)(void* graph, int threads, void* pool) = nullptr;
+  void (*barrier_)(void* pool) = nullptr;
+  void (*set_counter_)(void* pool, int value) = nullptr;
+  int (*add_to_counter_)(void* pool, int value) = nullptr;
+  int (*usage_of_)(Words buffer) = nullptr;
+  bool (*is_host_)(Words buffer) = nullptr;
+  const void* placer_ = nullptr;
+  const void* marker_ = nullptr;
+  int (*source_precision_)(const Tensor* op, int source) = nullptr;  // null in older versions
+};
+
+}  // namespace quantjit::llama
