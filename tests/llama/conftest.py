@@ -37,6 +37,11 @@ def host(request):
 
 
 @pytest.fixture(scope="session")
+def libraries(host):
+    return host if any(host.glob("libggml-cpu*")) else host.parent / "lib"
+
+
+@pytest.fixture(scope="session")
 def launcher():
     return LAUNCHER
 
@@ -106,11 +111,10 @@ def start(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def stand_in(run, launcher, host):
+def stand_in(run, launcher, libraries):
     """Runs a case of loads.py, a stand-in host, on this llama.cpp's ggml."""
 
     def stand_in(case, wrapper=(), **variables):
-        libraries = host if any(host.glob("libggml-cpu*")) else host.parent / "lib"
         script = Path(__file__).with_name("loads.py")
         return run(*wrapper, launcher, sys.executable, script, libraries, case, **variables)
 

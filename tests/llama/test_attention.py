@@ -15,9 +15,8 @@ def attended(said):
 
 
 @pytest.fixture
-def nodes(run, launcher, host):
+def nodes(run, launcher, libraries):
     def nodes(case, mode="f32"):
-        libraries = host if any(host.glob("libggml-cpu*")) else host.parent / "lib"
         script = Path(__file__).with_name("attention_graphs.py")
         result = run(launcher, sys.executable, script, libraries, case, QUANTJIT_ACT=mode)
         return result.stdout, result.stderr

@@ -9,9 +9,8 @@ GRAPHS = Path(__file__).with_name("graphs.py")
 
 
 @pytest.fixture
-def graph(run, launcher, host):
+def graph(run, launcher, libraries):
     def graph(case, place="prepacked", mode="f32"):
-        libraries = host if any(host.glob("libggml-cpu*")) else host.parent / "lib"
         command = (launcher, sys.executable, GRAPHS, libraries, case, place)
         return run(*command, QUANTJIT_ACT=mode, QUANTJIT_VERBOSE=1).stderr
 

@@ -11,7 +11,7 @@
 
 namespace quantjit::llama {
 
-// Writes a line to stderr, through the hook's function; see messages.h.
+// Writes a line to stderr, through the hook's function; see attach/messages.c.
 void say(std::string_view line) noexcept;
 void say_with(void (*printer)(const char* line));
 

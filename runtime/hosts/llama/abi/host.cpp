@@ -63,9 +63,9 @@ void Host::require(bool holds, std::string_view what) const {
 
 template <class Function>
 Function* Host::find(const char* name) const {
-  void* address = dlsym(library_, name);
-  if (address == nullptr) refuse(fmt::format("does not export {}", name));
-  return reinterpret_cast<Function*>(address);
+  Function* function = function_in<Function>(library_, name);
+  if (function == nullptr) refuse(fmt::format("does not export {}", name));
+  return function;
 }
 
 template <class Result, class... Arguments>
@@ -85,8 +85,7 @@ Host::Host(void* library, void* registry) : library_(library), registry_(registr
   is_host_ = find<bool(Words)>("ggml_backend_buffer_is_host");
   placer_ = find<void>("ggml_backend_tensor_alloc");
   marker_ = find<void>("ggml_backend_buffer_set_usage");
-  source_precision_ =
-      reinterpret_cast<decltype(source_precision_)>(dlsym(library, "ggml_prec_get_src"));
+  source_precision_ = function_in<int(const Tensor*, int)>(library, "ggml_prec_get_src");
   has_reference_ = dlsym(library, "ggml_backend_cpu_set_use_ref") != nullptr;
   plan_ = find<Plan(void*, int, void*)>("ggml_graph_plan");
   device = call<void*>("ggml_backend_reg_dev_get", registry, std::size_t{0});
@@ -214,7 +213,7 @@ Words Host::empty_buffer(Words type) const {
 
 Words Host::blas_support_slot() const {
   const auto device_named =
-      reinterpret_cast<Words (*)(const char*)>(dlsym(RTLD_DEFAULT, "ggml_backend_dev_by_name"));
+      function_in<Words(const char*)>(RTLD_DEFAULT, "ggml_backend_dev_by_name");
   if (device_named == nullptr || static_cast<void*>(device_named("CPU")) != device) return nullptr;
   Words blas = device_named("BLAS");
   return blas != nullptr ? support_slot(blas) : nullptr;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "abi/functions.hpp"
 #include "abi/layouts.hpp"
 #include "abi/structs.hpp"
 
@@ -27,6 +28,10 @@ class Host {
   Words type_of(Words buffer) const { return static_cast<Words>(buffer[buffer_slots.size()]); }
   void* context_of(Words buffer) const { return buffer[buffer_slots.size() + 1]; }
   void*& handler_of(Words type) const { return type[type_slots.size() + 1]; }
+  Words slot_of(Words type, type_slot::Slot slot) const { return slot_in(type, type_slots, slot); }
+  Words slot_of(Words buffer, buffer_slot::Slot slot) const {
+    return slot_in(buffer, buffer_slots, slot);
+  }
   Words make_buffer(Words type, Table functions, void* context, std::size_t size) const;
   // Whether a model owns it, as opposed to being made for a question about one weight.
   bool holds_weights(Words buffer) const;
@@ -58,6 +63,11 @@ class Host {
   std::span<Tensor* const> nodes_of(void* graph) const;
   std::vector<const Tensor*> tensors_of(void* context) const;
   const char* op_name(const Tensor& op) const;
+  // Whether it multiplies floats with its first source, in any type and place.
+  bool is_product(const Tensor& op) const {
+    return (op.op == mul_mat || op.op == mul_mat_id) && op.has_float_rows() &&
+           op.sources[1]->has_float_rows();
+  }
   // Whether it computes nothing, and so neither reads nor writes.
   bool only_views(const Tensor& op) const;
   // Whether a product or a lookup of rows has only the sources and parameters known here.

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <span>
-#include <utility>
 
 namespace quantjit::llama {
 
@@ -83,11 +82,9 @@ inline constexpr Layout<Slot> kLayouts[] = {kOldest, kWith2d, kWithBatches};
 
 }  // namespace buffer_slot
 
-// Returns the function that was in the slot.
-template <class Slot, class Function>
-Function* swap_in(void** table, Layout<Slot> layout, Slot slot, Function* function) {
-  void*& entry = table[std::ranges::find(layout, slot) - layout.begin()];
-  return reinterpret_cast<Function*>(std::exchange(entry, reinterpret_cast<void*>(function)));
+template <class Slot>
+void** slot_in(void** table, Layout<Slot> layout, Slot slot) {
+  return table + (std::ranges::find(layout, slot) - layout.begin());
 }
 
 template <class Slot>

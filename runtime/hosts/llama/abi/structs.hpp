@@ -37,6 +37,18 @@ struct Tensor {
   const Tensor& stored() const { return viewed != nullptr ? *viewed : *this; }
   bool is_leaf() const { return op == 0 && viewed == nullptr; }
   std::int64_t rows() const { return counts[1] * counts[2] * counts[3]; }
+  // The other three indices of a row.
+  std::array<std::int64_t, 3> place_of(std::int64_t row) const {
+    return {row % counts[1], row / counts[1] % counts[2], row / counts[1] / counts[2]};
+  }
+  bool has_float_rows() const { return type == kF32Type && steps[0] == sizeof(float); }
+  bool is_contiguous(std::int64_t block_weights = 1) const {
+    std::size_t step = steps[0] * (counts[0] / block_weights);
+    for (int axis = 1; axis < 4; step *= counts[axis++]) {
+      if (counts[axis] > 1 && steps[axis] != step) return false;
+    }
+    return steps[0] == stored().steps[0] && type == stored().type;
+  }
   // Whether it has no sources and no parameters beyond so many. The last word holds flags.
   bool has_at_most(int source_count, int parameter_count) const {
     const auto is_unset = [](auto value) { return value == decltype(value){}; };

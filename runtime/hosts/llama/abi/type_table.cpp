@@ -10,6 +10,8 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "abi/functions.hpp"
+
 namespace quantjit::llama {
 namespace {
 
@@ -37,8 +39,7 @@ void decode_to_nan(const void* /*blocks*/, float* values, std::int64_t count) {
 }  // namespace
 
 TypeTable::TypeTable(void* library) {
-  const auto traits_of =
-      reinterpret_cast<const std::byte* (*)(int)>(dlsym(library, "ggml_get_type_traits"));
+  const auto traits_of = function_in<const std::byte*(int)>(library, "ggml_get_type_traits");
   if (traits_of == nullptr) throw std::runtime_error("its ggml is too old; upgrade llama.cpp");
   first_ = traits_of(0);
   step_ = traits_of(1) - first_;

@@ -6,9 +6,6 @@
 
 #include "attach/hook.h"
 
-#define STANDS_IN __attribute__((visibility("default")))
-#define CALLER __builtin_return_address(0)
-
 typedef struct QuantjitGgufParameters Parameters;
 typedef void* (*OpenPath)(const char* path, Parameters parameters);
 typedef void* (*OpenStream)(FILE* stream, Parameters parameters);
@@ -34,10 +31,10 @@ static bool opens_foreign(const char* path, Parameters parameters, const void* c
 
 STANDS_IN void* gguf_init_from_file(const char* path, Parameters parameters) {
   const OpenPath real = (OpenPath)in_ggml(__func__, CALLER);
+  if (real == NULL) return NULL;
   void* result = NULL;
   is_opening = true;
-  if (real != NULL && !opens_foreign(path, parameters, CALLER, &result))
-    result = real(path, parameters);
+  if (!opens_foreign(path, parameters, CALLER, &result)) result = real(path, parameters);
   is_opening = false;
   return result;
 }

@@ -4,6 +4,12 @@
 
 #include "attach/entry.h"
 
+#define STANDS_IN __attribute__((visibility("default")))
+#define CALLER __builtin_return_address(0)
+
+void say(const char* line);
+void repeat_missed_lines(void);
+
 /* These are NULL until, and unless, the plug-in has loaded. */
 const struct QuantjitLlamaEntries* loaded_plugin(void);
 const struct QuantjitLlamaEntries* load_plugin(void);

@@ -1,5 +1,5 @@
-#include "attach/messages.h"
-
+/* Lines for the user. A host may redirect stderr while it loads a model, as llama-cpp-python does,
+ * so a line written meanwhile is written again once stderr is what the process started with. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "attach/hook.h"
 
 static struct stat first_stderr;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;

@@ -17,7 +17,6 @@
 #include <unistd.h>
 
 #include "attach/hook.h"
-#include "attach/messages.h"
 
 typedef void* (*Lookup)(void* registry, const char* name);
 typedef void* (*FindRegistry)(const char* name);
@@ -119,10 +118,9 @@ static void note_numa(int strategy) {
   real_numa_init(strategy);
 }
 
-__attribute__((visibility("default"))) void* ggml_backend_reg_get_proc_address(void* registry,
-                                                                               const char* name) {
+STANDS_IN void* ggml_backend_reg_get_proc_address(void* registry, const char* name) {
   Lookup real = (Lookup)in_ggml(__func__, registry);
-  if (real == NULL) real = (Lookup)in_ggml(__func__, __builtin_return_address(0));
+  if (real == NULL) real = (Lookup)in_ggml(__func__, CALLER);
   if (real == NULL) return NULL;
   repeat_missed_lines();
   if (!is_explained && real(registry, kExtraTypes) != NULL) cpu_registry = registry;
@@ -137,19 +135,18 @@ __attribute__((visibility("default"))) void* ggml_backend_reg_get_proc_address(v
   } else if (strcmp(name, "ggml_backend_set_n_threads") == 0) {
     if (plugin != NULL) plugin->end_loads();
   } else if (strcmp(name, "ggml_backend_rpc_start_server") == 0) {
-    attach_unasked(__builtin_return_address(0));
+    attach_unasked(CALLER);
     if (plugin != NULL) plugin->watch_server();
   }
   return found;
 }
 
-__attribute__((visibility("default"))) int ggml_backend_tensor_alloc(void* buffer, void* tensor,
-                                                                     void* address) {
+STANDS_IN int ggml_backend_tensor_alloc(void* buffer, void* tensor, void* address) {
   /* Every node of a new graph comes this way, from one caller. */
   static _Thread_local const void* caller;
   static _Thread_local Place real;
-  if (caller != __builtin_return_address(0)) {
-    caller = __builtin_return_address(0);
+  if (caller != CALLER) {
+    caller = CALLER;
     real = (Place)in_ggml(__func__, caller);
     saw_tensors = 1;
     attach_unasked(caller);
@@ -163,22 +160,22 @@ __attribute__((visibility("default"))) int ggml_backend_tensor_alloc(void* buffe
   return plugin->note_tensor(tensor, (const void*)real) ? 0 : kFailure;
 }
 
-__attribute__((visibility("default"))) void ggml_backend_buffer_set_usage(void* buffer, int usage) {
-  const SetUsage real = (SetUsage)in_ggml(__func__, __builtin_return_address(0));
+STANDS_IN void ggml_backend_buffer_set_usage(void* buffer, int usage) {
+  const SetUsage real = (SetUsage)in_ggml(__func__, CALLER);
   if (real == NULL) return;
   real(buffer, usage);
   if (usage != kWeightsUsage) return;
   saw_tensors = 1;
-  attach_unasked(__builtin_return_address(0));
+  attach_unasked(CALLER);
   if (plugin != NULL) plugin->note_weights(buffer, (const void*)real);
 }
 
-__attribute__((visibility("default"))) int ggml_graph_compute(void* graph, void* plan) {
+STANDS_IN int ggml_graph_compute(void* graph, void* plan) {
   /* A search may need memory, which this may be called without. */
   static _Thread_local const void* caller;
   static _Thread_local Compute real;
-  if (caller != __builtin_return_address(0) || real == NULL) {
-    caller = __builtin_return_address(0);
+  if (caller != CALLER || real == NULL) {
+    caller = CALLER;
     real = (Compute)in_ggml(__func__, caller);
   }
   if (real == NULL) return kFailure;

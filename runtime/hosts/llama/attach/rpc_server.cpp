@@ -48,8 +48,8 @@ Words allocate_watched(Words type, std::size_t size) {
   Words buffer = allocate_plain(type, size);
   if (buffer == nullptr) return nullptr;
   const std::scoped_lock lock(mutex);
-  free_plain = swap_in(buffer, server->host.buffer_slots, buffer_slot::free_buffer, release);
-  set_plain = swap_in(buffer, server->host.buffer_slots, buffer_slot::set_tensor, receive);
+  free_plain = swap_in(server->host.slot_of(buffer, buffer_slot::free_buffer), release);
+  set_plain = swap_in(server->host.slot_of(buffer, buffer_slot::set_tensor), receive);
   return buffer;
 }
 
@@ -57,8 +57,9 @@ Words allocate_watched(Words type, std::size_t size) {
 
 void watch_clients(Plugin& shared) {
   if (std::exchange(server, &shared) != nullptr) return;
-  allocate_plain = swap_in(shared.host.plain_buffer_type(), shared.host.type_slots,
-                           type_slot::alloc_buffer, allocate_watched);
+  allocate_plain =
+      swap_in(shared.host.slot_of(shared.host.plain_buffer_type(), type_slot::alloc_buffer),
+              allocate_watched);
 }
 
 }  // namespace quantjit::llama

@@ -1,7 +1,5 @@
 #include "foreign/devices.hpp"
 
-#include <dlfcn.h>
-
 #include <map>
 #include <mutex>
 #include <utility>
@@ -59,19 +57,18 @@ int compute_without_cpu_views(void* backend, void* graph) {
 }  // namespace
 
 void hide_placeholders_from_servers(const Host& host, void* scheduler) {
-  const auto ours = reinterpret_cast<void*>(compute_without_cpu_views);
   for (Words backend : host.remote_backends(scheduler)) {
     Words slot = host.compute_slot(backend);
     const std::scoped_lock lock(devices_mutex);
-    if (*slot == ours) continue;
-    clients[static_cast<void*>(backend)] = {&host, reinterpret_cast<Compute>(*slot)};
-    *slot = ours;
+    if (*slot == reinterpret_cast<void*>(compute_without_cpu_views)) continue;
+    Client& client = clients[static_cast<void*>(backend)];
+    client = {&host, swap_in(slot, compute_without_cpu_views)};
   }
 }
 
 void keep_foreign_tensors_on_cpu(const Host& host, void* library) {
-  const auto count = reinterpret_cast<std::size_t (*)()>(dlsym(library, "ggml_backend_dev_count"));
-  const auto get = reinterpret_cast<Words (*)(std::size_t)>(dlsym(library, "ggml_backend_dev_get"));
+  const auto count = function_in<std::size_t()>(library, "ggml_backend_dev_count");
+  const auto get = function_in<Words(std::size_t)>(library, "ggml_backend_dev_get");
   if (count == nullptr || get == nullptr) return;
   const std::scoped_lock lock(devices_mutex);
   for (std::size_t index = 0; index < count(); ++index) {
@@ -79,8 +76,8 @@ void keep_foreign_tensors_on_cpu(const Host& host, void* library) {
     if (static_cast<void*>(device) == host.device ||
         own_answers.contains(static_cast<void*>(device)))
       continue;
-    own_answers[static_cast<void*>(device)] = reinterpret_cast<Supports>(std::exchange(
-        *host.support_slot(device), reinterpret_cast<void*>(supports_unless_foreign)));
+    own_answers[static_cast<void*>(device)] =
+        swap_in(host.support_slot(device), supports_unless_foreign);
   }
 }
 

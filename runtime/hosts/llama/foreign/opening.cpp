@@ -160,7 +160,7 @@ class Opener {
 
   template <class Result, class... Arguments>
   Result call(const char* name, Arguments... arguments) const {
-    return reinterpret_cast<Result (*)(Arguments...)>(dlsym(opening_.ggml, name))(arguments...);
+    return function_in<Result(Arguments...)>(opening_.ggml, name)(arguments...);
   }
 
   // ggml keeps each offset right after its tensor, and has no function to set one.

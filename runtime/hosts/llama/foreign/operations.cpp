@@ -14,9 +14,7 @@ void ForeignRows::run(const Tensor& op, Turn& turn) const {
     const AnyWeights& weights = foreign_weights(plugin_.host, table);
     const qj::Range own = qj::Share{ith, nth}.of(op.rows());
     for (std::int64_t row = own.first; row < own.last; ++row) {
-      const std::int64_t i1 = row % op.counts[1];
-      const std::int64_t i2 = row / op.counts[1] % op.counts[2];
-      const std::int64_t i3 = row / op.counts[1] / op.counts[2];
+      const auto [i1, i2, i3] = op.place_of(row);
       weights.expert(i3 * table.counts[2] + i2)
           .rows(*ids.at<std::int32_t>(i1, i2, i3), 1)
           .dequantize({op.at<float>(0, i1, i2, i3), static_cast<std::size_t>(op.counts[0])});

@@ -10,7 +10,6 @@
 #include "abi/type_table.hpp"
 #include "foreign/memory.hpp"
 #include "foreign/model.hpp"
-#include "weights/in_place.hpp"
 #include "weights/weight.hpp"
 
 namespace quantjit::llama {
@@ -45,7 +44,7 @@ bool has_whole_rows(const Tensor& tensor) {
   const Tensor& stored = tensor.stored();
   return tensor.counts[0] == stored.counts[0] && tensor.counts[0] * tensor.rows() != 0 &&
          tensor.view_offset % stored.steps[1] == 0 &&
-         is_contiguous(tensor, stored.counts[0] / static_cast<std::int64_t>(stored.steps[1]));
+         tensor.is_contiguous(stored.counts[0] / static_cast<std::int64_t>(stored.steps[1]));
 }
 
 // For a bound tensor, or a view of its whole rows. Nothing for any other.
@@ -82,7 +81,7 @@ void bind_foreign(const Host& host, Tensor& tensor) {
   const auto [entry, is_new] = bindings.try_emplace(tensor.buffer);
   if (is_new) {
     entry->second.free_buffer =
-        swap_in(tensor.buffer, host.buffer_slots, buffer_slot::free_buffer, free_with_bindings);
+        swap_in(host.slot_of(tensor.buffer, buffer_slot::free_buffer), free_with_bindings);
   }
   tensor.extra = &entry->second.weights.emplace_back(weights);
 }
@@ -107,7 +106,7 @@ ForeignUse foreign_use(const Host& host, const Tensor& op) {
       !viewed_weights(host, *weights))
     return ForeignUse::unreadable;
   if (!host.has_known_form(op)) return ForeignUse::unreadable;
-  if (is_product(host, op)) return ForeignUse::product;
+  if (host.is_product(op)) return ForeignUse::product;
   return op.op == host.get_rows && op.type == kF32Type ? ForeignUse::rows : ForeignUse::unreadable;
 }
 
@@ -120,7 +119,7 @@ std::string describe_unreadable(const Host& host, const Tensor& op) {
         "not follow; let it map the model's file, or {}",
         stored.label(), kQuantizeAgain);
   }
-  if ((is_product(host, op) || op.op == host.get_rows) && !host.has_known_form(op)) {
+  if ((host.is_product(op) || op.op == host.get_rows) && !host.has_known_form(op)) {
     return fmt::format("only quantjit can apply {} to {}, but {}; upgrade quantjit, or {}",
                        host.op_name(op), stored.label(), kUnknownForm, kQuantizeAgain);
   }

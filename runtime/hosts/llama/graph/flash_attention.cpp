@@ -30,11 +30,7 @@ bool has_rows_of(const Tensor& tensor, std::size_t element_bytes, std::size_t al
 }
 
 bool is_array_of(const Tensor& tensor, int type) {
-  std::size_t step = 4;
-  for (int axis = 0; axis < 4; step *= tensor.counts[axis++]) {
-    if (tensor.counts[axis] > 1 && tensor.steps[axis] != step) return false;
-  }
-  return tensor.type == type;
+  return tensor.type == type && tensor.is_contiguous();
 }
 
 void require_known_form(const Tensor& op) {

@@ -92,8 +92,8 @@ class Node {
   template <class Visit>
   void for_rows(qj::Range rows, const Visit& visit) const {
     for (std::int64_t row = rows.first; row < rows.last; ++row) {
-      const std::int64_t plane = row / op_.counts[1];
-      visit(row, row % op_.counts[1], plane % op_.counts[2], plane / op_.counts[2]);
+      const auto [i1, i2, i3] = op_.place_of(row);
+      visit(row, i1, i2, i3);
     }
   }
 

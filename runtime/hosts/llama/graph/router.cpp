@@ -38,7 +38,7 @@ bool Router::supports(void* /*device*/, const Tensor* op) {
 
 TensorTraits* Router::traits_for_foreign(const Tensor& op) {
   // If memory fails only this thread here, it must still join the others.
-  ForeignUse use = is_product(plugin_.host, op) ? ForeignUse::product : ForeignUse::rows;
+  ForeignUse use = plugin_.host.is_product(op) ? ForeignUse::product : ForeignUse::rows;
   plugin_.attempt("look at a node", [&] { use = foreign_use(plugin_.host, op); });
   if (use == ForeignUse::product) return &product_;
   if (use == ForeignUse::rows) return &foreign_rows_;
@@ -46,7 +46,7 @@ TensorTraits* Router::traits_for_foreign(const Tensor& op) {
 }
 
 bool Router::serves_product(const Tensor& op) {
-  if (!is_product(plugin_.host, op)) return false;
+  if (!plugin_.host.is_product(op)) return false;
   bool serves = is_prepacked(op.sources[0]) && op.sources[0]->viewed == nullptr;
   plugin_.attempt("look at a node", [&] { serves = serves || serves_in_place(plugin_, op); });
   return serves;

@@ -146,8 +146,7 @@ struct Entry {
 template <class Slot>
 Table arrange(Layout<Slot> layout, std::initializer_list<Entry<Slot>> entries) {
   Table table{};
-  for (const auto& [slot, function] : entries)
-    table[std::ranges::find(layout, slot) - layout.begin()] = function;
+  for (const auto& [slot, function] : entries) *slot_in(table.data(), layout, slot) = function;
   return table;
 }
 
@@ -180,8 +179,8 @@ bool is_prepacked(const Tensor* tensor) {
 void unpack_for(const Tensor& op) {
   const Host& host = plugin->host;
   // Any other operation may write to its sources, as an optimizer's or a custom one does.
-  const bool only_reads = (op.op == host.mul_mat || op.op == host.mul_mat_id ||
-                           op.op == host.get_rows || op.op == host.flash_attention);
+  const bool only_reads = op.op == host.mul_mat || op.op == host.mul_mat_id ||
+                          op.op == host.get_rows || op.op == host.flash_attention;
   for (const Tensor* source : op.sources) {
     if (!is_prepacked(source)) continue;
     const bool was_packed = !weight_of(*source)->is_restored();

@@ -13,10 +13,6 @@ namespace {
 // Several times the matrices of the largest models. An RPC server meets ever new ones.
 constexpr std::size_t kMostViews = 8192;
 
-bool has_float_rows(const Tensor& tensor) {
-  return tensor.type == kF32Type && tensor.steps[0] == sizeof(float);
-}
-
 // A cache is multiplied through views too, but is no weight.
 bool is_weight(const Host& host, const Tensor& tensor) {
   const Tensor& stored = tensor.stored();
@@ -26,28 +22,15 @@ bool is_weight(const Host& host, const Tensor& tensor) {
 
 }  // namespace
 
-bool is_contiguous(const Tensor& tensor, std::int64_t block_weights) {
-  std::size_t step = tensor.steps[0] * (tensor.counts[0] / block_weights);
-  for (int axis = 1; axis < 4; step *= tensor.counts[axis++]) {
-    if (tensor.counts[axis] > 1 && tensor.steps[axis] != step) return false;
-  }
-  return tensor.steps[0] == tensor.stored().steps[0] && tensor.type == tensor.stored().type;
-}
-
-bool is_product(const Host& host, const Tensor& op) {
-  return (op.op == host.mul_mat || op.op == host.mul_mat_id) && has_float_rows(op) &&
-         has_float_rows(*op.sources[1]);
-}
-
 bool serves_in_place(Plugin& plugin, const Tensor& op) {
-  if (!is_product(plugin.host, op)) return false;
+  if (!plugin.host.is_product(op)) return false;
   const Tensor& weights = *op.sources[0];
   if (is_foreign(&weights) || !is_weight(plugin.host, weights) ||
       weights.counts[0] * op.counts[0] * op.rows() == 0)
     return false;
   const TypeMap::Match& match = plugin.types.match(weights);
   const std::int64_t matrices = std::min(weights.counts[2] * weights.counts[3], op.rows());
-  return match.format && is_contiguous(weights, match.block_weights) &&
+  return match.format && weights.is_contiguous(match.block_weights) &&
          op.rows() >= matrices * match.break_even.rows;
 }
 

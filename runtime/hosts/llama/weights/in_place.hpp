@@ -5,11 +5,6 @@
 
 namespace quantjit::llama {
 
-bool is_contiguous(const Tensor& tensor, std::int64_t block_weights);
-
-// Whether `op` is a product of floats with its first source, in any type and place.
-bool is_product(const Host& host, const Tensor& op);
-
 // Whether the plug-in computes `op` from the plain bytes of its first source.
 bool serves_in_place(Plugin& plugin, const Tensor& op);
 

@@ -14,12 +14,12 @@ void outrank_blas(Plugin& shared) {
   Words slot = shared.host.blas_support_slot();
   if (slot == nullptr) return;
   static Plugin& plugin = shared;
-  static const auto supports = reinterpret_cast<Supports>(*slot);
-  *slot = reinterpret_cast<void*>(+[](void* device, const Tensor* op) {
-    bool is_ours = false;
-    plugin.attempt("look at a node", [&] { is_ours = serves_in_place(plugin, *op); });
-    return !is_ours && supports(device, op);
-  });
+  static const Supports supports = swap_in(
+      slot, +[](void* device, const Tensor* op) {
+        bool is_ours = false;
+        plugin.attempt("look at a node", [&] { is_ours = serves_in_place(plugin, *op); });
+        return !is_ours && supports(device, op);
+      });
 }
 
 }  // namespace
@@ -64,7 +64,7 @@ const Tensor* Placement::offered(const Tensor& op, Words type) const {
 }
 
 bool Placement::wants(const Tensor& op) const {
-  return is_product(plugin_.host, op) && plugin_.types.format_of(*op.sources[0]) &&
+  return plugin_.host.is_product(op) && plugin_.types.format_of(*op.sources[0]) &&
          std::ranges::none_of(rivals_, [&](const Rival& rival) {
            return rival.goes_first() && rival.would_take(op);
          });

@@ -43,7 +43,7 @@ bool decodes_alike(const AnyWeights& sample, const TypeTraits& traits) {
 const TypeMap::Match& TypeMap::match(const Tensor& tensor) {
   static const Match& cut_short = *new Match{.problem = "its rows end inside a rotation"};
   static const Match& small = *new Match{.problem = "ggml is faster on small matrices of floats"};
-  const Match& found = find(tensor.type);
+  const Match& found = matches_.get(tensor.type, [&] { return examine(tensor.type); });
   if (tensor.counts[1] < found.break_even.outputs) return small;
   return !found.format || tensor.counts[0] % found.in_multiple == 0 ? found : cut_short;
 }
@@ -67,14 +67,6 @@ void TypeMap::warn_if_slow(const Format& format) {
   }
 }
 
-const TypeMap::Match& TypeMap::find(int type) {
-  std::atomic<const Match*>& known = known_matches_.at(type);
-  if (const Match* found = known.load(std::memory_order_acquire)) return *found;
-  const std::scoped_lock lock(mutex_);
-  if (!matches_.contains(type)) matches_.emplace(type, examine(type));
-  return *(known = &matches_.at(type));
-}
-
 TypeMap::Match TypeMap::examine(int type) {
   std::string name = fmt::format("type {}", type);
   try {
@@ -95,24 +87,20 @@ TypeMap::Match TypeMap::examine(int type) {
 }
 
 const TypeMap::CacheType& TypeMap::cache_type(int type) {
-  std::atomic<const CacheType*>& known = known_cache_types_.at(type);
-  if (const CacheType* found = known.load(std::memory_order_acquire)) return *found;
-  const std::scoped_lock lock(mutex_);
-  const auto [entry, is_new] = cache_types_.try_emplace(type, std::string());
-  if (is_new) {
-    const TypeTraits& traits = host_.traits_of(type);
-    try {
-      // ggml has no decoder for f32.
-      entry->second =
-          CacheType{type == kF32Type ? Format::find("f32") : verified_format(traits),
-                    static_cast<std::uint64_t>(traits.block_weights), traits.block_bytes};
-    } catch (const std::exception& error) {
-      entry->second = fmt::format("the cache is in {}, and {}", traits.name, error.what());
-    }
+  const auto& answer = cache_types_.get(type, [&] { return examine_for_cache(type); });
+  if (const auto* problem = std::get_if<std::string>(&answer)) throw std::runtime_error(*problem);
+  return std::get<CacheType>(answer);
+}
+
+TypeMap::CacheTypeOrProblem TypeMap::examine_for_cache(int type) const {
+  const TypeTraits& traits = host_.traits_of(type);
+  try {
+    // ggml has no decoder for f32.
+    return CacheType{type == kF32Type ? Format::find("f32") : verified_format(traits),
+                     static_cast<std::uint64_t>(traits.block_weights), traits.block_bytes};
+  } catch (const std::exception& error) {
+    return fmt::format("the cache is in {}, and {}", traits.name, error.what());
   }
-  if (const auto* problem = std::get_if<std::string>(&entry->second))
-    throw std::runtime_error(*problem);
-  return *(known = &std::get<CacheType>(entry->second));
 }
 
 // Forks reuse ids and names, so the host's own decoder has the last word.

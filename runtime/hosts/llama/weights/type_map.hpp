@@ -2,7 +2,7 @@
 #pragma once
 
 #include <atomic>
-#include <map>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <quantjit/quantjit.hpp>
@@ -31,8 +31,7 @@ class TypeMap {
   TypeMap(const Host& host, Context context, Activations mode, Report& report)
       : host_(host), context_(std::move(context)), mode_(mode), report_(report) {}
 
-  // Without a format if the tensor's type has none, or its shape does not suit that. It takes no
-  // lock once it knows the type.
+  // Without a format if the tensor's type has none, or its shape does not suit that.
   const Match& match(const Tensor& tensor);
   // While a model loads, these two also know its foreign tensors.
   std::optional<Format> format_of(const Tensor& tensor);
@@ -45,12 +44,32 @@ class TypeMap {
     std::uint64_t block_weights;
     std::uint64_t block_bytes;
   };
-  // Throws, with the reason, if the type has no format. It takes no lock once it knows.
+  // Throws, with the reason, if the type has no format.
   const CacheType& cache_type(int type);
 
  private:
-  const Match& find(int type);
+  // An answer for each type, found at the first question. Later ones take no lock.
+  template <class Answer>
+  class Memo {
+   public:
+    template <class Find>
+    const Answer& get(int type, const Find& find) {
+      std::atomic<const Answer*>& known = known_.at(type);
+      if (const Answer* answer = known.load(std::memory_order_acquire)) return *answer;
+      const std::scoped_lock lock(mutex_);
+      if (known == nullptr) known = &answers_.emplace_back(find());
+      return *known;
+    }
+
+   private:
+    std::mutex mutex_;
+    std::list<Answer> answers_;
+    std::array<std::atomic<const Answer*>, 256> known_{};
+  };
+  using CacheTypeOrProblem = std::variant<CacheType, std::string>;
+
   Match examine(int type);
+  CacheTypeOrProblem examine_for_cache(int type) const;
   Format verified_format(const TypeTraits& traits) const;
   void require_kernels(const Format& format) const;
 
@@ -60,10 +79,8 @@ class TypeMap {
   Report& report_;
   std::mutex mutex_;
   std::set<std::uint64_t> tried_formats_;  // by fingerprint
-  std::map<int, Match> matches_;
-  std::array<std::atomic<const Match*>, 256> known_matches_{};
-  std::map<int, std::variant<CacheType, std::string>> cache_types_;  // or the problem
-  std::array<std::atomic<const CacheType*>, 256> known_cache_types_{};
+  Memo<Match> matches_;
+  Memo<CacheTypeOrProblem> cache_types_;
 };
 
 }  // namespace quantjit::llama
