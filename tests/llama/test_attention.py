@@ -15,9 +15,8 @@ def attended(said):
 
 
 @pytest.fixture
-def nodes(run, launcher, host):
+def nodes(run, launcher, libraries):
     def nodes(case, mode="f32"):
-        libraries = host if any(host.glob("libggml-cpu*")) else host.parent / "lib"
         script = Path(__file__).with_name("attention_graphs.py")
         result = run(launcher, sys.executable, script, libraries, case, QUANTJIT_ACT=mode)
         return result.stdout, result.stderr
@@ -42,6 +41,18 @@ def test_what_it_cannot_serve_is_declined_and_reported(nodes):
     _, said = nodes("repeating_mask")
     assert attended(said) == 0
     assert said.count("so ggml computes it: its mask repeats") == 1
+
+
+@pytest.mark.parametrize("case", ["reference", "without_memory"])
+def test_ggml_computes_it_for_a_reference_or_without_memory(nodes, case):
+    assert attended(nodes(case)[1]) == 0
+
+
+def test_it_says_once_that_flash_attention_is_off(bench):
+    model = bench.model("dense", "Q8_0")
+    advice = "flash attention is off; pass `-fa on`, or `flash_attn=True`"
+    assert bench.compare(model, bench.logits(model))[1].count(advice) == 1
+    assert advice not in bench.compare(model, bench.logits(model), QUANTJIT_ATTENTION=0)[1]
 
 
 @pytest.mark.parametrize(("cache", "batch"), [("f16", 64), ("q8_0", 1)])

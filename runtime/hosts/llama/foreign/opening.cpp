@@ -7,9 +7,10 @@
 #include <cstring>
 #include <system_error>
 
+#include "abi/type_table.hpp"
 #include "foreign/devices.hpp"
+#include "foreign/memory.hpp"
 #include "foreign/model.hpp"
-#include "foreign/type_table.hpp"
 #include "formats/arithmetic.hpp"
 #include "plugin.hpp"
 #include "runtime/files/gguf/header.hpp"
@@ -150,13 +151,16 @@ class Opener {
     }
     const Format format = model.format(record.name);
     plugin.types.warn_if_slow(format);
+    note_size_in_file(
+        record.name, record.experts * record.out * record.in,
+        format.packed_size(Order::row_major, {record.out, record.in, record.experts}));
     const Placeholder placeholder = placeholder_for(record.in, format.info().in_multiple);
     return {placeholder.id, bytes_in_blocks(record, placeholder.weights_in_a_byte, 1)};
   }
 
   template <class Result, class... Arguments>
   Result call(const char* name, Arguments... arguments) const {
-    return reinterpret_cast<Result (*)(Arguments...)>(dlsym(opening_.ggml, name))(arguments...);
+    return function_in<Result(Arguments...)>(opening_.ggml, name)(arguments...);
   }
 
   // ggml keeps each offset right after its tensor, and has no function to set one.
@@ -190,11 +194,11 @@ bool open_foreign_file(const QuantjitOpening& opening, Plugin* (*attach)(const Q
   std::optional<Opener> opener;
   try {
     opener.emplace(opening);
-    if (opener->is_first_part()) ForeignModel::loading().reset();
+    if (opener->is_first_part()) ForeignModel::end_load();
     if (opener->first_foreign() == nullptr) return false;
   } catch (const std::exception&) {
     // The host says what is wrong with the file, if anything is.
-    ForeignModel::loading().reset();
+    ForeignModel::end_load();
     return false;
   }
   try {

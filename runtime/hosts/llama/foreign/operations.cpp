@@ -14,9 +14,7 @@ void ForeignRows::run(const Tensor& op, Turn& turn) const {
     const AnyWeights& weights = foreign_weights(plugin_.host, table);
     const qj::Range own = qj::Share{ith, nth}.of(op.rows());
     for (std::int64_t row = own.first; row < own.last; ++row) {
-      const std::int64_t i1 = row % op.counts[1];
-      const std::int64_t i2 = row / op.counts[1] % op.counts[2];
-      const std::int64_t i3 = row / op.counts[1] / op.counts[2];
+      const auto [i1, i2, i3] = op.place_of(row);
       weights.expert(i3 * table.counts[2] + i2)
           .rows(*ids.at<std::int32_t>(i1, i2, i3), 1)
           .dequantize({op.at<float>(0, i1, i2, i3), static_cast<std::size_t>(op.counts[0])});
@@ -26,7 +24,8 @@ void ForeignRows::run(const Tensor& op, Turn& turn) const {
 
 bool Unreadable::compute(const Worker* worker, Tensor* op) {
   if (worker->index != 0) return true;
-  plugin_.attempt("compute a node, so its result is NaN", [&] {
+  this_threads_graph().has_failed = true;
+  plugin_.attempt("compute a node, so the graph fails", [&] {
     // All ones are a NaN in every type of floats.
     if (op->viewed == nullptr) std::memset(op->data, 0xFF, plugin_.host.bytes_of(*op));
     throw std::runtime_error(describe_unreadable(plugin_.host, *op));

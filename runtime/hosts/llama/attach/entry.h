@@ -1,0 +1,81 @@
+/* What the preloaded hook calls in the plug-in, which it loads only once llama.cpp needs it. */
+#ifndef QUANTJIT_LLAMA_ENTRY_H
+#define QUANTJIT_LLAMA_ENTRY_H
+
+/* Holds the id of the process that the user started, which alone reports a failure to attach. */
+#define QUANTJIT_LAUNCHED_VARIABLE "QUANTJIT_RUN_PID"
+/* Holds the path of a file in that process's memory, which any descendant with ggml lengthens. */
+#define QUANTJIT_MARK_VARIABLE "QUANTJIT_RUN_MARK"
+#define QUANTJIT_MARK_NAME "quantjit-run"
+
+#include <stddef.h> /* NOLINT(modernize-deprecated-headers) */
+
+#ifdef __cplusplus
+extern "C" {
+#else
+#include <stdbool.h>
+#endif
+
+/* What the program gave ggml_numa_init, and on which CPU. */
+struct QuantjitNuma {
+  int strategy;
+  int cpu;
+};
+
+/* gguf_init_params */
+struct QuantjitGgufParameters {
+  bool without_data;
+  void** tensors; /* NULL if the caller wants none */
+};
+
+/* A program opens a GGUF file. Libraries are dlopen handles. */
+struct QuantjitOpening {
+  const char* path;
+  struct QuantjitGgufParameters parameters;
+  void* (*open)(const char* path, struct QuantjitGgufParameters parameters); /* ggml's own */
+  void* ggml;
+  const void* caller;
+  void* caller_library;
+  void (*attach)(const void* caller); /* if the plug-in has not tried to yet */
+};
+
+struct QuantjitLlamaEntries {
+  /* Comes first. */
+  void (*print_with)(void (*say)(const char* line));
+  /* The first time, the plug-in joins the CPU backend of `registry`, which lies in the dlopen
+   * handle `library`, or says why not. */
+  void (*attach)(void* library, void* registry, struct QuantjitNuma numa);
+  /* This thread begins to load a model, and will offer its weights for repacking. */
+  void (*begin_load)(void); /* NOLINT(modernize-redundant-void-arg) */
+  /* A tensor got its place in a buffer, on any device. `placer` is ggml's function that did it.
+   * Returns whether it may stay there. */
+  bool (*note_tensor)(void* tensor, const void* placer);
+  /* A buffer holds weights, whether its tensors were placed before or come later. */
+  void (*note_weights)(void* buffer, const void* marker);
+  /* The program gets ready to compute, so its models are loaded. */
+  void (*end_loads)(void); /* NOLINT(modernize-redundant-void-arg) */
+  /* The program is an RPC server. */
+  void (*watch_server)(void); /* NOLINT(modernize-redundant-void-arg) */
+  /* Calls ggml_graph_compute, and returns its status, or a failure if a node of ours had one. */
+  int (*compute_graph)(int (*compute)(void* graph, void* plan), void* graph, void* plan);
+
+  /* These guard the tensors whose types ggml lacks. */
+  /* Returns false if the file has none. Otherwise it sets the result, which is NULL on failure. */
+  bool (*open_file)(const struct QuantjitOpening* opening, void** result);
+  bool (*can_compute)(void* scheduler, void* graph);
+  bool (*can_save)(const void* tensor);
+  bool (*can_validate)(int type);
+  /* What a context's tensors need beyond the room that `buffer_type` gives them. */
+  size_t (*unseen_bytes)(void* context, void* buffer_type);
+  /* The program has locked some memory. */
+  void (*note_lock)(void); /* NOLINT(modernize-redundant-void-arg) */
+};
+
+__attribute__((
+    visibility("default"))) extern const struct QuantjitLlamaEntries quantjit_llama_entries;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
