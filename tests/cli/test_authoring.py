@@ -233,7 +233,7 @@ def test_check_names_transforms_and_factors(decode, check, truth, mine, cause):
     [
         ("q4_0", '"f16"', '"bf16"'),
         ("q4_1", "+ m", "- m"),
-        ("q8_0", '"int"', '"uint"'),
+        ("q6_k", '"int"', '"uint"'),
         ("q4_k", "- dmin", "+ dmin"),
         ("iq4_nl", "iq4_values", "fp4_values"),
         ("iq2_xxs", "[4, 7], [8, 64]", "[8, 64], [4, 7]"),

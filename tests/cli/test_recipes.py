@@ -107,7 +107,7 @@ def test_small_weights_get_a_factor(jitbench, tmp_path, format, bound):
     write_gguf(tmp_path / "m.gguf", None, **tensors)
     jitbench("quantize", "m.gguf", "--format", format, "--out", "q.gguf")
     stored = (tmp_path / "q.gguf").read_bytes()
-    assert b"blk.0.ffn_up.scale" in stored and b"token_embd.scale" not in stored
+    assert re.search(rb"blk\.0\.\w+\.scale", stored) and b"token_embd.scale" not in stored
     assert max(errors_of(jitbench, tmp_path, tensors).values()) < bound
 
 

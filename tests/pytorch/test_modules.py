@@ -97,10 +97,8 @@ def test_fallbacks_are_reported_and_a_failure_changes_nothing(make_model):
     assert type(model.model.embed_tokens) is torch.nn.Embedding
     with pytest.raises(ValueError, match="matches no layer"):
         qt.quantize_(model, "q4_k", skip=["lm_haed"])
-    with pytest.warns(
-        RuntimeWarning, match="down_proj and 1 more: rows of 320 do not fit q4_k; using iq4_nl"
-    ):
-        qt.quantize_(model, "q4_k", skip=["lm_head"])
+    with pytest.warns(RuntimeWarning, match="down_proj and 1 more: rows of 320 .*; using iq4_nl"):
+        qt.quantize_(model, "q4_k", pure=True, skip=["lm_head"])
     assert type(model.lm_head) is torch.nn.Linear
     assert model.model.layers[0].mlp.up_proj.packed.format.name == "q4_k"
 

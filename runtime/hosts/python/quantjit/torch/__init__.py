@@ -11,6 +11,6 @@ except ModuleNotFoundError as error:
 from ._cache import Cache
 from ._loading import from_pretrained
 from ._modules import Embedding, Experts, Linear
-from ._quantize import quantize_
+from ._quantize import plan, quantize_
 
-__all__ = ["Cache", "Embedding", "Experts", "Linear", "from_pretrained", "quantize_"]
+__all__ = ["Cache", "Embedding", "Experts", "Linear", "from_pretrained", "plan", "quantize_"]

@@ -217,8 +217,8 @@ class Filler:
         missing += _without(sorted(self._stored_buffers - self._filled), optional)
         if missing:
             raise _c.ArgumentError(
-                f"the model lacks {len(missing)} tensors, such as {missing[0]}; download it again, "
-                "or if it is no causal language model, pass its model_class"
+                f"the model lacks {len(missing)} tensors, such as {missing[0]}; check that the "
+                "config is theirs, or if it is no causal language model, pass its model_class"
             )
         self._require_all_placed()
         if any(isinstance(module, Packed) for module in self.model.modules()):
