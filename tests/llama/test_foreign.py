@@ -55,7 +55,7 @@ def quantize(run, tmp_path_factory):
         chosen = [f"--tensor={pattern}={wanted}" for pattern, wanted in patterns.items()]
         format = folder / "mine.toml" if format == "mine" else format
         if not path.exists():
-            run(JITBENCH, "quantize", source, "--format", format, *chosen, "--out", path)
+            run(JITBENCH, "quantize", source, "--pure", "--format", format, *chosen, "--out", path)
         return path
 
     return quantize

@@ -56,7 +56,7 @@ class HeaderReader {
     reject(fmt::format("is damaged: {}. Download or convert it again", problem));
   }
   [[noreturn]] void past_limit(const std::string& problem, std::string_view fix) const {
-    reject(fmt::format("is damaged, or past a limit of quantjit: {}. {}", problem, fix));
+    reject(fmt::format("is past a limit of quantjit: {}. {}", problem, fix));
   }
 
   void check_signature() {
