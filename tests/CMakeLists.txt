@@ -2,15 +2,15 @@ find_package(Boost REQUIRED COMPONENTS unit_test_framework)
 find_package(nlohmann_json REQUIRED)
 find_package(zydis REQUIRED)
 
-# NAME_test.cpp holds the suite NAME.
+# LAYER/NAME_test.cpp holds the suite NAME.
 set(QUANTJIT_TEST_SUITES "*" CACHE STRING "The C++ suites to build")
-list(TRANSFORM QUANTJIT_TEST_SUITES APPEND _test.cpp OUTPUT_VARIABLE patterns)
+list(TRANSFORM QUANTJIT_TEST_SUITES REPLACE ".+" "*/\\0_test.cpp" OUTPUT_VARIABLE patterns)
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
-file(GLOB sources CONFIGURE_DEPENDS *.c stored/*/*.c support/*.cpp)
-add_executable(quantjit_tests main.cpp transpose.cpp ${suites} ${sources})
+file(GLOB sources CONFIGURE_DEPENDS runtime/*.c data/stored/*/*.c support/*.cpp)
+add_executable(quantjit_tests runtime/transpose.cpp ${suites} ${sources})
 target_include_directories(quantjit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(quantjit_tests PRIVATE QUANTJIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Tests spend their time in the library, so they are built for a quick compile.
 target_compile_options(quantjit_tests PRIVATE $<IF:$<CONFIG:Sanitize>,-O0,-Og>)
 set_source_files_properties(support/slow_search.cpp PROPERTIES COMPILE_OPTIONS -O3)
@@ -18,7 +18,7 @@ target_link_libraries(quantjit_tests PRIVATE
   quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime
   Boost::unit_test_framework nlohmann_json::nlohmann_json Zydis::Zydis Threads::Threads)
 
-list(TRANSFORM suites REPLACE "_test.cpp" "")
+list(TRANSFORM suites REPLACE ".*/|_test.cpp" "")
 foreach(suite ${suites})
   add_test(NAME ${suite} COMMAND quantjit_tests --run_test=${suite} --log_level=message --color_output=no)
   set_tests_properties(${suite} PROPERTIES LABELS suite)
@@ -36,7 +36,7 @@ add_test(NAME cache_example COMMAND turbo_cache)
 set_tests_properties(cache_example PROPERTIES LABELS suite PASS_REGULAR_EXPRESSION "^sought 42 and found 4[012]\\.")
 
 add_test(NAME transpose COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only
-         -I${PROJECT_SOURCE_DIR}/runtime/include -DTRANSPOSE ${CMAKE_CURRENT_SOURCE_DIR}/transpose.cpp)
+         -I${PROJECT_SOURCE_DIR}/runtime/include -DTRANSPOSE ${CMAKE_CURRENT_SOURCE_DIR}/runtime/transpose.cpp)
 set_tests_properties(transpose PROPERTIES PASS_REGULAR_EXPRESSION "error: static.assert.*no transpose.*matmulWT")
 
 find_program(QEMU qemu-x86_64)
@@ -52,9 +52,10 @@ else()
 endif()
 
 function(add_python_test folder)
-  add_test(NAME ${folder} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python -m pytest -q -rs -p no:cacheprovider
+  get_filename_component(name ${folder} NAME)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python -m pytest -q -rs -p no:cacheprovider
            ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
-  set_tests_properties(${folder} PROPERTIES FIXTURES_REQUIRED python ENVIRONMENT "${ARGN}")
+  set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED python ENVIRONMENT "${ARGN}")
 endfunction()
 
 add_test(NAME python_packages COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/python -c "import gguf, pytest")
@@ -67,10 +68,10 @@ if(TARGET jitbench)
   add_python_test(cli JITBENCH=$<TARGET_FILE:jitbench>)
 endif()
 if(TARGET quantjit-run)
-  add_python_test(llama QUANTJIT_RUN=$<TARGET_FILE:quantjit-run>)
+  add_python_test(hosts/llama QUANTJIT_RUN=$<TARGET_FILE:quantjit-run>)
 endif()
 if(BUILD_SHARED_LIBS)
-  add_python_test(module PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  add_python_test(hosts/python PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 endif()
 if(BUILD_SHARED_LIBS AND QUANTJIT_INSTALL AND TARGET jitbench AND TARGET quantjit-run)
   add_python_test(package QUANTJIT_BUILD=${PROJECT_BINARY_DIR})

@@ -1,4 +1,4 @@
-"""Writes tests/golden/checkpoints again: for each scheme, a layer and what its library decodes."""
+"""Writes tests/data/golden/checkpoints again: for each scheme, a layer and what its library decodes."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ import torch
 from libraries import SCHEMES
 from safetensors.torch import save_file
 
-GOLDEN = Path(__file__).resolve().parents[1] / "golden" / "checkpoints"
+GOLDEN = Path(__file__).resolve().parents[1] / "data" / "golden" / "checkpoints"
 SHAPE = (32, 192)
 # To keep the files small, these rows of the decoded weights stand for all.
 KEPT_ROWS = slice(None, None, 5)

@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 @pytest.fixture
 def golden():
-    return ROOT / "tests" / "golden"
+    return ROOT / "tests" / "data" / "golden"
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def test_dequant_gives_the_golden_values(jitbench, golden, tmp_path):
 def test_input_major_files_and_descriptor_paths(jitbench, golden, tmp_path):
     blocks = np.fromfile(golden / "q4_0.blocks", dtype=np.uint8).reshape(5, 24, 18)
     blocks.transpose(1, 0, 2).tofile(tmp_path / "w.bin")
-    descriptor = golden.parents[1] / "formats" / "builtin" / "q4_0.toml"
+    descriptor = golden.parents[2] / "formats" / "builtin" / "q4_0.toml"
     weights = ("w.bin", "--format", descriptor, *SHAPE, "--order", "input-major")
     jitbench("dequant", *weights, "--out", "w.npy")
     assert np.array_equal(np.load(tmp_path / "w.npy"), raw_weights(golden, "q4_0")[1])

@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 from gguf_files import FIRST_CARRIED_TYPE, FORMATS_KEY, add_blocks, finish
 
-CHECKPOINTS = Path(__file__).resolve().parents[1] / "golden" / "checkpoints"
+CHECKPOINTS = Path(__file__).resolve().parents[1] / "data" / "golden" / "checkpoints"
 BUILT_IN = Path(__file__).resolve().parents[2] / "formats" / "builtin"
 
 

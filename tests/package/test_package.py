@@ -125,7 +125,7 @@ def test_the_debs_programs_run(unpacked_deb, model):
 
 
 def test_exactly_the_listed_symbols_are_exported(unpacked_deb):
-    listed = set((ROOT / "tests" / "stored" / "exported_symbols.txt").read_text().split())
+    listed = set((ROOT / "tests" / "data" / "stored" / "exported_symbols.txt").read_text().split())
     (shared,) = unpacked_deb.glob("lib*/**/libquantjit.so.0")
     symbols = ["nm", "--defined-only", "--format=just-symbols"]
     assert set(run(*symbols, "--dynamic", shared).split()) == listed

@@ -13,7 +13,7 @@ namespace test {
 using Bytes = std::vector<std::byte>;
 using Floats = std::vector<float>;
 
-inline const std::filesystem::path kGoldenFolder = QUANTJIT_SOURCE_DIR "/tests/golden";
+inline const std::filesystem::path kGoldenFolder = QUANTJIT_SOURCE_DIR "/tests/data/golden";
 
 Bytes read_file(const std::filesystem::path& path);
 Floats read_floats(const std::filesystem::path& path);

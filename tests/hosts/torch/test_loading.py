@@ -10,7 +10,7 @@ import transformers
 from conftest import IDS, distance, loaded, logits
 from safetensors.torch import load_file, save_file
 
-GOLDEN = Path(__file__).resolve().parents[1] / "golden" / "checkpoints"
+GOLDEN = Path(__file__).resolve().parents[2] / "data" / "golden" / "checkpoints"
 
 
 @pytest.mark.parametrize(

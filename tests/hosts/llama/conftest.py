@@ -10,10 +10,10 @@ import models
 import pytest
 from logits import Bench, wait_for
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 LAUNCHER = Path(os.environ.get("QUANTJIT_RUN", ROOT / "build" / "quantjit-run")).resolve()
 HOSTS = [Path(folder) for folder in os.environ.get("LLAMA_CPP_BINS", "").split(":") if folder]
-NO_HOST = pytest.mark.skip(reason="LLAMA_CPP_BINS names no llama.cpp; tests/llama/run sets it")
+NO_HOST = pytest.mark.skip(reason="LLAMA_CPP_BINS names no llama.cpp; tests/hosts/llama/run sets it")
 
 
 def environment_with(variables):
@@ -75,7 +75,7 @@ def bench(run, launcher, host, tmp_path_factory):
 def shipped(run, launcher, tmp_path_factory):
     """The same on a llama.cpp with loadable back ends and an RPC server, beside whisper.cpp."""
     if "LLAMA_CPP_SHIPPED" not in os.environ:
-        pytest.skip("LLAMA_CPP_SHIPPED names no folder; tests/llama/run sets it")
+        pytest.skip("LLAMA_CPP_SHIPPED names no folder; tests/hosts/llama/run sets it")
     folder = Path(os.environ["LLAMA_CPP_SHIPPED"])
     return Bench(run, launcher, folder, tmp_path_factory.mktemp("shipped"))
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-LAUNCHER = Path(__file__).resolve().parents[2] / "build" / "quantjit-run"
+LAUNCHER = Path(__file__).resolve().parents[3] / "build" / "quantjit-run"
 # A prompt, and then two single tokens.
 BATCHES = (37, 1, 1)
 # Of the logits. Stock rounds activations to 8 bits, and sums an f16 cache in f16.

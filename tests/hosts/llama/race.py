@@ -18,7 +18,7 @@ from pathlib import Path
 
 import speed_models
 
-LAUNCHER = Path(__file__).resolve().parents[2] / "build" / "quantjit-run"
+LAUNCHER = Path(__file__).resolve().parents[3] / "build" / "quantjit-run"
 
 
 def run(command: list[str]) -> tuple[str, float, float]:

@@ -13,7 +13,7 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-LAUNCHER = Path(__file__).resolve().parents[2] / "build" / "quantjit-run"
+LAUNCHER = Path(__file__).resolve().parents[3] / "build" / "quantjit-run"
 RECIPES = ("Q5_1", "Q5_0", "Q4_K_M", "Q5_K_M", "Q8_0")
 PROMPTS = (
     "The lighthouse keeper opened the door and",

@@ -9,7 +9,7 @@ import quantjit.torch as qt
 import torch
 from conftest import IDS, distance, logits
 
-GOLDEN = Path(__file__).resolve().parents[1] / "golden" / "checkpoints"
+GOLDEN = Path(__file__).resolve().parents[2] / "data" / "golden" / "checkpoints"
 
 
 def expanded(module):

@@ -9,7 +9,7 @@ import pytest
 import quantjit
 from safetensors.numpy import load_file, save_file
 
-GOLDEN = Path(__file__).resolve().parents[1] / "golden" / "checkpoints"
+GOLDEN = Path(__file__).resolve().parents[2] / "data" / "golden" / "checkpoints"
 SCHEMES = sorted(folder.name for folder in GOLDEN.iterdir())
 X = np.random.default_rng(1).standard_normal((21, 192), np.float32)
 
@@ -225,7 +225,7 @@ def test_autogptqs_own_config_is_read_and_none_leaves_the_arrays_unusable(edited
 
 
 def test_the_documented_scheme_works_without_a_compiler(tmp_path, monkeypatch):
-    page = (GOLDEN.parents[2] / "docs" / "checkpoints.md").read_text()
+    page = (GOLDEN.parents[3] / "docs" / "checkpoints.md").read_text()
     (tmp_path / "schemes").mkdir()
     (tmp_path / "schemes" / "mine.toml").write_text(page.split("```toml\n")[1].split("```")[0])
     monkeypatch.setenv("QUANTJIT_FORMAT_PATH", str(tmp_path))

@@ -72,7 +72,7 @@ BOOST_AUTO_TEST_CASE(prepacking_is_lossless_between_any_two) {
 // Users store panels, so a change of these hashes breaks their files.
 BOOST_AUTO_TEST_CASE(the_bytes_of_panels_never_change) {
   std::map<std::string, std::uint64_t> recorded;
-  std::ifstream file(QUANTJIT_SOURCE_DIR "/tests/stored/panel_hashes.txt");
+  std::ifstream file(QUANTJIT_SOURCE_DIR "/tests/data/stored/panel_hashes.txt");
   for (std::string name; file >> name;) file >> std::hex >> recorded[name];
   for (const Format& format : all_formats()) {
     Bytes bytes(format.packed_size(Order::row_major, {19, 768}));

@@ -143,7 +143,7 @@ public final class BindingTest {
 
   @Test
   public void formatsComeFromNamesTextsAndFiles() throws IOException {
-    Path path = GOLDEN.resolve("../../formats/builtin/q4_0.toml");
+    Path path = GOLDEN.resolve("../../../formats/builtin/q4_0.toml");
     Format format = Format.parse(Files.readString(path).replace("\"q4_0\"", "\"mine\""));
     assertEquals(List.of("mine", 32L, 18L),
         List.of(format.name(), format.blockWeights(), format.blockBytes()));

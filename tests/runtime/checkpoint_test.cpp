@@ -1,4 +1,4 @@
-// The C++ side of checkpoints; tests/module has each scheme's values.
+// The C++ side of checkpoints; tests/hosts/python has each scheme's values.
 #include "support/kernel_check.hpp"
 
 using namespace test;

@@ -13,7 +13,7 @@ import pytest
 import quantjit
 from gguf_files import finish, write_gguf
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 Q5_1 = gguf.GGMLQuantizationType.Q5_1
 RNG = np.random.default_rng(1)
 BLOCKS = gguf.quantize(RNG.standard_normal((3, 37, 96), np.float32), Q5_1)

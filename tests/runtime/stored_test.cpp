@@ -10,7 +10,7 @@ using namespace test;
 
 namespace {
 
-const std::filesystem::path kVersion1 = QUANTJIT_SOURCE_DIR "/tests/stored/version1";
+const std::filesystem::path kVersion1 = QUANTJIT_SOURCE_DIR "/tests/data/stored/version1";
 
 }  // namespace
 

@@ -10,7 +10,7 @@ import pytest
 import quantjit
 from gguf_files import FIRST_CARRIED_TYPE, FORMATS_KEY, add_blocks, finish
 
-GOLDEN = Path(__file__).resolve().parents[1] / "golden" / "interleaved"
+GOLDEN = Path(__file__).resolve().parents[2] / "data" / "golden" / "interleaved"
 FORMS = json.loads((GOLDEN / "index.json").read_text())["forms"]
 MINE = quantjit.Format.parse(
     quantjit.Format("q4_0").descriptor.replace("q - 8", "q - 7.5").replace('"q4_0"', '"mine"')

@@ -7,7 +7,7 @@ import models
 import pytest
 from logits import ARCHITECTURES, CHUNKS, CONTEXT, EXACT, PRODUCTS, ROUNDED, served
 
-BUILTIN = Path(__file__).resolve().parents[2] / "formats" / "builtin"
+BUILTIN = Path(__file__).resolve().parents[3] / "formats" / "builtin"
 
 
 @pytest.mark.parametrize(("recipe", "prepack"), [("Q4_K_M", 1), ("Q4_K_M", 0), ("Q5_1", "")])
