@@ -108,12 +108,14 @@ void add_options(CLI::App& app, TuneOptions& options) {
       ->envname("QUANTJIT_PROFILE")
       ->type_name("FILE");
   comma_list(add_format(app, options.formats));
+  comma_list(add_format(app, options.caches, "--cache"))
+      ->description("Tune attention over a cache of this format");
   add_orders(app, options.orders);
   comma_list(add_choice(app, "--act", options.modes, kAllModes, "Activations (default i8,f32)"));
   add_context(app, options.context);
   add_peers(app, options.peers);
   add_report(app, options.report);
-  app.footer("--format, --order and --act take comma lists.");
+  app.footer("--format, --cache, --order and --act take comma lists.");
 }
 
 void add_timing_commands(CLI::App& app) {

@@ -236,7 +236,7 @@ void check_attention_kernel(const Format* format, Target target, const Attention
     const float* slice = buffers.input("the expanded V", std::span(values)).data();
     check_mix(buffers, variant, values, variant.columns, variant.columns,
               [&](std::int64_t /*first*/, const MixRows& rows) {
-                kernel.mix_expanded(kPositionsAtOnce, slice, rows, {0, zeros.data()});
+                kernel.mix(kPositionsAtOnce, StoredRows::of(slice), rows, {0, zeros.data()});
               });
   }
   buffers.require_intact();

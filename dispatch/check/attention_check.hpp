@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dispatch/attention/attention_kernel.hpp"
+#include "dispatch/kernels/attention_kernel.hpp"
 
 namespace qj {
 

@@ -106,12 +106,12 @@ void Kernel::multiply_expanded(const std::uint8_t* expanded, std::int64_t stride
                                PrefetchList prefetch) const {
   KernelArgs args;
   args[Pointer::weights].start = prefetch.base;
-  args[Pointer::prefetch].start = reinterpret_cast<std::uintptr_t>(prefetch.offsets);
+  args.point(Pointer::prefetch, prefetch.offsets);
   args.stride = stride;
   args.units = units * groups_in_unit_;
-  args[Pointer::expanded].start = reinterpret_cast<std::uintptr_t>(expanded);
-  args[Pointer::activations].start = reinterpret_cast<std::uintptr_t>(activations);
-  args[Pointer::sums].start = reinterpret_cast<std::uintptr_t>(sums);
+  args.point(Pointer::expanded, expanded);
+  args.point(Pointer::activations, activations);
+  args.point(Pointer::sums, sums);
   multiply_code(args);
 }
 

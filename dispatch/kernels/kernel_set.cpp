@@ -13,6 +13,7 @@ const Selection& too_costly() {
       .reason =
           "the kernels for one call were refused, because together they take too long to emit "
           "and check; use smaller blocks or tables, or a shorter `value`",
+      .refused = true,
       .past_a_limit = true};
   return refusal;
 }
@@ -21,10 +22,9 @@ const Selection& too_costly() {
 
 KernelSet::KernelSet(KernelTable& table, const FormatPtr& format, Order order, Activations mode,
                      std::uint64_t m, Batches batches)
-    : mode_(mode) {
-  KernelTable::Entry* entry = &table.entry(format, order);
-  while (const Selection* refused = select_all(table, *entry, m, batches)) {
-    entry = &table.entry_below(*entry, *refused);
+    : mode_(mode), tier_(table.best()) {
+  while (const Selection* refused = select_all(table, format, order, m, batches)) {
+    tier_ = table.below(tier_, *refused);
     direct_ = batched_ = {};
   }
 }
@@ -34,24 +34,25 @@ KernelSet::KernelSet(const Kernel& kernel, const Tuning& tuning)
   (kernel.variant.batched() ? batched_ : direct_)[kernel.variant.rows - 1] = &kernel;
 }
 
-const Selection* KernelSet::select_all(KernelTable& table, KernelTable::Entry& entry,
+const Selection* KernelSet::select_all(KernelTable& table, const FormatPtr& format, Order order,
                                        std::uint64_t m, Batches batches) {
+  KernelTable::Entry& entry = table.entry(format, order, tier_.isa);
   tuning_ = &entry.tuning(mode_);
-  const Variant largest = tuning_->variant_for(mode_, m);
-  if (entry.isa() == Isa::scalar) {
-    selection_ = &table.select(entry, largest);
+  if (tier_.isa == Isa::scalar) {
+    selection_ = &table.select(entry, Variant{mode_}, *tier_.why);
     return nullptr;
   }
+  const Variant largest = tuning_->variant_for(mode_, m);
   const Selection* refused = nullptr;
   std::uint64_t steps = 0;
   const auto select = [&](Variant variant, int rows) -> const Selection* {
     if (refused == nullptr && steps > kMostStepsOfCall) refused = &too_costly();
     if (refused != nullptr) return nullptr;
     variant.rows = rows;
-    const Selection& selection = table.select(entry, variant);
+    const Selection& selection = table.select(entry, variant, *tier_.why);
     (variant.batched() ? batched_ : direct_)[rows - 1] = selection.kernel.get();
     steps += selection.steps;
-    if (!selection.kernel) refused = &selection;
+    if (selection.refused) refused = &selection;
     return &selection;
   };
   selection_ = select(largest, largest.rows);

@@ -20,6 +20,7 @@ class KernelSet {
 
   Activations mode() const { return mode_; }
   const Tuning& tuning() const { return *tuning_; }
+  Tier tier() const { return tier_; }
   // That of the whole tiles of the largest batch.
   const Selection& selection() const { return *selection_; }
   bool interprets() const { return !selection_->kernel; }
@@ -34,10 +35,11 @@ class KernelSet {
 
  private:
   // Returns the first that was refused, or null.
-  const Selection* select_all(KernelTable& table, KernelTable::Entry& entry, std::uint64_t m,
-                              Batches batches);
+  const Selection* select_all(KernelTable& table, const FormatPtr& format, Order order,
+                              std::uint64_t m, Batches batches);
 
   Activations mode_;
+  Tier tier_{};
   const Tuning* tuning_ = nullptr;
   const Selection* selection_ = nullptr;
   std::array<const Kernel*, kMaxTileRows> direct_{};

@@ -1,5 +1,6 @@
-// The kernel table. A kernel enters it only after its cross-check, and nothing ever leaves, so
-// readers follow atomic pointers and take no lock.
+// The table of all kernels: products, the steps of attention, and compiled operations. Each takes
+// one path at its first use: it is named, emitted, cross-checked, told to perf and logged. A call
+// that needs a refused one starts again on the next ISA. A warm look-up takes no lock.
 #pragma once
 
 #include <array>
@@ -8,22 +9,33 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <variant>
 
 #include "dispatch/check/first_use.hpp"
+#include "dispatch/kernels/attention_kernel.hpp"
+#include "dispatch/kernels/growing_set.hpp"
 #include "dispatch/kernels/kernel.hpp"
 #include "dispatch/tuning/profile.hpp"
 
 namespace qj {
 
-// What serves one variant.
+// The first-use check of an operation that is compiled, not emitted. Its address is its key.
+struct CompiledCheck {
+  const char* name;
+  void (*run)(Isa);  // throws an Error if that ISA's code is wrong
+};
+
+// What serves one key.
 struct Selection {
-  std::unique_ptr<const Kernel> kernel;  // null if it was refused, and for the interpreter
   Isa isa;
   std::string name;
   std::string reason;
+  bool refused = false;
   bool past_a_limit = false;  // it was refused for a cause that a lower ISA would not mend
-  std::uint64_t steps = 0;    // that it took to emit and check
-  std::unique_ptr<const KernelCode> code;  // of an entry's first batched kernel, for the next
+  std::unique_ptr<const Kernel> kernel;         // if a product was emitted
+  std::unique_ptr<const AttentionKernel> step;  // if a step of attention was
+  std::uint64_t steps = 0;                      // that it took to emit and check a product
+  std::unique_ptr<const KernelCode> code;       // of an entry's first batched kernel, for the next
 
   // The mode that really serves.
   Activations mode(const Format& format, Activations wanted) const {
@@ -31,21 +43,23 @@ struct Selection {
   }
 };
 
+// An ISA that a call tries, and why it tries no better one.
+struct Tier {
+  Isa isa;
+  const std::string* why;
+};
+
 class KernelTable {
  public:
   using Log = std::function<void(const std::string& line)>;
-  using Emitter = std::function<KernelCode(const Format&, Order, Target, const Variant&,
-                                           const KernelCode* sibling)>;
+  // For tests: it gets each emitted function before the check does.
+  using Tamper = std::function<void(const std::string& name, MachineCode& code)>;
 
-  // All variants for one key: descriptor content, block order and ISA.
+  // A key is a descriptor's content, a block order and an ISA, which make an entry, and a task.
   class Entry {
    public:
-    Entry(const KernelTable& table, FormatPtr format, Order order, IsaChoice isa);
-    Entry(const Entry&) = delete;
-    Entry& operator=(const Entry&) = delete;
-    ~Entry() { delete lower_.load(); }
+    Entry(const Profile& profile, FormatPtr format, Order order, Isa isa);
 
-    Isa isa() const { return isa_.isa; }
     const Tuning& tuning(Activations mode) const { return tunings_[static_cast<int>(mode)]; }
 
    private:
@@ -53,6 +67,7 @@ class KernelTable {
     static constexpr std::size_t kModes = kActivationNames.size();
 
     struct Slot {
+      std::variant<Variant, AttentionVariant, const CompiledCheck*> task;
       std::atomic<const Selection*> published = nullptr;
       std::mutex emitting;
       std::unique_ptr<Selection> owned;
@@ -60,28 +75,25 @@ class KernelTable {
 
     FormatPtr format_;
     Order order_;
-    IsaChoice isa_;
+    Isa isa_;
     std::array<Tuning, kModes> tunings_;
-    // By mode, tile strips and rows.
-    std::array<std::array<std::array<Slot, kMaxTileRows>, kMaxTileStrips + 1>, kModes> slots_;
+    GrowingSet<Slot, 128> slots_;
     std::array<std::atomic<const KernelCode*>, kModes> batched_code_{};  // by mode
-    std::atomic<Entry*> lower_ = nullptr;
-    Entry* next_ = nullptr;  // in its bucket
   };
 
-  KernelTable(IsaChoice isa, Log log, Driver driver, Emitter emitter = emit_kernel,
-              Profile profile = {});
-  KernelTable(const KernelTable&) = delete;
-  KernelTable& operator=(const KernelTable&) = delete;
-  ~KernelTable();
+  KernelTable(IsaChoice isa, Log log, Driver driver, Profile profile = {}, Tamper tamper = {});
 
-  Entry& entry(const FormatPtr& format, Order order);
-  const Selection& select(Entry& entry, Variant variant);
-  // The entry of the next ISA that this CPU runs, for a call that needs a refused kernel.
-  Entry& entry_below(Entry& entry, const Selection& refused);
+  Tier best() const { return {isa_.isa, &isa_.reason}; }
+  // The next that this CPU runs, for a call that needs a refused kernel.
+  Tier below(Tier tier, const Selection& refused) const;
 
-  // For another table's new selection, which must live as long as this table is asked.
-  void report(const Selection& selection, bool is_emitted);
+  // `format` is null for what no descriptor shapes.
+  Entry& entry(const FormatPtr& format, Order order, Isa isa);
+  // A task is one of Slot::task's kinds. `why` is that of the entry's tier.
+  template <class Task>
+  const Selection& select(Entry& entry, const Task& task, const std::string& why);
+  // The best ISA at which the check passes. Isa::scalar, the reference, is not checked.
+  Isa checked(const CompiledCheck& check);
 
   const IsaChoice& isa() const { return isa_; }
   const Log& log() const { return log_; }
@@ -93,15 +105,20 @@ class KernelTable {
   const Selection* fallback() const { return fallback_; }
 
  private:
-  Selection make_selection(const Entry& entry, const Variant& variant) const;
+  const Selection& first_use(Entry& entry, Entry::Slot& slot, const std::string& why);
+  Selection make_selection(const Entry& entry, const auto& task, const std::string& why) const;
+  // Each emits and checks one kind of task, and throws to refuse it.
+  void admit(const Entry& entry, const Variant& variant, Selection& selection) const;
+  void admit(const Entry& entry, const AttentionVariant& variant, Selection& selection) const;
+  static void admit(const Entry& entry, const CompiledCheck* check, Selection& selection);
 
   IsaChoice isa_;
   Log log_;
   Driver driver_;
-  Emitter emitter_;
   Profile profile_;
+  Tamper tamper_;
   std::string profile_problems_;
-  std::array<std::atomic<Entry*>, 256> buckets_{};
+  GrowingSet<Entry, 256> entries_;
   std::atomic<std::uint64_t> kernel_count_ = 0;
   std::atomic<const Selection*> fallback_ = nullptr;
 };

@@ -2,8 +2,13 @@
 
 #include <algorithm>
 
+#include "formats/arithmetic.hpp"
+
 namespace qj {
 namespace {
+
+// A cache is always row-major, and its knobs' batches count tokens.
+constexpr unsigned kOfCache = Knob::kAttention | Knob::kEveryOrder;
 
 // Name, member, legal range, candidates, batches to time them at, and flags. The tile's width goes
 // with its height, which every order shares.
@@ -22,14 +27,16 @@ const Knob kKnobs[] = {
     {"block_strips", &Tuning::block_strips, 1, 256, {4, 8, 16, 32, 64}, {240}},
     {"direct_rows", &Tuning::direct_rows, 1, kMaxTileRows, {1, 2, 4, 6, 8, 12, 16}, {2, 4, 6, 8, 12, 16}, Knob::kEveryOrder},
     {"share_work", &Tuning::share_work, 1, 1 << 30, {1 << 14, 1 << 16, 1 << 18, 1 << 20}, {1}, Knob::kThreading},
+    {"attention_score_rows", &Tuning::attention_score_rows, 0, 8, {0, 2, 4, 8}, {1, 2}, kOfCache},
+    {"attention_direct_rows", &Tuning::attention_direct_rows, 1, 8, {2, 4, 6, 8}, {1, 4}, kOfCache},
+    {"attention_tile", &Tuning::attention_tile, kShortestAttentionTile, 256, {32, 64, 128, 256}, {1, 64}, kOfCache},
+    {"attention_tile_kib", &Tuning::attention_tile_kib, 1, 4096, {80, 160, 320, 640, 1280}, {1, 4}, kOfCache},
+    {"attention_expanded_kib", &Tuning::attention_expanded_kib, 1, 256, {16, 32, 128}, {64}, kOfCache},
+    {"attention_block_kib", &Tuning::attention_block_kib, 1, 640, {160, 256, 384, 640}, {64}, kOfCache},
+    {"attention_band", &Tuning::attention_band, 32, 1 << 16, {128, 256, 512, 1024}, {1}, kOfCache | Knob::kThreading},
+    {"attention_share_work", &Tuning::attention_share_work, 1, 1 << 30, {1 << 14, 1 << 16, 1 << 18, 1 << 20}, {1}, kOfCache | Knob::kThreading},
 };
 // clang-format on
-
-struct Tile {
-  int rows;
-  int strips;
-  int l1_halves = 1;  // that an expanded column takes; more pay where L2 keeps up with the tile
-};
 
 // Up to how many rows a direct kernel wins. Expanding pays sooner where decoding is slow, or where
 // it saves work in the products.
@@ -40,44 +47,127 @@ struct DirectRows {
   int gathers;
 };
 
-struct TileDefaults {
-  std::optional<Core> core;  // none for any
-  Feature feature;
-  DirectRows direct_rows;
-  Tile integer_tile;  // the sums take what the operands leave of the registers
-  Tile exact_tile;
+// Its sums take what the operands leave of the registers. On Zen, fewer integer sums gain a tenth.
+struct Tile {
+  int rows;
+  int strips;
+  int l1_halves = 1;  // that an expanded column takes; more pay where L2 keeps up with the tile
 };
+
+// Four streams cost Zen 4 up to a fifth of its bandwidth, and Zen 5 up to half.
+struct Reading {
+  int panel_streams;
+  int prefetch_bytes;  // 0 for as many as the unit leaves of 1 KiB
+  int one_row_stream;
+};
+
+struct CoreSizes {
+  Core core;  // Core::other stands for any
+  Isa least_isa;
+  DirectRows direct_rows;
+  Tile integer_tile;
+  Tile exact_tile;
+  Tile bf16_tile;
+  Reading reading;
+  AttentionTuning attention;
+  std::span<const MixTile> mix_tiles;  // the first of equally fitting ones holds
+};
+
+constexpr MixTile kWideMixes[] = {{6, 64}, {8, 48}, {4, 80}, {12, 32}};
+constexpr MixTile kNarrowMixes[] = {{6, 16}};
 
 // The first line that fits holds.
-constexpr TileDefaults kTileDefaults[] = {
-    {Core::zen4, kAvx512Vnni, {13, 13, 13, 8}, {4, 3}, {12, 2}},  // fewer sums gain a tenth there
-    {Core::zen5, kAvx512Vnni, {16, 16, 13, 8}, {4, 3}, {4, 4, 4}},
-    {Core::zen4, kAvx512, {13, 13, 13, 8}, {8, 2}, {12, 2}},
-    {{}, kAvx512, {16, 16, 13, 8}, {8, 2}, {12, 2}},
-    {{}, kAvx2, {10, 6, 8, 6}, {6, 1}, {6, 1}},
+// clang-format off
+constexpr CoreSizes kCores[] = {
+    //                              direct rows      integers exact     bf16    reading       attention
+    {Core::zen5,  Isa::avx512_vnni, {16, 16, 13, 8}, {4, 3}, {4, 4, 4}, {8, 3}, {1, 8192, 1}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen5,  Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {1, 8192, 1}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen5,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {1, 8192, 1}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
+    {Core::zen4,  Isa::avx512_vnni, {13, 13, 13, 8}, {4, 3}, {12, 2},   {8, 3}, {2, 1024, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen4,  Isa::avx512,      {13, 13, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {2, 1024, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen4,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {2, 1024, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
+    {Core::other, Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {4,    0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::other, Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {4,    0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
 };
+// clang-format on
 
-constexpr Tile kBfloatTile = {8, 3};
+const CoreSizes& sizes_of(Core core, Target target) {
+  return *std::ranges::find_if(kCores, [&](const CoreSizes& line) {
+    return (line.core == core || line.core == Core::other) && target.includes(line.least_isa);
+  });
+}
 
-struct PanelReading {
-  Core core;
-  int streams;
-  int prefetch_bytes;
-};
+// The rest follows from that line, the format and the sizes of the caches.
 
-// Other cores read kPrefetchStreams. So many cost Zen 4 up to a fifth of its bandwidth, and Zen 5
-// up to half.
-constexpr PanelReading kPanelReadings[] = {
-    {Core::zen4, 2, 1024},
-    {Core::zen5, 1, 8192},
-};
+void size_direct_kernel(Tuning& tuning, const CoreSizes& sizes, const Format& format, Order order,
+                        Target target, const DotPlan& plan) {
+  const bool exact = plan.mode == Activations::f32;
+  const bool wide_codes = plan.planes > 1;
+  const bool gathers = std::ranges::any_of(format.fields, [](const Field& field) {
+    return field.type == FieldType::table && !field.level_of.empty();
+  });
+  tuning.direct_rows = sizes.direct_rows.integers;
+  if (wide_codes) tuning.direct_rows = sizes.direct_rows.wide_codes;
+  if (exact) tuning.direct_rows = sizes.direct_rows.exact;
+  if (gathers) tuning.direct_rows = sizes.direct_rows.gathers;
+  if (plan.digits > 1) tuning.direct_rows /= plan.digits * plan.planes;
 
-// The interpreter takes the last line.
-const TileDefaults& tile_defaults(Core core, Target target) {
-  return *std::find_if(std::begin(kTileDefaults), std::end(kTileDefaults) - 1,
-                       [&](const auto& line) {
-                         return line.core.value_or(core) == core && target.has(line.feature);
-                       });
+  // About a thousand instructions fit the cache of decoded ones.
+  int stretches = 8;
+  if (wide_codes || (gathers && !target.has(kAvx512Vbmi))) stretches = 2;
+  if (exact) stretches = 1;
+  if (target.has(kAvx512)) stretches *= 2;
+  // In place, a short trip would spend more on passing words through memory.
+  if (order != Order::panel) stretches *= 2;
+  tuning.direct_unroll = stretches / plan.digits;
+  tuning.share_work = exact ? 1 << 15 : 1 << 16;
+}
+
+void size_reading(Tuning& tuning, const Reading& reading, const Format& format, Order order,
+                  const Cpu& cpu) {
+  const int strip_unit_bytes = kPanelRows * format.unit_bytes;
+  tuning.direct_strips = 256;
+  tuning.prefetch_bytes = std::max(256, 1024 - strip_unit_bytes);
+  if (order == Order::panel) {
+    tuning.streams = reading.panel_streams;
+    if (reading.prefetch_bytes != 0) tuning.prefetch_bytes = reading.prefetch_bytes;
+  } else if (order == Order::row_major) {
+    tuning.streams = 1;
+    tuning.one_row_stream = reading.one_row_stream;
+  } else {
+    // Input-major weights are prefetched a block of all those strips ahead, which must stay in L2.
+    tuning.streams = 1024;
+    tuning.direct_strips =
+        std::clamp(static_cast<int>(cpu.l2_bytes / 4) / strip_unit_bytes, 4, 256);
+  }
+}
+
+void size_batched_kernel(Tuning& tuning, const CoreSizes& sizes, const Format& format,
+                         const DotPlan& plan, const Cpu& cpu) {
+  Tile tile = sizes.exact_tile;
+  int weight_bytes = 4;  // once expanded
+  int most_rows = 256;
+  if (has_integers(plan.mode)) {
+    tile = sizes.integer_tile;
+    weight_bytes = plan.words ? 2 : 1;
+  } else if (plan.mode == Activations::bf16) {
+    tile = sizes.bf16_tile;
+    weight_bytes = 2;
+    most_rows = 512;  // the faster the tile, the more it takes to pay for reading weights again
+  }
+  tuning.tile_unroll = 1;
+  tuning.tile_rows = tile.rows / plan.digits;
+  tuning.tile_strips = tile.strips;
+
+  // Expanded weights take half of L1, and the activations that meet them a quarter of L2.
+  const int unit_bytes = weight_bytes * format.unit_weights;
+  const int l1_units =
+      std::max(1, static_cast<int>(cpu.l1_bytes / 2) / (tile.strips * kPanelRows * unit_bytes));
+  const int row_bytes = l1_units * unit_bytes * plan.digits;
+  tuning.block_units = l1_units * tile.l1_halves;
+  tuning.block_rows = std::clamp(static_cast<int>(cpu.l2_bytes / 4) / row_bytes, 128, most_rows);
+  tuning.block_strips = 16;
+  if (tile.l1_halves != 1) tuning = within_scratch_limit(tuning, format);
 }
 
 // What these two leave of 2 MiB holds the staged weights of the largest descriptor.
@@ -106,59 +196,17 @@ const Knob* find_knob(std::string_view name) {
 Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mode,
                       const Cpu& cpu) {
   const Target target = cpu.target(isa);
-  const DotPlan direct(format, target, mode, false);
-  const DotPlan batched(format, target, mode, true);
-  const bool exact = direct.mode == Activations::f32;
-  const bool wide = target.has(kAvx512);
-  const bool wide_codes = direct.planes > 1;
-  Tuning tuning;
-  const bool gathers = std::ranges::any_of(format.fields, [](const Field& field) {
-    return field.type == FieldType::table && !field.level_of.empty();
-  });
-  const auto& [core, feature, direct_rows, integer_tile, exact_tile] = tile_defaults(cpu.core, isa);
-  tuning.direct_rows = gathers      ? direct_rows.gathers
-                       : exact      ? direct_rows.exact
-                       : wide_codes ? direct_rows.wide_codes
-                                    : direct_rows.integers;
-  if (direct.digits > 1) tuning.direct_rows /= direct.digits * direct.planes;
-  // About a thousand instructions fit the cache of decoded ones. In place, a short trip would
-  // spend more on passing words through memory.
-  const int stretches = exact ? 1 : (gathers && !target.has(kAvx512Vbmi)) || wide_codes ? 2 : 8;
-  tuning.direct_unroll =
-      stretches * (wide ? 2 : 1) * (order == Order::panel ? 1 : 2) / direct.digits;
-  const Tile& tile = has_integers(batched.mode)          ? integer_tile
-                     : batched.mode == Activations::bf16 ? kBfloatTile
-                                                         : exact_tile;
-  tuning.tile_unroll = 1;
-  tuning.tile_rows = tile.rows / batched.digits;
-  tuning.tile_strips = tile.strips;
+  const CoreSizes& sizes = sizes_of(cpu.core, isa);
+  Tuning tuning{sizes.attention};
+  size_direct_kernel(tuning, sizes, format, order, target, DotPlan(format, target, mode, false));
+  size_reading(tuning, sizes.reading, format, order, cpu);
+  size_batched_kernel(tuning, sizes, format, DotPlan(format, target, mode, true), cpu);
+  return tuning;
+}
 
-  const int weight_bytes = batched.mode == Activations::f32                     ? 4
-                           : batched.mode == Activations::bf16 || batched.words ? 2
-                                                                                : 1;
-  const int strip_unit_bytes = kPanelRows * weight_bytes * format.unit_weights;
-  const int l1_units =
-      std::max(1, static_cast<int>(cpu.l1_bytes / 2) / (tuning.tile_strips * strip_unit_bytes));
-  tuning.block_units = l1_units * tile.l1_halves;
-  const int row_bytes = l1_units * format.unit_weights * weight_bytes * batched.digits;
-  // The faster the tile, the more rows it takes to pay for reading wide weights again.
-  const int most_rows = batched.mode == Activations::bf16 ? 512 : 256;
-  tuning.block_rows = std::clamp(static_cast<int>(cpu.l2_bytes / 4) / row_bytes, 128, most_rows);
-  tuning.block_strips = 16;
-
-  // Input-major weights are prefetched a block of all those strips ahead, which must stay in L2.
-  const int fitting = static_cast<int>(cpu.l2_bytes / 4) / (kPanelRows * format.unit_bytes);
-  tuning.direct_strips = order == Order::input_major ? std::clamp(fitting, 4, 256) : 256;
-  tuning.streams = order == Order::panel ? kPrefetchStreams : order == Order::row_major ? 1 : 1024;
-  tuning.prefetch_bytes = std::max(256, 1024 - kPanelRows * format.unit_bytes);
-  const auto* reading = std::ranges::find(kPanelReadings, cpu.core, &PanelReading::core);
-  if (order == Order::panel && reading != std::end(kPanelReadings)) {
-    tuning.streams = reading->streams;
-    tuning.prefetch_bytes = reading->prefetch_bytes;
-  }
-  tuning.one_row_stream = order == Order::row_major && cpu.core == Core::zen5 ? 1 : 0;
-  tuning.share_work = exact ? 1 << 15 : 1 << 16;
-  return tile.l1_halves == 1 ? tuning : within_scratch_limit(tuning, format);
+MixTile mix_tile(const Cpu& cpu, Isa isa, int width) {
+  return std::ranges::min(sizes_of(cpu.core, isa).mix_tiles, {},
+                          [&](const MixTile& tile) { return round_up(width, tile.columns); });
 }
 
 Tuning within_scratch_limit(Tuning tuning, const Format& format) {

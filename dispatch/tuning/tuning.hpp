@@ -12,9 +12,24 @@ namespace qj {
 
 inline constexpr int kMaxTileRows = 16;
 inline constexpr int kMaxTileStrips = 4;
+inline constexpr int kShortestAttentionTile = 32;
 
-// How the loops around the kernels are cut. None of it changes a bit of an i8 result.
-struct Tuning {
+// How attention is cut, over keys of one format. A row is one head of one token.
+struct AttentionTuning {
+  int attention_score_rows = 0;    // up to this many exact rows, K is not transposed
+  int attention_direct_rows = 0;   // that one pass over the packed V serves
+  int attention_tile = 0;          // the most positions in a tile
+  int attention_tile_kib = 0;      // of all heads; with the next tile, it stays in L2
+  int attention_expanded_kib = 0;  // of one head's V, where many rows share its expansion
+  int attention_block_kib = 0;     // of a block's queries, sums, scores and weights, to stay in L2
+  int attention_band = 0;          // the fewest positions that get a band of their own
+  int attention_share_work = 0;    // the fewest multiplications worth a thread's while
+
+  bool operator==(const AttentionTuning&) const = default;
+};
+
+// How the loops around the kernels are cut. None of it changes a bit of an i8 product.
+struct Tuning : AttentionTuning {
   // These two fix the layout of prepared activations, so they hold for every block order.
   int direct_rows = 0;  // up to this many activation rows, decode and multiply in one pass
   int tile_rows = 0;
@@ -41,7 +56,7 @@ struct Tuning {
 // A member of Tuning as profiles, the API and the search see it.
 struct Knob {
   // The values are those of qj_knob_flag.
-  enum Flag : unsigned { kEveryOrder = 1, kWithNext = 2, kThreading = 4 };
+  enum Flag : unsigned { kEveryOrder = 1, kWithNext = 2, kThreading = 4, kAttention = 8 };
 
   const char* name;
   int Tuning::*member;
@@ -59,6 +74,15 @@ std::span<const Knob> knobs();
 const Knob* find_knob(std::string_view name);
 
 Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mode, const Cpu& cpu);
+
+// The sums of attention that stay in registers while it runs through an expanded V.
+struct MixTile {
+  int rows;
+  int columns;
+};
+
+// The one that pads rows of this width least.
+MixTile mix_tile(const Cpu& cpu, Isa isa, int width);
 
 // Lowers the block sizes until a thread's scratch memory stays under 2 MiB.
 Tuning within_scratch_limit(Tuning tuning, const Format& format);

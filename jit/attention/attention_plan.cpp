@@ -6,9 +6,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "formats/range.hpp"
-#include "jit/attention/prefetch.hpp"
-#include "jit/attention/score.hpp"
-#include "jit/attention/softmax.hpp"
+#include "jit/attention/steps.hpp"
 #include "jit/lower/row_decoder.hpp"
 
 namespace qj {
@@ -24,7 +22,7 @@ class SliceMixer {
     for (int row = 0; row < variant_.rows; ++row) {
       const int state = row * static_cast<int>(sizeof(SoftmaxState));
       const Value factor = builder_.load(
-          Op::broadcast, {attention_pointer::kStates, state + int{offsetof(SoftmaxState, factor)}});
+          Op::broadcast, {Pointer::states, state + int{offsetof(SoftmaxState, factor)}});
       for (int vector = 0; vector < vectors_; ++vector) {
         const Value sum = builder_.load(Op::load_carried, sum_address(row, vector));
         builder_.on_total(Op::set_total, row * vectors_ + vector,
@@ -37,11 +35,11 @@ class SliceMixer {
   void add(std::span<const Value> values) {
     for (int row = 0; row < variant_.rows; ++row) {
       const Value weight =
-          builder_.load(Op::broadcast, {attention_pointer::kWeights, 4 * row * variant_.tile});
+          builder_.load(Op::broadcast, {Pointer::probabilities, 4 * row * variant_.tile});
       for (int vector = 0; vector < vectors_; ++vector)
         builder_.on_total(Op::add_to_total, row * vectors_ + vector, weight, values[vector]);
     }
-    builder_.advance(attention_pointer::kWeights, 4);
+    builder_.advance(Pointer::probabilities, 4);
   }
 
   void end() {
@@ -55,7 +53,7 @@ class SliceMixer {
  private:
   Address sum_address(int row, int vector) const {
     const int column = first_column_ + vector * builder_.target().lanes();
-    return {attention_pointer::kSums, 4 * (row * variant_.sum_floats + column)};
+    return {Pointer::sums, 4 * (row * variant_.sum_floats + column)};
   }
 
   Builder& builder_;
@@ -84,14 +82,14 @@ void emit_mix(Builder& builder, const Format& format, const AttentionVariant& va
     SliceMixer mixer(builder, variant, first * lanes, vectors);
     mixer.begin();
     const Range own = Share{static_cast<std::uint64_t>(first / most), slices}.of(lines);
-    prefetch_listed_lines(builder, attention_pointer::kExpanded, static_cast<int>(own.size()));
+    prefetch_listed_lines(builder, static_cast<int>(own.size()));
     std::vector<Value> values(vectors);
     for (int i = 0; i < vectors; ++i) values[i] = decoder.decode((first + i) * lanes);
     mixer.add(values);
-    builder.load(Op::step, {attention_pointer::kStored});
+    builder.load(Op::step, {Pointer::weights});
     mixer.end();
-    builder.load(Op::rewind, {attention_pointer::kStored});
-    builder.load(Op::rewind, {attention_pointer::kWeights});
+    builder.load(Op::rewind, {Pointer::weights});
+    builder.load(Op::rewind, {Pointer::probabilities});
   }
 }
 
@@ -102,11 +100,11 @@ void emit_expand(Builder& builder, const Format& format, const AttentionVariant&
   for (int first = 0; first < round_up(variant.width, variant.columns);
        first += builder.target().lanes()) {
     const int within = first % variant.columns;
-    builder.store({attention_pointer::kExpanded, 4 * ((first - within) * variant.tile + within)},
+    builder.store({Pointer::expanded, 4 * ((first - within) * variant.tile + within)},
                   first < variant.width ? decoder.decode(first) : builder.splat(0));
   }
-  builder.advance(attention_pointer::kExpanded, 4 * variant.columns);
-  builder.load(Op::step, {attention_pointer::kStored});
+  builder.advance(Pointer::expanded, 4 * variant.columns);
+  builder.load(Op::step, {Pointer::weights});
   builder.end_loop();
 }
 
@@ -115,14 +113,13 @@ void emit_mix_expanded(Builder& builder, const AttentionVariant& variant) {
   builder.reserve_totals(variant.rows * vectors);
   SliceMixer mixer(builder, variant, 0, vectors);
   mixer.begin();
-  prefetch_listed_lines(builder, attention_pointer::kStored, 1);
+  prefetch_listed_lines(builder, 1);
   std::vector<Value> values(vectors);
   for (int i = 0; i < vectors; ++i) {
-    values[i] =
-        builder.load(Op::load, {attention_pointer::kExpanded, i * builder.target().vector_bytes()});
+    values[i] = builder.load(Op::load, {Pointer::expanded, i * builder.target().vector_bytes()});
   }
   mixer.add(values);
-  builder.advance(attention_pointer::kExpanded, 4 * variant.columns);
+  builder.advance(Pointer::expanded, 4 * variant.columns);
   mixer.end();
 }
 

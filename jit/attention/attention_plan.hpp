@@ -3,12 +3,18 @@
 // A *tile* of cached positions passes through three steps, for some rows of queries:
 //
 //   scores = q . K^T             an ordinary product, which leaves them by strip and then by row
-//   softmax                      turns them into weights, against each row's largest score so far
+//   softmax                      turns them into weights, against each row's largest score so far,
+//                                and leaves zeros in their place
 //   mix                          sums = sums * factor + weights . V
 //
 // Few exact rows get their scores from `score`, which spares the product's transposing of K.
 // For few rows, `mix` decodes V itself. For many, `expand` does so once, in slices of columns, and
 // `mix_expanded` takes one slice for one group of rows after another.
+//
+// KernelArgs::units counts the rows of `softmax`, the strips of `score` and the positions of the
+// others. Pointer::weights is the cache, and moves by its strip_step; Pointer::probabilities holds
+// the weights of the softmax. Pointer::prefetch lists offsets from Pointer::ahead: one for each
+// position in `mix_expanded`, and as many as a row has lines in `score` and `mix`.
 #pragma once
 
 #include <array>
@@ -59,25 +65,6 @@ struct AttentionVariant {
 
   bool operator==(const AttentionVariant&) const = default;
 };
-
-// What the pointers of KernelArgs are to these programs. KernelArgs::units counts the rows of
-// `softmax`, the strips of `score` and the positions of the others. kStored moves by its
-// strip_step.
-namespace attention_pointer {
-inline constexpr Pointer kStored = Pointer::weights;
-inline constexpr Pointer kExpanded = Pointer::expanded;
-inline constexpr Pointer kWeights = Pointer::activations;
-inline constexpr Pointer kStates = Pointer::header;
-inline constexpr Pointer kSums = Pointer::sums;
-// A list of offsets to prefetch, from whichever of kStored and kExpanded the step does not read.
-// `mix_expanded` takes one for each position; `score` and `mix` as many as a row has lines.
-inline constexpr Pointer kAhead = Pointer::prefetch;
-inline constexpr Pointer kQueries = Pointer::activations;
-// These three are for `softmax`, which leaves zeros in place of the scores.
-inline constexpr Pointer kScores = Pointer::sums;
-inline constexpr Pointer kBiases = Pointer::weights;
-inline constexpr Pointer kSettings = Pointer::expanded;
-}  // namespace attention_pointer
 
 // For `score`, a row of q is padded with zeros to this many floats.
 constexpr int padded_query_floats(int width) { return (width + 15) / 16 * 16; }

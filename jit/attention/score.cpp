@@ -1,10 +1,8 @@
 // Dot products along the rows of K. Each leaves a vector of parts, and those of a strip are summed
 // and transposed at once: first within 128 bits, for a quad of positions, and then across them.
-#include "jit/attention/score.hpp"
-
 #include "formats/arithmetic.hpp"
 #include "formats/range.hpp"
-#include "jit/attention/prefetch.hpp"
+#include "jit/attention/steps.hpp"
 #include "jit/lower/row_decoder.hpp"
 
 namespace qj {
@@ -33,7 +31,7 @@ void multiply_positions(Builder& builder, const Format& format, const AttentionV
     for (int i = 0; i < count; ++i) keys[i] = decoders[i].decode(column);
     for (auto row = static_cast<int>(rows.first); row < rows.last; ++row) {
       const int offset = 4 * (row * padded_query_floats(variant.width) + column);
-      const Value q = builder.load(Op::load_carried, {attention_pointer::kQueries, offset});
+      const Value q = builder.load(Op::load_carried, {Pointer::queries, offset});
       for (int i = 0; i < count; ++i) {
         Value& part = parts[first + i][row - rows.first];
         part = builder.multiply_add(part, keys[i], q);
@@ -79,13 +77,12 @@ void emit_score(Builder& builder, const Format& format, const AttentionVariant& 
 
   builder.loop(kEachGroup);
   builder.loop(kQuadsInStrip);
-  prefetch_listed_lines(builder, attention_pointer::kExpanded,
-                        kQuad * ceil_div(row_bytes_of(format, variant.width), kLineBytes));
+  prefetch_listed_lines(builder, kQuad * ceil_div(row_bytes_of(format, variant.width), kLineBytes));
   // Decoding the keys twice costs less than a load of q for every product.
   const std::uint64_t bands = fits_registers(builder.target(), 2, variant.rows) ? 1 : 2;
   for (std::uint64_t band = 0; band < bands; ++band) {
     // This ends the block, so that no key is kept.
-    if (band != 0) builder.advance(attention_pointer::kScores, 0);
+    if (band != 0) builder.advance(Pointer::scores, 0);
     const Range rows = Share{band, bands}.of(variant.rows);
     auto row = static_cast<int>(rows.first);
     for (const Value quad : multiply_quad(builder, format, variant, rows)) {
@@ -94,7 +91,7 @@ void emit_score(Builder& builder, const Format& format, const AttentionVariant& 
       builder.store(place, quad);
     }
   }
-  builder.load(Op::step, {attention_pointer::kStored});
+  builder.load(Op::step, {Pointer::weights});
   builder.end_loop();
 
   for (int row = 0; row < variant.rows; ++row) {
@@ -106,10 +103,10 @@ void emit_score(Builder& builder, const Format& format, const AttentionVariant& 
                                          .step = {.offset = vector_bytes}});
         scores = builder.accumulate(Op::add_float, scores, term);
       }
-      builder.store({attention_pointer::kScores, 4 * (row * kPanelRows + quad * kQuad)}, scores);
+      builder.store({Pointer::scores, 4 * (row * kPanelRows + quad * kQuad)}, scores);
     }
   }
-  builder.advance(attention_pointer::kScores, 4 * kPanelRows * variant.rows);
+  builder.advance(Pointer::scores, 4 * kPanelRows * variant.rows);
   builder.end_loop();
 }
 

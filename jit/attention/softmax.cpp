@@ -1,8 +1,8 @@
-#include "jit/attention/softmax.hpp"
-
 #include <cmath>
 #include <cstddef>
 #include <numbers>
+
+#include "jit/attention/steps.hpp"
 
 namespace qj {
 namespace {
@@ -75,16 +75,15 @@ Value largest_in_every_lane(Builder& builder, Value vector) {
 }
 
 Value take_score(Builder& builder, const AttentionVariant& variant, int position) {
-  const Address place = {attention_pointer::kScores, 4 * (position % kPanelRows),
-                         position / kPanelRows};
+  const Address place = {Pointer::scores, 4 * (position % kPanelRows), position / kPanelRows};
   const auto setting = [&](int offset) {
-    return builder.load(Op::broadcast, {attention_pointer::kSettings, offset});
+    return builder.load(Op::broadcast, {Pointer::settings, offset});
   };
   Value dot = builder.load(Op::load_state, place);
   builder.store(place, builder.splat(0));
   Value bias = kNoValue;
   if (variant.biased) {
-    bias = builder.load(Op::load, {attention_pointer::kBiases, 4 * position});
+    bias = builder.load(Op::load, {Pointer::biases, 4 * position});
     dot = builder(Op::and_not, builder(Op::equal32, bias, builder.splat_float(-INFINITY)), dot);
   }
   Value factor = setting(offsetof(ScoreSettings, scale));
@@ -100,8 +99,8 @@ Value take_score(Builder& builder, const AttentionVariant& variant, int position
 
 void emit_softmax(Builder& builder, const AttentionVariant& variant) {
   const int lanes = builder.target().lanes();
-  const Address largest_place = {attention_pointer::kStates, offsetof(SoftmaxState, largest)};
-  const Address sums_place = {attention_pointer::kStates, offsetof(SoftmaxState, sums)};
+  const Address largest_place = {Pointer::states, offsetof(SoftmaxState, largest)};
+  const Address sums_place = {Pointer::states, offsetof(SoftmaxState, sums)};
   builder.loop(kEachGroup);
   std::vector<Value> values;
   for (int position = 0; position < variant.tile; position += lanes)
@@ -116,18 +115,18 @@ void emit_softmax(Builder& builder, const AttentionVariant& variant) {
   };
   for (int i = 0; i < std::ssize(values); ++i) {
     values[i] = weight_of(values[i]);
-    builder.store({attention_pointer::kWeights, 4 * i * lanes}, values[i]);
+    builder.store({Pointer::probabilities, 4 * i * lanes}, values[i]);
   }
   const Value factor = weight_of(before);
-  builder.store({attention_pointer::kStates, offsetof(SoftmaxState, factor)}, factor);
+  builder.store({Pointer::states, offsetof(SoftmaxState, factor)}, factor);
   const Value added = fold(builder, Op::add_float, values);
   builder.store(sums_place,
                 builder(Op::multiply_add, added, factor, builder.load(Op::load_state, sums_place)));
 
-  builder.advance(attention_pointer::kScores, 4 * kPanelRows);
-  builder.advance(attention_pointer::kWeights, 4 * variant.tile);
-  builder.advance(attention_pointer::kStates, sizeof(SoftmaxState));
-  if (variant.biased) builder.advance(attention_pointer::kBiases, 4 * variant.tile);
+  builder.advance(Pointer::scores, 4 * kPanelRows);
+  builder.advance(Pointer::probabilities, 4 * variant.tile);
+  builder.advance(Pointer::states, sizeof(SoftmaxState));
+  if (variant.biased) builder.advance(Pointer::biases, 4 * variant.tile);
   builder.end_loop();
 }
 

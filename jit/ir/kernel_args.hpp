@@ -13,13 +13,21 @@ enum class Pointer : std::uint8_t {
   activations,
   expanded,
   sums,
+  // Attention's own; see attention_plan.hpp.
+  queries,
+  scores,
+  biases,
+  settings,
+  states,
+  probabilities,
+  ahead,
   // The function's own memory.
   locals,
   spills,
   constants
 };
 
-inline constexpr int kArgumentPointers = 6;
+inline constexpr int kArgumentPointers = static_cast<int>(Pointer::locals);
 
 // A function that decodes weights runs
 //   for each unit: { for each strip: { body; pointer += strip_step; } pointer += unit_step; }
@@ -40,6 +48,9 @@ struct KernelArgs {
   std::int64_t strips;
 
   Walk& operator[](Pointer pointer) { return walks[static_cast<int>(pointer)]; }
+  void point(Pointer pointer, const void* start) {
+    (*this)[pointer].start = reinterpret_cast<std::uintptr_t>(start);
+  }
 };
 
 using KernelFunction = void (*)(const KernelArgs*);

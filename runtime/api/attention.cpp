@@ -176,7 +176,7 @@ class CheckedAttention {
 };
 
 Attention plan(qj_context* context, const CheckedAttention& checked) {
-  return {required(context, "context").attention_table, checked.call};
+  return {required(context, "context").table, checked.call};
 }
 
 }  // namespace
@@ -194,6 +194,16 @@ qj_status qj_attention_workspace_size(qj_context* context, const qj_attention* c
                                       uint64_t* size) {
   return guarded([&] {
     required(size, "size") = Context::workspace_size(plan(context, CheckedAttention(call, false)));
+  });
+}
+
+qj_status qj_attention_workspace_bound(qj_context* context, const qj_attention* call,
+                                       uint64_t* size) {
+  return guarded([&] {
+    const CheckedAttention checked(call, false);
+    const Attention attention = plan(context, checked);
+    const std::uint64_t header = Context::workspace_size(attention) - attention.prepared_bytes();
+    required(size, "size") = header + attention.most_prepared_bytes();
   });
 }
 

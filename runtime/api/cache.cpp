@@ -5,20 +5,25 @@
 
 namespace qj {
 
-CheckedCache::CheckedCache(const char* name, const qj_cache& from) {
+CheckedCache::CheckedCache(const char* name, const qj_cache& from)
+    : capacity(from.capacity != 0 ? from.capacity : from.positions) {
   constexpr std::uint64_t kWidestHead = 4096;
   const FormatPtr& format = required(from.format, "a cache's format").format;
   if (from.width == 0 || from.width > kWidestHead || from.width % format->in_multiple != 0) {
     fail(Fault::argument, "the {} have width {}; {} needs a positive multiple of {}, up to {}",
          name, from.width, format->name, format->in_multiple, kWidestHead);
   }
+  if (from.positions > capacity) {
+    fail(Fault::argument, "the {} have {} positions, but a capacity of {}; make that larger", name,
+         from.positions, capacity);
+  }
   const std::uint64_t row = Geometry(*format, Order::row_major, 1, from.width).size;
   const Axis head = axis_of(checked_count("heads", from.heads), from.head_stride, row);
   const Axis position =
-      axis_of(checked_count("positions", from.positions), from.position_stride, from.heads * row);
+      axis_of(checked_count("positions", capacity), from.position_stride, from.heads * row);
   const Axis sequence =
       from.sequences > 1 ? axis_of(checked_count("sequences", from.sequences), from.sequence_stride,
-                                   checked_size(from.positions, from.heads * row))
+                                   checked_size(capacity, from.heads * row))
                          : Axis{1, 0};
   if (from.heads == 0) fail(Fault::argument, "the {} have no heads; give at least one", name);
   if (position.stride < row || head.stride < row) {
@@ -29,7 +34,7 @@ CheckedCache::CheckedCache(const char* name, const qj_cache& from) {
   view = {.format = &format,
           .width = static_cast<int>(from.width),
           .row_bytes = static_cast<std::int64_t>(row),
-          .positions = position.count,
+          .positions = static_cast<std::int64_t>(from.positions),
           .position_stride = position.stride,
           .head_stride = head.stride,
           .sequence_stride = sequence.stride};
@@ -58,13 +63,13 @@ qj_status qj_cache_store(const qj_cache* cache, uint64_t sequence, uint64_t posi
       fail(Fault::argument, "{} values are no whole number of positions, of {} heads of {}", length,
            heads, from.width);
     }
-    if (sequence >= std::max<std::uint64_t>(from.sequences, 1) || position > from.positions ||
-        count > from.positions - position) {
+    if (sequence >= std::max<std::uint64_t>(from.sequences, 1) || position > checked.capacity ||
+        count > checked.capacity - position) {
       fail(
           Fault::argument,
           "{} positions from {} on, in sequence {}, do not fit a cache of {} in {} sequences; make "
           "it larger",
-          count, position, sequence, from.positions, std::max<std::uint64_t>(from.sequences, 1));
+          count, position, sequence, checked.capacity, std::max<std::uint64_t>(from.sequences, 1));
     }
     require_apart("values", given, "the cache", bytes);
 

@@ -12,7 +12,8 @@ struct CheckedCache {
   CheckedCache(const char* name, const qj_cache& from);
 
   CacheView view;
-  std::uint64_t extent;  // up to the end of the last row
+  std::uint64_t capacity;  // in positions
+  std::uint64_t extent;    // up to the end of the last row that there is room for
 };
 
 }  // namespace qj

@@ -55,7 +55,7 @@ void sign(std::uint8_t* header, std::uint64_t signature) {
 
 Context::Context(const ContextOptions& options)
     : table(choose_isa(host_cpu(), options.cap, std::getenv("QUANTJIT_ISA")),
-            options.log ? options.log : log_if_verbose(), drive_on_trial, emit_kernel,
+            options.log ? options.log : log_if_verbose(), drive_on_trial,
             options.profile != nullptr ? *options.profile : profile_from_environment()),
       pool(options.threads, options.nodes != 1 && options.run_team == nullptr),
       nodes_(options.nodes != 0 ? options.nodes : pool.nodes()) {

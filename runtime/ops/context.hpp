@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "dispatch/attention/attention_table.hpp"
+#include "dispatch/kernels/table.hpp"
 #include "runtime/ops/product.hpp"
 #include "runtime/system/thread_pool.hpp"
 
@@ -36,7 +36,6 @@ class Context {
   void compute(const Operation& operation, std::span<const std::uint8_t> workspace, Share share);
 
   KernelTable table;
-  AttentionTable attention_table{table};
   ThreadPool pool;
 
  private:

@@ -37,6 +37,15 @@ def test_a_search_leaves_a_usable_profile(jitbench, tmp_path):
     assert "set aside" not in jitbench(*BENCH, "--format", "q4_0", QUANTJIT_PROFILE="p.toml").stderr
 
 
+def test_a_cache_is_tuned_alone(jitbench, tmp_path):
+    arguments = ("tune", "--cache", "q8_0", "--act", "i8", "--threads", 1, "--profile", "p.toml")
+    result = jitbench(*arguments, "--budget", 2)
+    assert re.search(r"profile\nq8_0 +i8 +cache +[1-9].*\nTo use", result.stdout)
+    assert "rejected" not in result.stderr
+    assert "compare products" in jitbench(*arguments, "--report", "r.html", ok=False).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["p.toml"]
+
+
 def test_earlier_results_stay(jitbench, profile):
     profile.rename(profile.with_name("mine.toml"))
     jitbench("tune", "--format", "q8_0", "--budget", 1, QUANTJIT_PROFILE="mine.toml")

@@ -20,9 +20,9 @@ boost::test_tools::assertion_result emits_kernels(boost::unit_test::test_unit_id
 
 struct Tuner {
   Tuner() {
-    for (const qj_knob_info& knob : quantjit::knobs()) {
-      for (const std::int64_t value : std::span(knob.candidates, knob.candidate_count)) {
-        if (std::string_view(knob.name) == kKnob && value != usual) others.push_back(value);
+    for (const qj_knob_info& info : quantjit::knobs()) {
+      for (const std::int64_t value : std::span(info.candidates, info.candidate_count)) {
+        if (std::string_view(info.name) == kKnob && value != usual) others.push_back(value);
       }
     }
   }
@@ -41,24 +41,25 @@ struct Tuner {
       for (const Entrant& entrant : entrants) {
         Timing& timing = timings.emplace_back();
         for (int round = 0; round < rounds; ++round)
-          timing.seconds_by_round.push_back(seconds(entrant.profile.get(target, kKnob), round));
+          timing.seconds_by_round.push_back(seconds(entrant.profile.get(target, knob), round));
       }
       return timings;
     };
     record(path, target, {});
-    const Subject subject = {target.format, {{.out = 16, .in = 1024}}};
     Search(subject, target.activations, {target.order}, {.isa = target.isa, .threads = 1}, path,
            stopwatch)
         .run(Clock::time_point::max(), Clock::time_point::max());
     const Profile kept = Profile::load(path);
     BOOST_TEST(kept.get(target, "tile_rows") == Profile().get(target, "tile_rows"));
-    return kept.get(target, kKnob);
+    return kept.get(target, knob);
   }
 
   static constexpr const char* kKnob = "prefetch_bytes";
   std::filesystem::path path =
       std::filesystem::temp_directory_path() / ("quantjit-tuner-" + std::to_string(getpid()));
   TuningTarget target = {Format::find("q8_0"), Order::panel, best_isa(), Activations::i8};
+  Subject subject = {target.format, {{.out = 16, .in = 1024}}};
+  const char* knob = kKnob;  // that the stopwatch reads
   std::int64_t usual = Profile().get(target, kKnob);
   std::vector<std::int64_t> others;
 };
@@ -72,6 +73,12 @@ BOOST_AUTO_TEST_CASE(the_fastest_value_is_kept_though_others_win_too) {
   BOOST_TEST(search([&](std::int64_t value, int) {
                return value == fastest ? 0.5 : value == usual ? 1 : 0.8;
              }) == fastest);
+}
+
+BOOST_AUTO_TEST_CASE(a_cache_keeps_the_fastest_tile) {
+  knob = "attention_tile";
+  subject.shapes.clear();
+  BOOST_TEST(search([](std::int64_t value, int) { return value == 64 ? 0.5 : 1; }) == 64);
 }
 
 BOOST_AUTO_TEST_CASE(a_slight_or_unsteady_gain_is_not) {

@@ -1,8 +1,8 @@
 // The steps of attention are checked before they serve, and a refused one falls to the next ISA.
 #include "dispatch/check/attention_check.hpp"
-#include "dispatch/attention/attention_kernels.hpp"
+#include "dispatch/kernels/attention_kernels.hpp"
 #include "formats/descriptor/catalog.hpp"
-#include "runtime/ops/context.hpp"
+#include "runtime/ops/trial_driver.hpp"
 #include "support/helpers.hpp"
 
 namespace {
@@ -24,7 +24,7 @@ std::vector<qj::Program> altered_programs(const qj::Program& sound) {
     if (op == Op::store && sound.instructions[i].address.base != qj::Pointer::locals)
       altered.emplace_back(sound).instructions[i].address.offset += 64;
     // What is prefetched changes no result.
-    if (op == Op::advance && sound.instructions[i].address.base != qj::attention_pointer::kAhead)
+    if (op == Op::advance && sound.instructions[i].address.base != qj::Pointer::prefetch)
       altered.emplace_back(sound).instructions[i].address.offset -= 4;
   }
   return altered;
@@ -66,22 +66,28 @@ BOOST_AUTO_TEST_CASE(altered_steps_are_refused) {
 }
 
 BOOST_AUTO_TEST_CASE(a_refused_step_falls_to_the_next_isa_and_says_so) {
-  qj::Context context({.threads = 1});
-  const qj::Isa best = context.table.isa().isa;
-  qj::AttentionTable table(context.table, [&](const qj::Format* format, qj::Isa isa,
-                                              const qj::AttentionVariant& variant) {
-    qj::Program program = qj::plan_attention(format, isa, variant);
-    if (isa == best && variant.step == qj::AttentionStep::mix)
-      program = altered_programs(program)[0];
-    return qj::assemble(program);
-  });
-  const qj::FormatPtr format = qj::find_format("q8_0");
-  const qj::AttentionKernels kernels(table,
-                                     {format, format, 64, 64, 136, 4, qj::Activations::f32, false});
   const auto& all = test::contexts();
-  BOOST_TEST(static_cast<int>(kernels.isa) == all[all.size() - 2].info().isa);
-  BOOST_TEST_REQUIRE(context.table.fallback() != nullptr);
-  BOOST_TEST(test::mentions(context.table.fallback()->reason, "mix4x64 was refused"));
+  const auto isa_of = [&](std::size_t index) {
+    return static_cast<qj::Isa>(all[index].info().isa);
+  };
+  const qj::FormatPtr format = qj::find_format("q8_0");
+  // Each round refuses one more ISA, and the last leaves the interpreter.
+  for (std::size_t next = all.size() - 1; next-- > 0;) {
+    const auto tamper = [&](const std::string& name, qj::MachineCode& code) {
+      constexpr std::uint8_t kReturn = 0xC3;
+      if (test::mentions(name, ".mix") &&
+          !test::mentions(name, qj::isa_name(isa_of(next)) + std::string(".")))
+        code.bytes[code.entry] = kReturn;
+    };
+    qj::KernelTable table({isa_of(all.size() - 1), "a test"}, nullptr, qj::drive_on_trial, {},
+                          tamper);
+    const qj::AttentionKernels kernels(
+        table, {format, format, 64, 64, 136, 4, qj::Activations::f32, false});
+    BOOST_TEST((kernels.isa == isa_of(next)));
+    BOOST_TEST_REQUIRE(table.fallback() != nullptr);
+    BOOST_TEST((table.fallback()->isa == isa_of(next)));
+    BOOST_TEST(test::mentions(table.fallback()->reason, "mix4x64 was refused"));
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -15,6 +15,7 @@
 
 #include "dispatch/check/cross_check.hpp"
 #include "formats/descriptor/catalog.hpp"
+#include "formats/error.hpp"
 #include "formats/reference/demanding_sample.hpp"
 #include "runtime/ops/product.hpp"
 #include "runtime/ops/trial_driver.hpp"
@@ -24,16 +25,19 @@ using namespace test;
 
 namespace {
 
+const qj::Selection& select_q4_0(qj::KernelTable& table, const qj::Variant& variant) {
+  const auto [isa, why] = table.best();
+  return table.select(table.entry(qj::find_format("q4_0"), qj::Order::panel, isa), variant, *why);
+}
+
 // The reason that the table gives for a kernel after `corrupt` has had its code.
-std::string verdict_on(const qj::Variant& variant,
-                       const std::function<void(qj::KernelCode&)>& corrupt) {
-  qj::KernelTable table({qj::Isa::avx2, "a test"}, nullptr, qj::drive_on_trial, [&](auto&&... key) {
-    qj::KernelCode code = qj::emit_kernel(key...);
-    corrupt(code);
-    return code;
-  });
-  const qj::Selection& selection =
-      table.select(table.entry(qj::find_format("q4_0"), qj::Order::panel), variant);
+std::string verdict_on(const qj::Variant& variant, const char* name_ends,
+                       const std::function<void(qj::MachineCode&)>& corrupt) {
+  qj::KernelTable table({qj::Isa::avx2, "a test"}, nullptr, qj::drive_on_trial, {},
+                        [&](const std::string& name, qj::MachineCode& code) {
+                          if (name.ends_with(name_ends)) corrupt(code);
+                        });
+  const qj::Selection& selection = select_q4_0(table, variant);
   BOOST_TEST(table.kernel_count() == (selection.kernel ? 1 : 0));
   return selection.reason;
 }
@@ -91,16 +95,13 @@ BOOST_AUTO_TEST_CASE(a_corrupted_kernel_is_refused, *boost::unit_test::precondit
   for (const qj::Activations mode : {qj::Activations::f32, qj::Activations::i8}) {
     const qj::Variant direct = {mode, 1, 0};
     const qj::Variant batched = {mode, 4, 1};
-    BOOST_TEST(mentions(verdict_on(direct, [](auto&) {}), "emitted and cross-checked"));
-    BOOST_TEST(mentions(verdict_on(direct, [](auto& code) { damage_mask(code.multiply); }),
-                        "failed the cross-check"));
-    BOOST_TEST(mentions(verdict_on(batched, [](auto& code) { damage_mask(*code.expand); }),
-                        "failed the cross-check"));
+    BOOST_TEST(mentions(verdict_on(direct, "x16", [](auto&) {}), "emitted and cross-checked"));
+    BOOST_TEST(mentions(verdict_on(direct, "x16", damage_mask), "failed the cross-check"));
+    BOOST_TEST(mentions(verdict_on(batched, ".expand", damage_mask), "failed the cross-check"));
     constexpr std::uint8_t kReturn = 0xC3;
-    BOOST_TEST(mentions(
-        verdict_on(batched,
-                   [&](auto& code) { code.multiply.bytes[code.multiply.entry] = kReturn; }),
-        "was refused"));
+    BOOST_TEST(
+        mentions(verdict_on(batched, "x16", [&](auto& code) { code.bytes[code.entry] = kReturn; }),
+                 "was refused"));
   }
 }
 
@@ -111,15 +112,12 @@ BOOST_AUTO_TEST_CASE(a_refused_kernel_falls_to_the_next_isa,
   // Each round refuses one more ISA. Only tiles of one row are wrong, such as a batch ends in.
   for (std::size_t next = contexts().size() - 1; next-- > 0;) {
     const qj::Isa expected = isa_of(contexts()[next]);
-    qj::KernelTable table({best, "a test"}, nullptr, qj::drive_on_trial,
-                          [&](const qj::Format& format, qj::Order order, qj::Target target,
-                              const qj::Variant& variant, const qj::KernelCode* sibling) {
-                            qj::KernelCode code =
-                                qj::emit_kernel(format, order, target, variant, sibling);
-                            if (target != qj::host_cpu().target(expected) && variant.rows == 1)
-                              damage_mask(code.expand ? *code.expand : code.multiply);
-                            return code;
-                          });
+    const auto tamper = [&](const std::string& name, qj::MachineCode& code) {
+      if (mentions(name, std::string(".") + qj::isa_name(expected) + ".")) return;
+      if (mentions(name, "direct1x") || (mentions(name, "batched1x") && name.ends_with("expand")))
+        damage_mask(code);
+    };
+    qj::KernelTable table({best, "a test"}, nullptr, qj::drive_on_trial, {}, tamper);
     BOOST_TEST((serve(table, 2).isa == best));
     BOOST_TEST(table.fallback() == nullptr);
     for (const int m : {1, 25}) {
@@ -133,24 +131,48 @@ BOOST_AUTO_TEST_CASE(a_refused_kernel_falls_to_the_next_isa,
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_compiled_operation_is_checked_once_and_falls_like_a_kernel,
+                     *boost::unit_test::precondition(has_avx2)) {
+  static int runs = 0;
+  static constexpr qj::CompiledCheck kSound = {"sound", [](qj::Isa) { ++runs; }};
+  static constexpr qj::CompiledCheck kNarrow = {"narrow", [](qj::Isa isa) {
+                                                  if (isa != qj::Isa::avx2)
+                                                    qj::fail(qj::Fault::unsupported,
+                                                             "it is too wide");
+                                                }};
+  static constexpr qj::CompiledCheck kWrong = {
+      "wrong", [](qj::Isa) { qj::fail(qj::Fault::internal, "it is off"); }};
+  const auto best = static_cast<qj::Isa>(contexts().back().info().isa);
+  std::string log;
+  qj::KernelTable table(
+      {best, "a test"}, [&](const std::string& line) { log += line; }, nullptr);
+  for (int use = 0; use < 2; ++use) BOOST_TEST((table.checked(kSound) == best));
+  BOOST_TEST((runs == 1 && table.fallback() == nullptr && table.kernel_count() == 0));
+  BOOST_TEST(mentions(log, "compiled and cross-checked"));
+
+  BOOST_TEST((table.checked(kNarrow) == qj::Isa::avx2));
+  BOOST_TEST((table.fallback() != nullptr) == (best != qj::Isa::avx2));
+  for (int use = 0; use < 2; ++use) BOOST_TEST((table.checked(kWrong) == qj::Isa::scalar));
+  BOOST_TEST_REQUIRE(table.fallback() != nullptr);
+  BOOST_TEST(table.fallback()->reason == std::string("served by the scalar reference: wrong.") +
+                                             qj::isa_name(best) +
+                                             " was refused, because it is off");
+  BOOST_TEST(mentions(log, table.fallback()->reason));
+  BOOST_TEST((table.checked(kSound) == best));
+}
+
 BOOST_AUTO_TEST_CASE(a_slow_emission_holds_up_no_other_call,
                      *boost::unit_test::precondition(has_avx2)) {
   BOOST_TEST(holds_in_child([] {
     std::latch emitting(1);
     std::latch others_done(1);
-    qj::KernelTable table({qj::Isa::avx2, "a test"}, nullptr, qj::drive_on_trial,
-                          [&](const qj::Format& format, qj::Order order, qj::Target target,
-                              const qj::Variant& variant, const qj::KernelCode* /*sibling*/) {
-                            if (variant.rows == 2) {
-                              emitting.count_down();
-                              others_done.wait();
-                            }
-                            return qj::emit_kernel(format, order, target, variant);
+    qj::KernelTable table({qj::Isa::avx2, "a test"}, nullptr, qj::drive_on_trial, {},
+                          [&](const std::string& name, qj::MachineCode& /*code*/) {
+                            if (!mentions(name, "direct2x")) return;
+                            emitting.count_down();
+                            others_done.wait();
                           });
-    const auto serves = [&](int rows) {
-      return table.select(table.entry(qj::find_format("q4_0"), qj::Order::panel), {.rows = rows})
-                 .kernel != nullptr;
-    };
+    const auto serves = [&](int rows) { return !select_q4_0(table, {.rows = rows}).refused; };
     serves(1);
     const std::jthread slow(serves, 2);
     emitting.wait();

@@ -1,4 +1,6 @@
 // Attention against its definition, on the dequantized caches.
+#include <quantjit/tuning.hpp>
+
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -158,6 +160,96 @@ BOOST_AUTO_TEST_CASE(options_combine_and_no_number_of_shares_changes_a_bit) {
     BOOST_TEST(same_bits(drawn.sample.attend(pool), alone));
     BOOST_TEST(same_bits(drawn.sample.attend_in_shares(pool, 2 + seed % 37), alone));
   }
+}
+
+BOOST_AUTO_TEST_CASE(any_legal_knobs_match_the_definition,
+                     *boost::unit_test::precondition(has_avx2)) {
+  std::mt19937 random(1);
+  for (unsigned seed = 1; seed <= (quick() ? 8 : 60); ++seed) {
+    BOOST_TEST_INFO_SCOPE("seed " << seed);
+    quantjit::KnobValues values;
+    for (const qj_knob_info& knob : quantjit::knobs()) {
+      const std::array choices = {knob.least, knob.most,
+                                  knob.candidates[random() % knob.candidate_count]};
+      if ((knob.flags & QJ_KNOB_ATTENTION) != 0)
+        values.push_back({knob.name, choices[random() % 3]});
+    }
+    const RandomAttention drawn(seed);
+    const auto isa = static_cast<Isa>(contexts()[1 + seed % (contexts().size() - 1)].info().isa);
+    const quantjit::TuningTarget target = {drawn.sample.keys.view().format, Order::row_major, isa,
+                                           Activations::f32};
+    const Context tuned(
+        {.isa = isa, .threads = 2, .profile = quantjit::Profile().with(target, values)});
+    const Floats y = drawn.sample.attend(tuned);
+    BOOST_TEST(drawn.sample.error(y) < kAttentionRounding);
+    BOOST_TEST(same_bits(drawn.sample.attend_in_shares(tuned, 2 + seed % 37), y));
+    BOOST_TEST(!tuned.info().fallback, tuned.info().fallback);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_profile_reaches_the_kernels, *boost::unit_test::precondition(has_avx2)) {
+  const AttentionCase sample = simple_case("q8_0", {1, 70, 1, 32}, {.heads = 4});
+  const quantjit::TuningTarget target = {Format::find("q8_0"), Order::panel, Isa::avx2,
+                                         Activations::f32};
+  std::string log;
+  sample.attend(Context({.isa = Isa::avx2,
+                         .threads = 1,
+                         .log = [&](std::string_view line) { log += line; },
+                         .profile = quantjit::Profile().with(
+                             target, {{"attention_tile", 64}, {"attention_direct_rows", 2}})}));
+  BOOST_TEST((mentions(log, "softmax64") && mentions(log, "mix2x32")), log);
+}
+
+BOOST_AUTO_TEST_CASE(the_workspace_bound_covers_every_smaller_batch) {
+  for (const char* name : {"f16", "q8_0", "q6_k"}) {
+    for (const Activations mode : {Activations::f32, Activations::i8}) {
+      const auto size = [&](auto query, std::uint64_t tokens, std::uint64_t positions) {
+        const quantjit::Cache cache = {
+            .format = Format::find(name), .positions = positions, .heads = 2, .width = 256};
+        const quantjit::Attention call({}, cache, cache, {},
+                                       {.activations = mode, .tokens = tokens, .heads = 8});
+        return (call.*query)(contexts().back());
+      };
+      std::uint64_t largest = 0;
+      for (const std::uint64_t tokens : {1, 3, 8, 64, 128, 512}) {
+        largest = std::max(largest, size(&quantjit::Attention::workspace_size, tokens, 1 << 15));
+        const std::uint64_t bound = size(&quantjit::Attention::workspace_bound, tokens, 512);
+        BOOST_TEST((largest <= bound && bound < 1.5 * largest),
+                   name << ", " << tokens << " tokens");
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(room_past_the_positions_is_stored_to_but_not_attended) {
+  constexpr std::uint64_t kCapacity = 40;
+  constexpr std::uint64_t kWidth = 32;
+  Floats rows(2 * kCapacity * kWidth, NAN);
+  quantjit::Cache cache = {.format = Format::find("f32"),
+                           .bytes = std::as_bytes(std::span(rows)),
+                           .sequences = 2,
+                           .heads = 1,
+                           .width = kWidth,
+                           .capacity = kCapacity};
+  const Floats q(2 * kWidth);
+  Floats y(2 * kWidth, NAN);
+  const auto attend = [&](const Context& context) {
+    quantjit::Attention(q, cache, cache, y, {.sequences = 2, .heads = 1}).run(context);
+  };
+  for (cache.positions = 0; cache.positions < 3; ++cache.positions) {
+    for (const Context& context : contexts()) {
+      attend(context);
+      // The means of 1, 3, ... and of twice that.
+      BOOST_TEST((y.front() == cache.positions && y.back() == 2 * cache.positions));
+    }
+    for (const int sequence : {0, 1})
+      cache.store(cache.positions, Floats(kWidth, (2.0F * cache.positions + 1) * (sequence + 1)),
+                  sequence);
+  }
+  BOOST_TEST(rows[kCapacity * kWidth] == 2);
+  BOOST_TEST(mentions(error_of([&] { cache.store(kCapacity, Floats(kWidth)); }), "a cache of 40"));
+  cache.positions = kCapacity + 1;
+  BOOST_TEST(mentions(error_of([&] { attend(contexts().back()); }), "a capacity of 40"));
 }
 
 BOOST_AUTO_TEST_CASE(long_prompts_are_cut_into_blocks) {

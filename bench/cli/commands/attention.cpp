@@ -24,7 +24,7 @@ std::function<void()> appending(const AttentionWorkload& workload) {
               quantjit::Cache{
                   .format = workload.format, .positions = 1, .heads = heads, .width = shape.width},
           values = random_activations(heads, shape.width),
-          bytes = std::vector<std::byte>(heads * workload.row_bytes())]() mutable {
+          bytes = std::vector<std::byte>(heads * workload.row_bytes)]() mutable {
     cache.bytes = bytes;
     cache.store(0, values);
   };

@@ -117,6 +117,7 @@ void run(const ExpertsOptions& options);
 struct TuneOptions {
   ModelSource model;
   std::vector<std::string> formats;  // none means the model's, or some common ones
+  std::vector<std::string> caches;
   std::vector<Order> orders{Order::panel};
   std::vector<Activations> modes{Activations::i8, Activations::f32};
   quantjit::ContextOptions context;

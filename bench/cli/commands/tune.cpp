@@ -19,9 +19,13 @@ constexpr std::uint64_t kComparedBatches[] = {1, 512};
 struct Task {
   Subject subject;
   Activations mode;  // the one that really runs
+  std::vector<Order> orders;
 };
 
-Activations served_mode(const Format& format, Activations wanted, const Context& context) {
+Activations served_mode(const Subject& subject, Activations wanted, const Context& context) {
+  const Format& format = subject.format;
+  if (subject.is_cache())
+    return wanted == Activations::i8 && format.info().i8_group != 0 ? wanted : Activations::f32;
   // The llama.cpp plug-in multiplies such weights in bf16 when it is asked for i8.
   if (wanted == Activations::bf16 || (wanted == Activations::i8 && format.name() == "bf16")) {
     const AnyWeights row = random_weights(format, {1, format.info().in_multiple});
@@ -33,13 +37,15 @@ Activations served_mode(const Format& format, Activations wanted, const Context&
 
 std::vector<Task> list_tasks(const TuneOptions& options, const Context& context) {
   std::vector<Task> tasks;
-  for (const Subject& subject : list_subjects(options.model, options.formats)) {
+  for (const Subject& subject : list_subjects(options.model, options.formats, options.caches)) {
+    const std::vector orders = subject.is_cache() ? std::vector{Order::row_major} : options.orders;
     for (const Activations wanted : options.modes) {
-      const Activations mode = served_mode(subject.format, wanted, context);
+      const Activations mode = served_mode(subject, wanted, context);
       const bool listed = std::ranges::any_of(tasks, [&](const Task& task) {
-        return task.subject.format.name() == subject.format.name() && task.mode == mode;
+        return task.subject.format.name() == subject.format.name() && task.mode == mode &&
+               task.subject.is_cache() == subject.is_cache();
       });
-      if (!listed) tasks.push_back({subject, mode});
+      if (!listed) tasks.push_back({subject, mode, orders});
     }
   }
   return tasks;
@@ -59,9 +65,11 @@ quantjit::ContextOptions resolve_context(const TuneOptions& options) {
   return {.isa = static_cast<Isa>(info.isa), .threads = info.threads};
 }
 
-std::string changes_from_defaults(const Profile& profile, const TuningTarget& target) {
+std::string changes_from_defaults(const Profile& profile, const TuningTarget& target,
+                                  bool of_cache) {
   KnobValues changed;
   for (const qj_knob_info& knob : quantjit::knobs()) {
+    if (((knob.flags & QJ_KNOB_ATTENTION) != 0) != of_cache) continue;
     const std::int64_t value = profile.get(target, knob.name);
     if (value != Profile().get(target, knob.name)) changed.push_back({knob.name, value});
   }
@@ -74,19 +82,21 @@ void search_all(const std::vector<Task>& tasks, const TuneOptions& options,
   Progress progress("tuning formats and modes", tasks.size());
   std::vector<Row> rows;
   auto tasks_left = std::ssize(tasks);
-  for (const auto& [subject, mode] : tasks) {
+  for (const auto& [subject, mode, orders] : tasks) {
     SearchOutcome outcome;
     if (options.budget_seconds > 0) {
       const Clock::time_point now = Clock::now();
-      outcome = Search(subject, mode, options.orders, context, options.profile)
+      outcome = Search(subject, mode, orders, context, options.profile)
                     .run(now + (deadline - now) / tasks_left--, deadline);
       if (!outcome.finished) note("some candidates stay untried; a larger --budget reaches more");
     }
     const Profile tuned = Profile::load(options.profile);
-    for (const Order order : options.orders) {
-      rows.push_back({subject.format.name(), name_of(mode), name_of(order),
-                      std::to_string(outcome.tried), std::to_string(outcome.kept),
-                      changes_from_defaults(tuned, {subject.format, order, context.isa, mode})});
+    for (const Order order : orders) {
+      rows.push_back({subject.format.name(), name_of(mode),
+                      subject.is_cache() ? "cache" : name_of(order), std::to_string(outcome.tried),
+                      std::to_string(outcome.kept),
+                      changes_from_defaults(tuned, {subject.format, order, context.isa, mode},
+                                            subject.is_cache())});
     }
     progress.advance();
   }
@@ -101,9 +111,9 @@ Measurements compare_all(const std::vector<Task>& tasks, const TuneOptions& opti
   context.profile = Profile::load(options.profile);
   Measurements measurements;
   Progress progress("comparing formats and modes", tasks.size());
-  for (const auto& [subject, mode] : tasks) {
+  for (const auto& [subject, mode, orders] : tasks) {
     const AnyWeights weights = random_weights(subject.format, subject.shapes.front());
-    for (const Order order : options.orders) {
+    for (const Order order : orders) {
       for (const std::uint64_t m : kComparedBatches) {
         harness.measure(weights, {m, order, mode, context}, measurements);
       }
@@ -118,18 +128,23 @@ Measurements compare_all(const std::vector<Task>& tasks, const TuneOptions& opti
 void run(const TuneOptions& options) {
   const quantjit::ContextOptions context = resolve_context(options);
   const std::vector<Task> tasks = list_tasks(options, Context(context));
+  std::vector<Task> products = tasks;
+  std::erase_if(products, [](const Task& task) { return task.subject.is_cache(); });
+  const bool compares = !options.report.empty() || !options.peers.empty();
+  if (compares && products.empty())
+    fail("--peer and --report compare products; add a --format, or use `jitbench attention`");
   const Harness harness{.rounds = kComparisonRounds,
                         .peers = Peer::load_all(options.peers),
                         .against_defaults = true};
   std::vector<std::filesystem::path> inputs = input_files(options.model);
   inputs.insert(inputs.end(), options.formats.begin(), options.formats.end());
+  inputs.insert(inputs.end(), options.caches.begin(), options.caches.end());
   if (options.budget_seconds > 0) {
     refuse_to_overwrite(options.profile, inputs);
     // Empty entries show at once that the file can be written, and are there to be edited.
-    for (const auto& [subject, mode] : tasks) {
-      for (const Order order : options.orders) {
+    for (const auto& [subject, mode, orders] : tasks) {
+      for (const Order order : orders)
         record(options.profile, {subject.format, order, context.isa, mode}, {});
-      }
     }
   } else if (!std::filesystem::exists(options.profile)) {
     note(fmt::format("there is no profile {}; a --budget above 0 makes it",
@@ -139,8 +154,8 @@ void run(const TuneOptions& options) {
   const Report report(options.report, inputs);
 
   search_all(tasks, options, context);
-  if (options.report.empty() && options.peers.empty()) return;
-  const Measurements measurements = compare_all(tasks, options, context, harness);
+  if (!compares) return;
+  const Measurements measurements = compare_all(products, options, context, harness);
   print_line();
   print_result_table(measurements.results);
   report.write(measurements.results, context.isa);

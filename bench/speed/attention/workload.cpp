@@ -21,38 +21,16 @@ class QuantjitAttention : public Contender {
       : workload_(workload),
         context_(std::move(context)),
         mode_(mode),
-        caches_(allocate_huge_pages(workload.copies * workload.cache.size())),
+        caches_(workload.copy_caches()),
         y_(workload.outputs()) {
     method_.copies = workload.copies;
-    for (std::uint64_t copy = 0; copy < workload.copies; ++copy)
-      std::ranges::copy(workload.cache, caches_.get() + copy * workload.cache.size());
   }
   std::span<const float> output() const override { return y_; }
 
  private:
-  void multiply(std::size_t copy) override {
-    const AttentionShape& shape = workload_.shape;
-    const std::span bytes(caches_.get() + copy * workload_.cache.size(), workload_.cache.size());
-    const auto cache = [&](std::uint64_t offset, std::uint64_t width) {
-      return quantjit::Cache{.format = workload_.format,
-                             .bytes = bytes.subspan(offset),
-                             .positions = shape.positions,
-                             .heads = shape.cache_heads,
-                             .width = width,
-                             .position_stride = shape.cache_heads * row_bytes_,
-                             .head_stride = row_bytes_};
-    };
-    quantjit::Attention(workload_.q, cache(0, shape.width),
-                        cache(workload_.values_at(), shape.value_width()), y_,
-                        {.activations = mode_,
-                         .tokens = workload_.tokens,
-                         .heads = shape.heads,
-                         .mask = workload_.mask})
-        .run(context_);
-  }
+  void multiply(std::size_t copy) override { workload_.attend(context_, mode_, caches_, copy, y_); }
 
   const AttentionWorkload& workload_;
-  std::uint64_t row_bytes_ = workload_.row_bytes();
   Context context_;
   Activations mode_;
   HugePages caches_;
@@ -67,13 +45,14 @@ AttentionWorkload::AttentionWorkload(Format of, const AttentionShape& shape, std
       shape(shape),
       tokens(tokens),
       threads(threads),
+      row_bytes(format.packed_size(Order::row_major, {1, shape.width})),
       q(random_activations(tokens * shape.heads, shape.width)),
       mask(round_up(tokens, kMaskRowMultiple) * shape.positions, kHidden) {
   const AnyWeights distinct =
       AnyWeights::quantize(format, Order::row_major, {kDistinctRows, shape.width},
                            random_activations(kDistinctRows, shape.width));
   const std::uint64_t size =
-      (shape.latent_width != 0 ? 1 : 2) * shape.positions * shape.cache_heads * row_bytes();
+      (shape.latent_width != 0 ? 1 : 2) * shape.positions * shape.cache_heads * row_bytes;
   while (cache.size() < size)
     cache.insert(cache.end(), distinct.bytes().begin(), distinct.bytes().end());
   cache.resize(size);
@@ -88,6 +67,30 @@ AttentionWorkload::AttentionWorkload(Format of, const AttentionShape& shape, std
 double AttentionWorkload::operations() const {
   const double seen = shape.positions - (tokens - 1) / 2.0;
   return 2 * seen * tokens * shape.heads * (shape.width + shape.value_width());
+}
+
+HugePages AttentionWorkload::copy_caches() const {
+  HugePages caches = allocate_huge_pages(copies * cache.size());
+  for (std::uint64_t copy = 0; copy < copies; ++copy)
+    std::ranges::copy(cache, caches.get() + copy * cache.size());
+  return caches;
+}
+
+void AttentionWorkload::attend(const Context& context, Activations mode, const HugePages& caches,
+                               std::size_t copy, std::span<float> y) const {
+  const quantjit::Cache keys = {.format = format,
+                                .bytes = {caches.get() + copy * cache.size(), cache.size()},
+                                .positions = shape.positions,
+                                .heads = shape.cache_heads,
+                                .width = shape.width,
+                                .position_stride = shape.cache_heads * row_bytes,
+                                .head_stride = row_bytes};
+  quantjit::Cache values = keys;
+  values.bytes = keys.bytes.subspan(values_at());
+  values.width = shape.value_width();
+  quantjit::Attention(q, keys, values, y,
+                      {.activations = mode, .tokens = tokens, .heads = shape.heads, .mask = mask})
+      .run(context);
 }
 
 std::unique_ptr<Contender> quantjit_attention(const AttentionWorkload& workload,

@@ -21,16 +21,20 @@ struct AttentionWorkload {
   AttentionWorkload(Format of, const AttentionShape& shape, std::uint64_t tokens,
                     std::uint64_t threads);
 
-  std::uint64_t row_bytes() const { return format.packed_size(Order::row_major, {1, shape.width}); }
   std::uint64_t values_at() const { return shape.latent_width != 0 ? 0 : cache.size() / 2; }
   std::uint64_t outputs() const { return tokens * shape.heads * shape.value_width(); }
   // For the positions that each token sees.
   double operations() const;
+  HugePages copy_caches() const;
+  // By quantjit, over one of those copies.
+  void attend(const Context& context, Activations mode, const HugePages& caches, std::size_t copy,
+              std::span<float> y) const;
 
   Format format;
   AttentionShape shape;
   std::uint64_t tokens;
   std::uint64_t threads;
+  std::uint64_t row_bytes;
   std::vector<float> q;
   std::vector<std::byte> cache;         // K, and then V
   std::vector<quantjit::Float16> mask;  // causal; some peers want spare rows

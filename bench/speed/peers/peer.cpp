@@ -9,8 +9,6 @@
 #include <fstream>
 #include <map>
 
-#include "speed/peers/ggml_attention.hpp"
-
 namespace jitbench {
 namespace {
 
@@ -137,7 +135,7 @@ bool Peer::has_format(const Format& format) const {
 }
 
 std::unique_ptr<Contender> Peer::attention(const AttentionWorkload& workload) const {
-  return has_format(workload.format) ? std::make_unique<GgmlAttention>(ggml_, workload) : nullptr;
+  return has_format(workload.format) ? ggml_attention(ggml_, workload) : nullptr;
 }
 
 void Peer::add_contenders(const Workload& workload,
@@ -150,12 +148,12 @@ void Peer::add_contenders(const Workload& workload,
   method.order = name_of(Order::row_major);
   method.isa = name_of(isa_);
   method.activations = format.block_weights > 1 ? name_of(Activations::i8) : "float";
-  contenders.push_back(GgmlProduct::create(ggml_, workload, {plain_buffer_type(ggml_)}, method));
+  contenders.push_back(ggml_product(ggml_, workload, {plain_buffer_type(ggml_)}, method));
 
   method.engine += "-repacked";
   method.order = "repacked";
   for (const GgmlStorage& storage : repackings_) {
-    if (auto product = GgmlProduct::create(ggml_, workload, storage, method)) {
+    if (auto product = ggml_product(ggml_, workload, storage, method)) {
       contenders.push_back(std::move(product));
       return;
     }

@@ -8,7 +8,7 @@
 
 #include "speed/attention/workload.hpp"
 #include "speed/peers/ggml_library.hpp"
-#include "speed/peers/ggml_product.hpp"
+#include "speed/peers/ggml_operations.hpp"
 #include "speed/timing/contender.hpp"
 
 namespace jitbench {

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <tuple>
 #include <vector>
 
 #include "speed/timing/weight_copies.hpp"
@@ -9,38 +12,42 @@
 
 namespace jitbench {
 
-// One matrix of each of a subject's shapes, like a layer of a model, and enough copies of that
-// layer to keep it out of the caches.
-class Layers {
- public:
-  Layers(const Subject& subject, Order order);
-
-  const std::vector<WeightCopies>& matrices() const { return matrices_; }
-  // The index of the copy that was used longest ago.
-  std::size_t take_turn() { return turns_++ % matrices_.front().all().size(); }
-
- private:
-  std::vector<WeightCopies> matrices_;
-  std::size_t turns_ = 0;
-};
-
-// Multiplies `m` rows by each matrix of a layer, cut to about `most_work` multiplications in all.
 class Probe {
  public:
-  Probe(Layers& layers, Activations mode, std::uint64_t m, std::uint64_t most_work);
+  virtual ~Probe() = default;
 
-  void run(const Context& context);
-  // Runs, and returns the outputs of all the products.
+  virtual void run(const Context& context) = 0;
+  // Runs, and returns all that it computed.
   std::vector<float> outputs(const Context& context);
-  Activations served_mode(const Context& context) const;
+  // The mode of the last sums, which tells how far results may differ.
+  virtual Activations served_mode(const Context& context) const = 0;
+
+ protected:
+  std::vector<float> y_;
+};
+
+// One matrix of each of a subject's shapes, like a layer of a model, and enough copies of that
+// layer to keep it out of the caches.
+struct Layers {
+  Layers(const Subject& subject, Order order);
+
+  std::vector<WeightCopies> matrices;
+  std::size_t turns = 0;
+};
+
+// Makes each probe on first use.
+class Probes {
+ public:
+  Probes(const Subject& subject, Activations mode) : subject_(subject), mode_(mode) {}
+
+  // For `m` rows or tokens, cut to about `most_work` multiplications.
+  Probe& get(Order order, std::uint64_t m, std::uint64_t most_work);
 
  private:
-  Layers* layers_;
+  const Subject& subject_;
   Activations mode_;
-  std::uint64_t m_;
-  std::vector<std::uint64_t> rows_;  // used of each matrix
-  std::vector<float> x_;
-  std::vector<float> y_;
+  std::map<Order, Layers> layers_;
+  std::map<std::tuple<Order, std::uint64_t, std::uint64_t>, std::unique_ptr<Probe>> probes_;
 };
 
 }  // namespace jitbench

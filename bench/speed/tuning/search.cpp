@@ -20,8 +20,10 @@ Search::Search(const Subject& subject, Activations mode, const std::vector<Order
       file_(std::move(file)),
       stopwatch_(std::move(stopwatch)),
       best_(entrant_with(Profile::load(file_))),
-      defaults_(entrant_with(Profile()).context) {
+      defaults_(entrant_with(Profile()).context),
+      probes_(subject, mode) {
   for (const KnobGroup& knobs : KnobGroup::all()) {
+    if (knobs.has(QJ_KNOB_ATTENTION) != subject.is_cache()) continue;
     if (knobs.has(QJ_KNOB_THREADING) && defaults_.info().threads == 1) continue;
     if (knobs.has(QJ_KNOB_EVERY_ORDER)) {
       steps_.push_back({knobs, orders});
@@ -46,15 +48,16 @@ SearchOutcome Search::run(Clock::time_point last_start, Clock::time_point deadli
   return outcome_;
 }
 
-void Search::make_probes(Step& step) {
+std::vector<Probe*> Search::probes_for(const Step& step) {
+  std::vector<Probe*> probes;
   for (const Order order : step.orders) {
-    Layers& layers = layers_.try_emplace(order, subject_, order).first->second;
     for (const std::uint64_t m : step.knobs.batches()) {
-      step.probes.emplace_back(layers, mode_, m, kLargeWork);
+      probes.push_back(&probes_.get(order, m, kLargeWork));
       if (!step.knobs.has(QJ_KNOB_THREADING)) continue;
-      for (const std::uint64_t work : kSmallWork) step.probes.emplace_back(layers, mode_, m, work);
+      for (const std::uint64_t work : kSmallWork) probes.push_back(&probes_.get(order, m, work));
     }
   }
+  return probes;
 }
 
 bool Search::try_next(Step& step, Clock::time_point deadline) {
@@ -65,7 +68,6 @@ bool Search::try_next(Step& step, Clock::time_point deadline) {
   const Profile profile = best_.profile.with(target, *wanted);
   if (!same(step.knobs.values_in(profile, target), *wanted)) return true;  // too much scratch
 
-  if (step.probes.empty()) make_probes(step);
   ++outcome_.tried;
   const std::string label = fmt::format(
       "{} {} {}: {}", subject_.format.name(), name_of(mode_),
@@ -78,7 +80,7 @@ bool Search::try_next(Step& step, Clock::time_point deadline) {
       entrants.push_back(entrant_with(Profile()));
     return entrants;
   };
-  const Trial trial{step.probes, stopwatch_, make_entrants};
+  const Trial trial{probes_for(step), stopwatch_, make_entrants};
   const std::string problem = trial.cross_check(candidate.context, defaults_);
   if (!problem.empty()) {
     note(fmt::format("{} is rejected: {}", label, problem));

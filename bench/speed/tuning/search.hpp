@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <vector>
 
 #include "speed/tuning/trial.hpp"
@@ -31,10 +30,9 @@ class Search {
   struct Step {
     KnobGroup knobs;
     std::vector<Order> orders;
-    std::vector<Probe> probes;  // made on first use
   };
 
-  void make_probes(Step& step);
+  std::vector<Probe*> probes_for(const Step& step);
   // False if the step has no candidate left.
   bool try_next(Step& step, Clock::time_point deadline);
   TuningTarget target_of(const Step& step) const;
@@ -47,7 +45,7 @@ class Search {
   Stopwatch stopwatch_;
   Entrant best_;
   Context defaults_;
-  std::map<Order, Layers> layers_;
+  Probes probes_;
   std::vector<Step> steps_;
   SearchOutcome outcome_;
 };

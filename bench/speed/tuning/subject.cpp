@@ -64,26 +64,27 @@ std::vector<Subject> subjects_in(const ModelSource& source) {
 
 }  // namespace
 
-std::vector<Subject> list_subjects(const ModelSource& model,
-                                   const std::vector<std::string>& formats) {
-  std::vector<Subject> subjects;
-  if (model.path.empty()) {
-    const std::vector<std::string> common = {"q4_k", "q6_k", "q4_0", "q8_0"};
-    std::ranges::transform(find_formats(formats.empty() ? common : formats),
-                           std::back_inserter(subjects), in_common_shapes);
-    return subjects;
+std::vector<Subject> list_subjects(const ModelSource& model, std::vector<std::string> formats,
+                                   std::vector<std::string> caches) {
+  if (formats.empty() && caches.empty()) {
+    caches = {"f16"};
+    if (model.path.empty()) formats = {"q4_k", "q6_k", "q4_0", "q8_0"};
   }
-  std::vector<Subject> used = subjects_in(model);
-  if (formats.empty()) return used;
-  for (const Format& format : find_formats(formats)) {
+  const std::vector<Subject> used =
+      model.path.empty() ? std::vector<Subject>() : subjects_in(model);
+  std::vector<Subject> subjects;
+  if (formats.empty()) subjects = used;
+  for (const std::string& name : formats) {
+    const Format format = find_format(name);
     const auto found = std::ranges::find(
         used, format.name(), [](const Subject& subject) { return subject.format.name(); });
-    if (found == used.end()) {
+    if (found == used.end() && !used.empty()) {
       fail("{} has no {} matrix; leave out --format or the model", model.path.string(),
            format.name());
     }
-    subjects.push_back(*found);
+    subjects.push_back(used.empty() ? in_common_shapes(format) : *found);
   }
+  for (const std::string& name : caches) subjects.push_back({find_format(name)});
   return subjects;
 }
 

@@ -55,8 +55,8 @@ double tolerance(Activations one, Activations other) {
 std::optional<double> race(const Trial& trial, const std::vector<Entrant>& entrants,
                            const Stage& stage, const Pace& pace) {
   std::vector<Score> scores(entrants.size() - 1);
-  for (Probe& probe : trial.probes) {
-    const std::vector<Timing> timings = trial.stopwatch(probe, entrants, stage.rounds, pace);
+  for (Probe* probe : trial.probes) {
+    const std::vector<Timing> timings = trial.stopwatch(*probe, entrants, stage.rounds, pace);
     if (Clock::now() >= pace.deadline) return {};
     for (std::size_t rival = 0; rival < scores.size(); ++rival) {
       scores[rival].add(timings.front(), timings[rival + 1], stage);
@@ -80,11 +80,11 @@ std::vector<Timing> time_probe(Probe& probe, const std::vector<Entrant>& entrant
 }
 
 std::string Trial::cross_check(const Context& candidate, const Context& defaults) const {
-  for (Probe& probe : probes) {
+  for (Probe* probe : probes) {
     const double difference =
-        relative_rms_difference(probe.outputs(candidate), probe.outputs(defaults));
+        relative_rms_difference(probe->outputs(candidate), probe->outputs(defaults));
     if (const char* fallback = candidate.info().fallback) return fallback;
-    if (!(difference <= tolerance(probe.served_mode(candidate), probe.served_mode(defaults)))) {
+    if (!(difference <= tolerance(probe->served_mode(candidate), probe->served_mode(defaults)))) {
       return fmt::format("its output differs from the defaults' by {:.1e}", difference);
     }
   }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 
 #include "speed/timing/compare.hpp"
@@ -23,7 +22,7 @@ std::vector<Timing> time_probe(Probe& probe, const std::vector<Entrant>& entrant
                                const Pace& pace);
 
 struct Trial {
-  std::span<Probe> probes;
+  std::vector<Probe*> probes;
   Stopwatch stopwatch;
   // On new contexts: the candidate, and then each rival.
   std::function<std::vector<Entrant>()> make_entrants;

@@ -17,18 +17,19 @@ typedef struct qj_cache {
   const void* data;   /* at any alignment */
   uint64_t size;      /* at least up to the end of the last row */
   uint64_t sequences; /* that of the call; or 0 or 1, if all its sequences share these rows */
-  uint64_t positions;
+  uint64_t positions; /* that are filled: attention sees no later one */
   uint64_t heads;
   uint64_t width;
-  /* In bytes. Each 0 means that of [sequences, positions, heads] rows without padding. */
+  /* In bytes. Each 0 means that of [sequences, capacity, heads] rows without padding. */
   uint64_t sequence_stride;
   uint64_t position_stride;
   uint64_t head_stride;
+  uint64_t capacity; /* the positions that there is room for; 0 means `positions` */
 } qj_cache;
 
 /* Quantizes [any number of positions, heads, width] finite values into one sequence of a cache
- * whose bytes are writable, from `position` on. It is quicker than qj_weights_quantize, and less
- * exact. */
+ * whose bytes are writable, from `position` on and within its capacity. It is quicker than
+ * qj_weights_quantize, and less exact. */
 QJ_API qj_status qj_cache_store(const qj_cache* cache, uint64_t sequence, uint64_t position,
                                 const float* values, uint64_t length);
 
@@ -89,6 +90,11 @@ QJ_API qj_status qj_attend(qj_context* context, const qj_attention* call);
  * positions. Every compute share must run exactly once. */
 QJ_API qj_status qj_attention_workspace_size(qj_context* context, const qj_attention* call,
                                              uint64_t* size);
+/* A size that is enough for every call with these formats, widths and mode, and with no more
+ * sequences * tokens * heads, at any number of positions. A small batch can need more than a large.
+ */
+QJ_API qj_status qj_attention_workspace_bound(qj_context* context, const qj_attention* call,
+                                              uint64_t* size);
 QJ_API qj_status qj_attention_share_count(qj_context* context, const qj_attention* call,
                                           uint64_t threads, uint64_t* nth);
 QJ_API qj_status qj_attention_prepare(qj_context* context, const qj_attention* call,
@@ -96,7 +102,7 @@ QJ_API qj_status qj_attention_prepare(qj_context* context, const qj_attention* c
 QJ_API qj_status qj_attention_compute(qj_context* context, const qj_attention* call,
                                       void* workspace, uint64_t size, uint64_t ith, uint64_t nth);
 
-/* As qj_matmul_get_kernel. It, and the two sizes above, ignore the arrays and the caches' bytes. */
+/* As qj_matmul_get_kernel. It, and the sizes above, ignore the arrays and the caches' bytes. */
 QJ_API qj_status qj_attention_get_kernel(qj_context* context, const qj_attention* call,
                                          qj_kernel_info* info);
 

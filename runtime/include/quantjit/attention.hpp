@@ -19,6 +19,7 @@ struct Cache {
   std::uint64_t sequence_stride = 0;
   std::uint64_t position_stride = 0;
   std::uint64_t head_stride = 0;
+  std::uint64_t capacity = 0;
 
   // The bytes must be writable.
   void store(std::uint64_t position, std::span<const float> values,
@@ -38,6 +39,7 @@ struct Cache {
     described.sequence_stride = sequence_stride;
     described.position_stride = position_stride;
     described.head_stride = head_stride;
+    described.capacity = capacity;
     return described;
   }
 };
@@ -114,6 +116,11 @@ class Attention {
   std::uint64_t workspace_size(const Context& context) const {
     std::uint64_t size = 0;
     detail::check(qj_attention_workspace_size(context.handle(), get(), &size));
+    return size;
+  }
+  std::uint64_t workspace_bound(const Context& context) const {
+    std::uint64_t size = 0;
+    detail::check(qj_attention_workspace_bound(context.handle(), get(), &size));
     return size;
   }
   std::uint64_t share_count(const Context& context, std::uint64_t threads) const {

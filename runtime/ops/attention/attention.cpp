@@ -11,34 +11,53 @@ namespace qj {
 namespace {
 
 constexpr std::int64_t kMostBands = 32;
-constexpr std::int64_t kShortestBand = 256;
 // Of all bands, which bounds the workspace.
 constexpr std::int64_t kMostPartials = 2048;
-// A block's queries, sums, scores and weights stay in L2.
-constexpr std::int64_t kBlockBytes = 384 << 10;
 constexpr std::int64_t kFewestBlockRows = 72;
-// Multiplications that are worth a thread's while.
-constexpr double kShareWork = 1 << 16;
 constexpr std::uint64_t kMostTurnsPerThread = 8;
 // A partial result is its largest score, its weight, its divisor, and then its sums.
 constexpr std::int64_t kPartialHeader = 3;
 
+// The size of the fewest equal parts of `count` that have at most `most` each.
+std::int64_t even_part(std::int64_t count, std::int64_t most) {
+  return ceil_div(count, ceil_div(count, std::max<std::int64_t>(most, 1)));
+}
+
 }  // namespace
 
-Attention::Attention(AttentionTable& table, const AttentionCall& call)
+Attention::Attention(KernelTable& table, const AttentionCall& call)
     : call_(call),
       kernels_(table, {*call.keys.format, *call.values.format, call.keys.width, call.values.width,
                        call.cache_heads * (call.keys.row_bytes + call.values.row_bytes),
-                       std::max<std::int64_t>(call.rows(), 1), call.mode, call.softcap != 0}),
-      bands_(all_rows() == 0 ? 1
-                             : std::clamp<std::int64_t>(
-                                   std::min(span() / kShortestBand, kMostPartials / all_rows()), 1,
-                                   kMostBands)) {
+                       std::max<std::int64_t>(call.rows(), 1), call.mode, call.softcap != 0}) {
+  if (all_rows() == 0) return;
+  const std::int64_t worthwhile = span() / kernels_.tuning().attention_band;
+  bands_ =
+      std::clamp<std::int64_t>(std::min(worthwhile, kMostPartials / all_rows()), 1, kMostBands);
   if (bands_ == 1) return;
   if (!kernels_.interprets()) packed_row_bytes_ = Scorer(call, kernels_).packed_row_bytes();
   partials_at_ = round_up<std::uint64_t>(all_rows() * packed_row_bytes_, kLineBytes);
   counts_at_ = partials_at_ + 4 * all_rows() * bands_ * (kPartialHeader + call.values.width);
   end_ = counts_at_ + 4 * all_rows();
+}
+
+std::uint64_t Attention::most_prepared_bytes() const {
+  // The packing depends on the rows, and on the ISA that their kernels may fall to.
+  const Format& format = **call_.keys.format;
+  std::uint64_t row_bytes = 4 * padded_query_floats(call_.keys.width);
+  for (const Isa isa : kIsas) {
+    for (const bool batched : {false, true}) {
+      const DotPlan plan(format, host_cpu().target(isa), call_.mode, batched);
+      row_bytes =
+          std::max<std::uint64_t>(row_bytes, ceil_div(call_.keys.width, format.unit_weights) *
+                                                 plan.bytes(format.unit_weights));
+    }
+  }
+  // More rows have one band, and so no workspace.
+  const std::int64_t rows = std::min(all_rows(), kMostPartials / 2);
+  const std::int64_t partials = std::min(rows * kMostBands, kMostPartials);
+  return round_up<std::uint64_t>(rows * row_bytes, kLineBytes) +
+         4 * (partials * (kPartialHeader + call_.values.width) + rows);
 }
 
 std::int64_t Attention::grains() const { return ceil_div(call_.rows(), kernels_.grain()); }
@@ -51,7 +70,8 @@ std::int64_t Attention::span() const {
 
 std::int64_t Attention::block_rows() const {
   const std::int64_t row_bytes = 4 * (call_.keys.width + call_.values.width + 2 * kernels_.tile);
-  return round_up(std::max(kBlockBytes / row_bytes, kFewestBlockRows), kernels_.grain());
+  const std::int64_t fitting = (kernels_.tuning().attention_block_kib << 10) / row_bytes;
+  return round_up(std::max(fitting, kFewestBlockRows), kernels_.grain());
 }
 
 std::uint64_t Attention::signature() const {
@@ -70,7 +90,8 @@ std::uint64_t Attention::compute_shares(std::uint64_t threads) const {
                       (call_.keys.width + call_.values.width);
   const std::int64_t planes = call_.sequences * bands_;
   const auto tasks = static_cast<double>(planes * call_.cache_heads * grains());
-  const auto most = static_cast<std::uint64_t>(std::max(std::min(work / kShareWork, tasks), 1.0));
+  const double worthwhile = work / kernels_.tuning().attention_share_work;
+  const auto most = static_cast<std::uint64_t>(std::max(std::min(worthwhile, tasks), 1.0));
   if (most <= threads || threads == 1) return std::min(most, threads);
   // A share should have all heads of its bands, or else whole blocks of rows.
   const std::int64_t wholes = planes * ceil_div(call_.cache_heads * call_.rows(), block_rows());
@@ -84,13 +105,19 @@ void Attention::prepare(std::uint8_t* prepared, Share share) const {
   if (kernels_.interprets()) return;
   const Scorer scorer(call_, kernels_);
   const Range own = share.of(call_.sequences * call_.cache_heads * grains());
-  for (std::int64_t task = own.first; task < own.last; ++task) {
-    const auto [of_all_heads, grain] = std::div(task, grains());
-    const auto [sequence, head] = std::div(of_all_heads, call_.cache_heads);
-    const std::int64_t row = grain * kernels_.grain();
-    scorer.pack(sequence, head, {row, std::min(row + kernels_.grain(), call_.rows())},
-                prepared + index_of(sequence, head, row) * packed_row_bytes_);
+  for (std::int64_t index = own.first; index < own.last; ++index) {
+    const auto [sequence, band, head, rows] = task_at(index, 1);
+    scorer.pack(sequence, head, rows,
+                prepared + index_of(sequence, head, rows.first) * packed_row_bytes_);
   }
+}
+
+Attention::Task Attention::task_at(std::int64_t index, std::int64_t bands) const {
+  const auto [of_all_heads, grain] = std::div(index, grains());
+  const auto [of_all_bands, head] = std::div(of_all_heads, call_.cache_heads);
+  const auto [sequence, band] = std::div(of_all_bands, bands);
+  const std::int64_t row = grain * kernels_.grain();
+  return {sequence, band, head, {row, std::min(row + kernels_.grain(), call_.rows())}};
 }
 
 Range Attention::band_of(std::int64_t sequence, std::int64_t band) const {
@@ -103,31 +130,29 @@ Range Attention::band_of(std::int64_t sequence, std::int64_t band) const {
   return {(first + tiles.first) * tile, std::min((first + tiles.last) * tile, reach.last)};
 }
 
+// Blocks are of equal size: whole heads if they fit, and otherwise parts of one.
+AttentionBlock Attention::first_block_of(Range tasks) const {
+  const std::int64_t grain = kernels_.grain();
+  auto [sequence, band, head, rows] = task_at(tasks.first, bands_);
+  const std::int64_t own_grains = std::min(grains() - rows.first / grain, tasks.size());
+  rows.last =
+      std::min(rows.first + grain * even_part(own_grains, block_rows() / grain), call_.rows());
+  std::int64_t heads = 1;
+  if (rows.size() == call_.rows()) {
+    const std::int64_t own_heads = std::min(call_.cache_heads - head, tasks.size() / grains());
+    heads = even_part(own_heads, 2 * block_rows() / call_.rows());
+  }
+  return {sequence, band, {head, head + heads}, rows, band_of(sequence, band)};
+}
+
 void Attention::compute(const std::uint8_t* prepared, ScratchPool& scratch, Share share) const {
   // Unlike a product, this writes to its workspace, as its callers are told.
   auto* workspace = const_cast<std::uint8_t*>(prepared);
-  const std::int64_t grain = kernels_.grain();
-  const Range own = share.of(call_.sequences * bands_ * call_.cache_heads * grains());
-  for (std::int64_t task = own.first; task < own.last;) {
-    const auto [of_all_heads, first_grain] = std::div(task, grains());
-    const auto [plane, head] = std::div(of_all_heads, call_.cache_heads);
-    const auto [sequence, band] = std::div(plane, bands_);
-    // Blocks of equal size: whole heads if they fit, and otherwise parts of one.
-    const auto evenly = [](std::int64_t count, std::int64_t most) {
-      return ceil_div(count, ceil_div(count, std::max<std::int64_t>(most, 1)));
-    };
-    const std::int64_t taken =
-        evenly(std::min(grains() - first_grain, own.last - task), block_rows() / grain);
-    const std::int64_t heads =
-        taken != grains() ? 1
-                          : evenly(std::min(call_.cache_heads - head, (own.last - task) / taken),
-                                   2 * block_rows() / call_.rows());
-    attend({sequence,
-            {head, head + heads},
-            {first_grain * grain, std::min((first_grain + taken) * grain, call_.rows())},
-            band_of(sequence, band)},
-           band, workspace, scratch);
-    task += heads * taken;
+  Range tasks = share.of(call_.sequences * bands_ * call_.cache_heads * grains());
+  while (tasks.size() > 0) {
+    const AttentionBlock block = first_block_of(tasks);
+    attend(block, workspace, scratch);
+    tasks.first += block.cache_heads.size() * ceil_div(block.rows.size(), kernels_.grain());
   }
 }
 
@@ -136,7 +161,7 @@ float* Attention::partial_at(std::uint8_t* workspace, std::int64_t index, std::i
          (band * all_rows() + index) * (kPartialHeader + call_.values.width);
 }
 
-void Attention::attend(const AttentionBlock& block, std::int64_t band, std::uint8_t* workspace,
+void Attention::attend(const AttentionBlock& block, std::uint8_t* workspace,
                        ScratchPool& scratch) const {
   const auto deliver_all = [&](const auto& partial_of) {
     for (std::int64_t head = block.cache_heads.first; head < block.cache_heads.last; ++head) {
@@ -146,7 +171,7 @@ void Attention::attend(const AttentionBlock& block, std::int64_t band, std::uint
           finish_row(call_, call_.query(block.sequence, head, row), std::span(&partial, 1));
           continue;
         }
-        float* kept = partial_at(workspace, index_of(block.sequence, head, row), band);
+        float* kept = partial_at(workspace, index_of(block.sequence, head, row), block.band);
         kept[0] = partial.largest;
         kept[1] = partial.weight;
         kept[2] = partial.divisor;

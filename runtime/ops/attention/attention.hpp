@@ -8,7 +8,7 @@
 // on the shape alone, and so no number of threads or shares changes a bit.
 #pragma once
 
-#include "dispatch/attention/attention_kernels.hpp"
+#include "dispatch/kernels/attention_kernels.hpp"
 #include "runtime/ops/attention/partial.hpp"
 #include "runtime/ops/operation.hpp"
 
@@ -17,9 +17,11 @@ namespace qj {
 class Attention final : public Operation {
  public:
   // It keeps a reference to `call`.
-  Attention(AttentionTable& table, const AttentionCall& call);
+  Attention(KernelTable& table, const AttentionCall& call);
 
   const AttentionKernels& kernels() const { return kernels_; }
+  // The most prepared_bytes() of a call like this with no more rows, at any number of positions.
+  std::uint64_t most_prepared_bytes() const;
 
   std::uint64_t prepared_bytes() const override { return end_; }
   std::uint64_t signature() const override;
@@ -29,6 +31,14 @@ class Attention final : public Operation {
   void compute(const std::uint8_t* prepared, ScratchPool& scratch, Share share) const override;
 
  private:
+  // The least that a share takes: one grain of rows, of one head, against one band.
+  struct Task {
+    std::int64_t sequence;
+    std::int64_t band;
+    std::int64_t head;
+    Range rows;
+  };
+
   // Where a row lies among those of all sequences and heads.
   std::int64_t index_of(std::int64_t sequence, std::int64_t head, std::int64_t row) const {
     return (sequence * call_.cache_heads + head) * call_.rows() + row;
@@ -38,14 +48,15 @@ class Attention final : public Operation {
   std::int64_t span() const;
   std::int64_t block_rows() const;
   Range band_of(std::int64_t sequence, std::int64_t band) const;
-  void attend(const AttentionBlock& block, std::int64_t band, std::uint8_t* workspace,
-              ScratchPool& scratch) const;
+  Task task_at(std::int64_t index, std::int64_t bands) const;
+  AttentionBlock first_block_of(Range tasks) const;
+  void attend(const AttentionBlock& block, std::uint8_t* workspace, ScratchPool& scratch) const;
   float* partial_at(std::uint8_t* workspace, std::int64_t index, std::int64_t band) const;
   void merge_if_last(const AttentionBlock& block, std::uint8_t* workspace) const;
 
   const AttentionCall& call_;
   AttentionKernels kernels_;
-  std::int64_t bands_;
+  std::int64_t bands_ = 1;
   // With several bands, the workspace holds packed queries, partial results, and a count of the
   // finished bands for each row that starts a grain.
   std::int64_t packed_row_bytes_ = 0;

@@ -1,7 +1,7 @@
 // The checked arguments of attention, as in qj_attention, with every stride filled in.
 #pragma once
 
-#include "dispatch/attention/attention_kernel.hpp"
+#include "dispatch/kernels/attention_kernel.hpp"
 #include "formats/range.hpp"
 #include "runtime/ops/float_rows.hpp"
 
@@ -90,6 +90,7 @@ struct AttentionCall {
 // Some rows of some heads of one sequence, against a band of positions.
 struct AttentionBlock {
   std::int64_t sequence;
+  std::int64_t band;
   Range cache_heads;
   Range rows;
   Range positions;  // it starts with a tile

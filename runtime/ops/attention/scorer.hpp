@@ -1,7 +1,7 @@
 // q . K^T for a tile of positions, mostly by the kernels of an ordinary product.
 #pragma once
 
-#include "dispatch/attention/attention_kernels.hpp"
+#include "dispatch/kernels/attention_kernels.hpp"
 #include "runtime/ops/attention/cache_tile.hpp"
 #include "runtime/ops/attention/lookahead.hpp"
 

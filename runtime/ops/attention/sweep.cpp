@@ -169,7 +169,7 @@ void Sweep::mix_expanded(const CacheTile& tile, std::int64_t head, StoredRows va
       MixRows own = mix_rows(head, group.first, seen.first);
       own.sums += column;
       kernels_.mix_for(group.size())
-          .mix_expanded(seen.size(), expanded + column * kernels_.tile, own, next_lines());
+          .mix(seen.size(), StoredRows::of(expanded + column * kernels_.tile), own, next_lines());
     });
   }
 }

@@ -5,7 +5,7 @@
 //       scores, softmax, mix
 #pragma once
 
-#include "dispatch/attention/attention_kernels.hpp"
+#include "dispatch/kernels/attention_kernels.hpp"
 #include "runtime/ops/attention/partial.hpp"
 #include "runtime/ops/attention/scorer.hpp"
 #include "runtime/ops/attention/visibility.hpp"

@@ -1,7 +1,6 @@
 // The kernels with which one call attends, and the sizes that follow from them.
 #pragma once
 
-#include "dispatch/attention/attention_table.hpp"
 #include "dispatch/kernels/kernel_set.hpp"
 
 namespace qj {
@@ -20,11 +19,12 @@ struct AttentionShape {
 // The steps beside the product are of one ISA: the best in which none of them is refused.
 class AttentionKernels {
  public:
-  AttentionKernels(AttentionTable& table, const AttentionShape& shape);
+  AttentionKernels(KernelTable& table, const AttentionShape& shape);
 
   bool interprets() const { return isa == Isa::scalar; }
   // The selection that says most about what serves.
   const Selection& selection() const { return *selection_; }
+  const Tuning& tuning() const { return *tuning_; }
   // Rows may be cut at multiples of this, without a change in any kernel that a row meets.
   std::int64_t grain() const { return grain_; }
   const AttentionKernel& mix_for(std::int64_t rows) const {
@@ -44,10 +44,12 @@ class AttentionKernels {
   const AttentionKernel* lone_mix = nullptr;  // decodes V for one row
 
  private:
-  bool select_all(AttentionTable& table, const AttentionShape& shape);
+  // Returns the first that was refused, or null.
+  const Selection* select_all(KernelTable& table, Tier tier, const AttentionShape& shape);
 
   const Selection* selection_;
-  std::int64_t grain_;
+  const Tuning* tuning_ = nullptr;
+  std::int64_t grain_ = 1;
 };
 
 }  // namespace qj
