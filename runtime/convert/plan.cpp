@@ -1,6 +1,7 @@
 #include "runtime/convert/plan.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "formats/descriptor/catalog.hpp"
@@ -49,15 +50,18 @@ class GgufPlanner {
   }
 
  private:
-  ModelMatrix matrix_of(const GgufRecord& record) const {
+  bool is_output(const GgufRecord& record) const {
     const bool is_tied = model_.find("output.weight") == nullptr;
-    const bool is_output = record.name == (is_tied ? "token_embd.weight" : "output.weight");
+    return record.name == (is_tied ? "token_embd.weight" : "output.weight");
+  }
+
+  ModelMatrix matrix_of(const GgufRecord& record) const {
     const bool is_lookup = record.name.ends_with("token_embd.weight");
     const GgufTensor* scale = model_.find(scale_name_of(record.name));
     return {record.name,
-            is_output   ? Use::output
-            : is_lookup ? Use::lookup
-                        : Use::layer,
+            is_output(record) ? Use::output
+            : is_lookup       ? Use::lookup
+                              : Use::layer,
             record.out,
             record.in,
             record.experts,
@@ -115,10 +119,24 @@ class GgufPlanner {
     taken_in_.insert(scale);
   }
 
+  // The output's inputs leave a norm, whose weights tell their sizes. Empty without such a norm.
+  std::vector<float> importance_by_norm(const GgufRecord& record) const {
+    const GgufTensor* norm = is_output(record) ? model_.find("output_norm.weight") : nullptr;
+    if (norm == nullptr || !norm->stored || norm->record.in != record.in ||
+        norm->record.out * norm->record.experts * record.experts != 1)
+      return {};
+    std::vector<float> squares(record.in);
+    norm->stored->dequantize(squares);
+    for (float& value : squares) value *= value;
+    return std::isnormal(std::reduce(squares.begin(), squares.end())) ? squares
+                                                                      : std::vector<float>();
+  }
+
   std::vector<float> importance_of(const GgufRecord& record) {
-    if (importance_.empty()) return {};
     const auto found = importance_.find(record.name);
     if (found == importance_.end()) {
+      std::vector<float> estimate = importance_by_norm(record);
+      if (importance_.empty() || !estimate.empty()) return estimate;
       warnings_.add(record.name,
                     "not in the importance matrix, so large values are favoured instead");
       return {};

@@ -145,3 +145,12 @@ def test_it_goes_on_with_the_threads_that_fit(jitbench, tmp_path):
     done = subprocess.run(["bash", "-c", limited, program], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0 and b"the system refused" in done.stderr
     assert (tmp_path / "q.gguf").read_bytes() == (tmp_path / "free.gguf").read_bytes()
+
+
+def test_the_output_is_closest_where_its_norm_is_large(quantized, tmp_path):
+    norm = np.where(np.arange(256) % 16 == 3, 20, 1).astype(np.float32)
+    values = small(64, 256)
+    quantized({"output.weight": values, "output_norm.weight": norm}, "q4_0", "--pure")
+    output = gguf.GGUFReader(tmp_path / "q.gguf").tensors[0]
+    errors = gguf.dequantize(output.data, output.tensor_type) - values
+    assert errors[:, norm > 1].std() < 0.6 * errors[:, norm == 1].std()
