@@ -1,9 +1,8 @@
-#include "dispatch/check/attention_check.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "dispatch/check/first_use.hpp"
 #include "dispatch/check/guarded_buffers.hpp"
 #include "dispatch/check/tolerance.hpp"
 #include "formats/arithmetic.hpp"
@@ -213,7 +212,7 @@ void check_softmax(GuardedBuffers& buffers, Target target, const AttentionKernel
 
 }  // namespace
 
-void check_attention_kernel(const Format* format, Target target, const AttentionKernel& kernel) {
+void check_first_use(const Format* format, Target target, const AttentionKernel& kernel) {
   const AttentionVariant& variant = kernel.variant;
   GuardedBuffers buffers;
   if (variant.step == AttentionStep::softmax) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 
+#include "dispatch/kernels/attention_kernel.hpp"
 #include "dispatch/kernels/kernel.hpp"
 
 namespace qj {
@@ -22,5 +23,8 @@ std::uint64_t first_use_steps(const Format& format, const Variant& variant);
 // Throws if the kernel fails. Returns its worst rounding_error.
 double check_first_use(const Format& format, Order order, const Kernel& kernel,
                        const Driver& driver);
+// Throws unless a step of attention decodes and mixes exactly as the interpreter does, and its
+// scores and weights are right up to rounding.
+void check_first_use(const Format* format, Target target, const AttentionKernel& kernel);
 
 }  // namespace qj

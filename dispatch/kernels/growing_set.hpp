@@ -22,18 +22,10 @@ class GrowingSet {
   }
 
   // The item that `matches`. If there is none, it adds the result of make().
-  Item& find_or_add(std::size_t hash, const auto& matches, const auto& make) {
+  Item& find_or_add(std::size_t hash, auto matches, auto make) {
     std::atomic<Node*>& bucket = buckets_[hash % kBuckets];
-    std::unique_ptr<Node> fresh;
-    Node* head = bucket.load(std::memory_order_acquire);
-    do {
-      for (Node* node = head; node != nullptr; node = node->next) {
-        if (matches(node->item)) return node->item;
-      }
-      if (!fresh) fresh.reset(new Node{make()});
-      fresh->next = head;
-    } while (!bucket.compare_exchange_weak(head, fresh.get()));
-    return fresh.release()->item;
+    Item* found = find(bucket.load(std::memory_order_acquire), matches);
+    return found != nullptr ? *found : add(bucket, matches, make);
   }
 
  private:
@@ -41,6 +33,21 @@ class GrowingSet {
     Item item;
     Node* next = nullptr;
   };
+
+  static Item* find(Node* node, const auto& matches) {
+    while (node != nullptr && !matches(node->item)) node = node->next;
+    return node != nullptr ? &node->item : nullptr;
+  }
+
+  // Apart, since its frame would slow every warm look-up.
+  [[gnu::noinline, gnu::cold]] static Item& add(std::atomic<Node*>& bucket, auto matches,
+                                                auto make) {
+    std::unique_ptr<Node> fresh(new Node{make(), bucket.load()});
+    do {
+      if (Item* rival = find(fresh->next, matches)) return *rival;
+    } while (!bucket.compare_exchange_weak(fresh->next, fresh.get()));
+    return fresh.release()->item;
+  }
 
   std::array<std::atomic<Node*>, kBuckets> buckets_{};
 };

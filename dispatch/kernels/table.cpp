@@ -6,7 +6,6 @@
 #include <chrono>
 #include <type_traits>
 
-#include "dispatch/check/attention_check.hpp"
 #include "dispatch/kernels/executable.hpp"
 #include "dispatch/kernels/perf_map.hpp"
 #include "formats/error.hpp"
@@ -209,7 +208,7 @@ void KernelTable::admit(const Entry& entry, const AttentionVariant& variant,
   MachineCode code = assemble(plan_attention(entry.format_.get(), entry.isa_, variant));
   if (tamper_) tamper_(selection.name, code);
   selection.step = std::make_unique<const AttentionKernel>(variant, code);
-  check_attention_kernel(entry.format_.get(), entry.isa_, *selection.step);
+  check_first_use(entry.format_.get(), entry.isa_, *selection.step);
 }
 
 void KernelTable::admit(const Entry& entry, const CompiledCheck* check, Selection& /*selection*/) {

@@ -1,5 +1,5 @@
 // The steps of attention are checked before they serve, and a refused one falls to the next ISA.
-#include "dispatch/check/attention_check.hpp"
+#include "dispatch/check/first_use.hpp"
 #include "dispatch/kernels/attention_kernels.hpp"
 #include "formats/descriptor/catalog.hpp"
 #include "runtime/ops/trial_driver.hpp"
@@ -49,7 +49,7 @@ BOOST_AUTO_TEST_CASE(altered_steps_are_refused) {
       const qj::FormatPtr format = qj::find_format(name);
       const auto verdict = [&, &variant = variant](const qj::Program& program) {
         return test::error_of([&] {
-          qj::check_attention_kernel(format.get(), isa, {variant, qj::assemble(program)});
+          qj::check_first_use(format.get(), isa, {variant, qj::assemble(program)});
         });
       };
       const qj::Program sound = qj::plan_attention(format.get(), isa, variant);
