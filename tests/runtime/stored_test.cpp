@@ -37,18 +37,24 @@ BOOST_AUTO_TEST_CASE(a_profile_applies_whole) {
   const auto tuning = [&](const qj::FormatPtr& format) {
     return profile.tuning({*format, qj::Order::panel, qj::Isa::avx2, qj::Activations::i8}, cpu);
   };
-  const qj::Tuning expected = {.direct_rows = 3,
-                               .tile_rows = 5,
-                               .tile_strips = 2,
-                               .tile_unroll = 4,
-                               .block_units = 3,
-                               .block_rows = 70,
-                               .block_strips = 9,
-                               .direct_unroll = 6,
-                               .direct_strips = 40,
-                               .streams = 7,
-                               .prefetch_bytes = 333,
-                               .share_work = 12345};
+  qj::Tuning expected = {.direct_rows = 3,
+                         .tile_rows = 5,
+                         .tile_strips = 2,
+                         .tile_unroll = 4,
+                         .block_units = 3,
+                         .block_rows = 70,
+                         .block_strips = 9,
+                         .direct_unroll = 6,
+                         .direct_strips = 40,
+                         .streams = 7,
+                         .prefetch_bytes = 333,
+                         .share_work = 12345};
+  // The knobs that came later keep their defaults.
+  const qj::Tuning defaults = qj::default_tuning(*qj::find_format("q4_k"), qj::Order::panel,
+                                                 qj::Isa::avx2, qj::Activations::i8, cpu);
+  for (const qj::Knob& knob : qj::knobs()) {
+    if (knob.has(qj::Knob::kAttention)) expected.*knob.member = defaults.*knob.member;
+  }
   BOOST_TEST((tuning(qj::find_format("q4_k")) == expected));
   // Entries are found by a hash of the descriptor's meaning, which must not drift.
   BOOST_TEST(tuning(qj::find_format("iq2_xs")).streams == 11);
