@@ -46,16 +46,17 @@ find_package(xbyak QUIET)
 find_package(nlohmann_json QUIET)
 # Only its headers are used, since a host may hold another version of its library.
 find_path(TOMLPLUSPLUS_INCLUDE_DIR toml++/toml.h)
+find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h)
 # Debian's CMake package for cpuinfo is broken.
 if(PkgConfig_FOUND)
   pkg_check_modules(cpuinfo QUIET libcpuinfo)
 endif()
-foreach(found fmt_FOUND xbyak_FOUND nlohmann_json_FOUND TOMLPLUSPLUS_INCLUDE_DIR cpuinfo_FOUND)
+foreach(found fmt_FOUND xbyak_FOUND nlohmann_json_FOUND TOMLPLUSPLUS_INCLUDE_DIR HIGHWAY_INCLUDE_DIR cpuinfo_FOUND)
   if(NOT ${found})
     string(REGEX MATCH "^[^_]+" name ${found})
     string(TOLOWER ${name} name)
     message(FATAL_ERROR "quantjit needs ${name}. On Debian: apt install pkg-config libfmt-dev "
-                        "libxbyak-dev libtomlplusplus-dev libcpuinfo-dev nlohmann-json3-dev")
+                        "libxbyak-dev libhwy-dev libtomlplusplus-dev libcpuinfo-dev nlohmann-json3-dev")
   endif()
 endforeach()
 

@@ -58,9 +58,9 @@ const char* why_exact_serves(const Format& format, Target target, Activations wa
 }  // namespace
 
 DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool batched)
-    : why_exact(why_exact_serves(format, target, wanted, batched)) {
+    : target(target), why_exact(why_exact_serves(format, target, wanted, batched)) {
   mode = why_exact != nullptr ? Activations::f32 : wanted;
-  has_integers(mode) ? plan_integers(format, target, batched) : plan_floats(format, batched);
+  has_integers(mode) ? plan_integers(format, batched) : plan_floats(format, batched);
 }
 
 void DotPlan::plan_floats(const Format& format, bool batched) {
@@ -73,7 +73,7 @@ void DotPlan::plan_floats(const Format& format, bool batched) {
   tail_bytes = 4 + 4 * offset_terms();
 }
 
-void DotPlan::plan_integers(const Format& format, Target target, bool batched) {
+void DotPlan::plan_integers(const Format& format, bool batched) {
   const IntegerForm& form = *format.integer_form;
   group = form.group;
   segment = std::gcd(group, format.span(form.nodes, form.scale));

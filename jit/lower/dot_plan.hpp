@@ -17,6 +17,7 @@ namespace qj {
 struct DotPlan {
   DotPlan(const Format& format, Target target, Activations wanted, bool batched);
 
+  Target target;
   Activations mode = Activations::f32;
   const char* why_exact = nullptr;  // if that is not the mode that was wanted
   // For an exact direct kernel. A tail is then a scale of x, and its sum for each run.
@@ -62,7 +63,7 @@ struct DotPlan {
 
  private:
   void plan_floats(const Format& format, bool batched);
-  void plan_integers(const Format& format, Target target, bool batched);
+  void plan_integers(const Format& format, bool batched);
 };
 
 }  // namespace qj

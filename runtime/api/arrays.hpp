@@ -5,7 +5,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "runtime/api/boundary.hpp"
-#include "runtime/ops/float_rows.hpp"
+#include "runtime/simd/float_rows.hpp"
 #include "runtime/ops/regions.hpp"
 
 namespace qj {

@@ -71,7 +71,7 @@ class CheckedProduct {
            "QJ_GATING_GELU_TANH",
            gating);
     }
-    call.gating = static_cast<Gating>(gating);
+    call.gating = {static_cast<Function::Kind>(Function::silu + gating - QJ_GATING_SILU)};
     call.gate = &from.gate->weights;
     const auto shape_of = [](const Weights& of) {
       return std::array{of.experts(), of.first_matrix().rows, of.first_matrix().stored.in};

@@ -1,55 +1,61 @@
 #include "runtime/ops/epilogue.hpp"
 
 #include <array>
-#include <cstring>
 
 #include "formats/layout/panel_layout.hpp"
 
 namespace qj {
 namespace {
 
-using StripOfSums = std::array<float, kPanelRows>;
-
-// A constant `count` lets the compiler vectorize whole strips.
-template <class Count>
-void finish_row(const Epilogue& epilogue, const float* sums, Count count, std::int64_t row,
-                std::int64_t column, std::byte* y) {
-  StripOfSums values{};
-  std::copy_n(sums, +count, values.begin());
-  if (epilogue.bias != nullptr) {
-    for (int i = 0; i < count; ++i) values[i] += epilogue.bias[column + i];
-  }
-  if (epilogue.gating != Gating::none) apply_gating(epilogue.gating, values);
-  if (epilogue.factors != nullptr) {
-    const float* factors = epilogue.factors + row * epilogue.outputs.size() + column;
-    for (int i = 0; i < count; ++i) values[i] *= factors[i];
-  }
-  if (epilogue.accumulate) {
-    StripOfSums before;
-    widen(epilogue.y.type, y, std::span(before).first(count));
-    for (int i = 0; i < count; ++i) values[i] += before[i];
-  }
-  narrow(std::span(values).first(count), epilogue.y.type, y);
-}
+constexpr std::int64_t kStripsAtOnce = 32;
+using StripValues = std::array<float, kStripsAtOnce * kPanelRows>;
 
 }  // namespace
 
-void Epilogue::write(const float* sums, Range rows, std::int64_t first_output) const {
-  const Range kept = outputs.within({first_output, first_output + kPanelRows});
-  const std::int64_t column = kept.first - outputs.first;
-  const bool only_copies = y.type == FloatType::f32 && bias == nullptr && gating == Gating::none &&
-                           factors == nullptr && !accumulate;
-  sums += kept.first - first_output;
-  for (std::int64_t row = rows.first; row < rows.last; ++row, sums += kPanelRows) {
-    std::byte* to = y.at(y_rows != nullptr ? y_rows[row] : row, column);
-    if (kept.size() != kPanelRows) {
-      finish_row(*this, sums, kept.size(), row, column, to);
-    } else if (only_copies) {
-      std::memcpy(to, sums, sizeof(StripOfSums));
-    } else {
-      finish_row(*this, sums, std::integral_constant<int, kPanelRows>(), row, column, to);
-    }
+void Epilogue::finish(float* values, std::int64_t count, std::int64_t row, std::int64_t column,
+                      std::byte* to) const {
+  // The last step writes straight to y, if that holds binary32.
+  const bool is_wide = y.type == FloatType::f32;
+  auto steps = (bias != nullptr) + functions.size() + (factors != nullptr) + accumulate;
+  const bool ends_in_y = is_wide && steps != 0;
+  const auto result = [&] { return --steps == 0 && is_wide ? reinterpret_cast<float*>(to) : values; };
+  const auto combine = [&](Arithmetic how, const float* other) {
+    kernels.combine(how, values, other, 1, result(), count);
+  };
+  if (bias != nullptr) combine(Arithmetic::add, bias + column);
+  for (const Function& function : functions) kernels.apply(function, values, result(), count);
+  if (factors != nullptr) combine(Arithmetic::multiply, factors + row * outputs.size() + column);
+  if (accumulate) {
+    StripValues before;
+    if (!is_wide) kernels.widen(y.type, to, before.data(), count);
+    combine(Arithmetic::add, is_wide ? reinterpret_cast<float*>(to) : before.data());
   }
+  if (!ends_in_y) kernels.narrow(values, y.type, to, count);
+}
+
+void Epilogue::write(StripSums sums, std::int64_t strips, Range rows,
+                     std::int64_t first_output) const {
+  const bool only_copies = y.type == FloatType::f32 && bias == nullptr && functions.empty() &&
+                           factors == nullptr && !accumulate;
+  const std::int64_t columns = strips <= kStripsAtOnce ? strips : kStripsAtOnce / sums.column_strips;
+  for_parts({0, strips}, columns * sums.column_strips, [&](Range part) {
+    const Range whole = {first_output + part.first * kPanelRows,
+                         first_output + part.last * kPanelRows};
+    const Range kept = outputs.within(whole);
+    const std::int64_t column = kept.first - outputs.first;
+    StripSums own = sums;
+    for (std::int64_t row = rows.first; row < rows.last; ++row, own.first += kPanelRows) {
+      std::byte* to = y.at(y_rows != nullptr ? y_rows[row] : row, column);
+      if (only_copies && kept == whole) {
+        kernels.collect(own, part.size(), reinterpret_cast<float*>(to));
+      } else {
+        alignas(64) StripValues values;
+        kernels.collect(own, part.size(), values.data());
+        finish(&values[kept.first - whole.first], kept.size(), row, column, to);
+      }
+    }
+    sums.first += columns * sums.column_step;
+  });
 }
 
 }  // namespace qj

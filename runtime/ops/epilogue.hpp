@@ -1,28 +1,33 @@
 // The only way out for the sums of a kernel:
 //
-//   y = [y +] gating(sum + bias) * factor
+//   y = [y +] function(sum + bias) * factor
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "formats/range.hpp"
-#include "runtime/ops/float_rows.hpp"
-#include "runtime/ops/gating.hpp"
+#include "runtime/simd/row_kernels.hpp"
 
 namespace qj {
 
 // For one block of rows, which count from 0. Its arrays begin at the first of `outputs`.
 struct Epilogue {
+  const RowKernels& kernels;
   Range outputs;  // any others are dropped
   OutputRows y;
   const std::int64_t* y_rows = nullptr;  // where each row goes, unless they follow each other
   const float* bias = nullptr;
-  Gating gating = Gating::none;
-  const float* factors = nullptr;  // for each row, one for each output
+  std::span<const Function> functions;  // in turn
+  const float* factors = nullptr;       // for each row, one for each output
   bool accumulate = false;
 
-  // `sums` holds 16 outputs from `first_output` on, for each of `rows`.
-  void write(const float* sums, Range rows, std::int64_t first_output) const;
+  // `sums` are the first row's, and each further row's lie 16 floats on.
+  void write(StripSums sums, std::int64_t strips, Range rows, std::int64_t first_output) const;
+
+ private:
+  void finish(float* values, std::int64_t count, std::int64_t row, std::int64_t column,
+              std::byte* to) const;
 };
 
 }  // namespace qj

@@ -11,6 +11,8 @@ namespace {
 
 // Tiles that share the prefetching of the next weights; later ones repeat the last part.
 constexpr std::int64_t kPrefetchingTiles = 16;
+// Of each stream of a direct kernel, so that the epilogue gets rows of some length.
+constexpr std::int64_t kStripsWrittenAtOnce = 8;
 
 }  // namespace
 
@@ -34,9 +36,9 @@ std::int64_t LoopNest::block_strips() const {
 }
 
 std::int64_t LoopNest::sum_bytes() const {
-  const auto streams =
-      std::min<std::int64_t>({tuning_.streams, tuning_.direct_strips, strips_.count()});
-  return 4 * kPanelRows * rows_ * (block_units_ != 0 ? block_strips() : streams);
+  const auto direct_strips = std::min<std::int64_t>(
+      {tuning_.streams * kStripsWrittenAtOnce, tuning_.direct_strips, strips_.count()});
+  return 4 * kPanelRows * rows_ * (block_units_ != 0 ? block_strips() : direct_strips);
 }
 
 std::int64_t LoopNest::listed_lines() const {
@@ -89,7 +91,7 @@ void LoopNest::interpret(const Pass& pass, Range strips) const {
       interpreter.multiply_row(output, reinterpret_cast<const float*>(pass.x), rows_,
                                sums + (output - first), kPanelRows);
     }
-    pass.epilogue.write(sums, {0, rows_}, first);
+    pass.epilogue.write({sums, 0, 1, 0}, 1, {0, rows_}, first);
   }
 }
 
@@ -99,23 +101,35 @@ void LoopNest::run_direct(const Pass& pass, Range strips) const {
   auto* sums = reinterpret_cast<float*>(pass.scratch.sums);
   std::uint8_t* staging = pass.scratch.staging;
 
-  const auto multiply = [&](std::int64_t first, std::int64_t count, std::int64_t gap) {
-    std::fill_n(sums, count * strip_floats, 0.0F);
+  const auto multiply = [&](std::int64_t first, std::int64_t count, std::int64_t gap, float* to) {
     strips_.cover(first, count, gap, 0, matrix_.stored.units, staging,
                   [&](const Patch& patch, std::int64_t strip, std::int64_t unit) {
                     kernel_->multiply(patch, pass.x + unit * rows_ * kernel_->activation_unit_bytes,
-                                      sums + strip * strip_floats, tuning_.prefetch_bytes);
+                                      to + strip * strip_floats, tuning_.prefetch_bytes);
                   });
-    for (std::int64_t strip = 0; strip < count; ++strip) {
-      pass.epilogue.write(sums + strip * strip_floats, {0, rows_},
-                          strips_.first_output(first + strip * gap));
-    }
+  };
+  const auto write = [&](const float* from, std::int64_t step, Range written) {
+    pass.epilogue.write({from, 0, 1, step}, written.size(), {0, rows_},
+                        strips_.first_output(written.first));
+  };
+  const auto multiply_neighbours = [&](Range part) {
+    std::fill_n(sums, part.size() * strip_floats, 0.0F);
+    multiply(part.first, part.size(), 1, sums);
+    write(sums, strip_floats, part);
   };
   // The streams lie far apart, and each runs on through neighbouring strips.
   const std::int64_t gap = strips.size() / streams;
-  for (std::int64_t first = 0; first < gap; ++first) multiply(strips.first + first, streams, gap);
-  const std::int64_t rest = strips.first + gap * streams;
-  if (rest < strips.last) multiply(rest, strips.last - rest, 1);
+  const std::int64_t round_floats = streams * strip_floats;
+  for_parts({strips.first, strips.first + gap}, kStripsWrittenAtOnce, [&](Range part) {
+    if (gap == 1) return multiply_neighbours({part.first, part.first + streams});
+    std::fill_n(sums, part.size() * round_floats, 0.0F);
+    for (std::int64_t i = 0; i < part.size(); ++i)
+      multiply(part.first + i, streams, gap, sums + i * round_floats);
+    for (std::int64_t i = 0; i < streams; ++i)
+      write(sums + i * strip_floats, round_floats, {part.first + i * gap, part.last + i * gap});
+  });
+  const Range rest = {strips.first + gap * streams, strips.last};
+  if (rest.size() != 0) multiply_neighbours(rest);
 }
 
 void LoopNest::run_batched(const Pass& pass, Range strips) const {
@@ -167,14 +181,9 @@ void LoopNest::write_block(const Pass& pass, Range strips) const {
   const std::int64_t width = tuning_.tile_strips;
   const auto* sums = reinterpret_cast<const float*>(pass.scratch.sums);
   for_parts({0, rows_}, kernel_->variant.rows, [&](Range tile) {
-    for_parts(strips, width, [&](Range column) {
-      const float* from =
-          sums + kPanelRows * ((column.first - strips.first) * rows_ + tile.first * width);
-      for (std::int64_t strip = column.first; strip < column.last; ++strip) {
-        pass.epilogue.write(from + (strip - column.first) * tile.size() * kPanelRows, tile,
-                            strips_.first_output(strip));
-      }
-    });
+    const StripSums first_row = {sums + tile.first * width * kPanelRows, tile.size() * kPanelRows,
+                                 width, width * rows_ * kPanelRows};
+    pass.epilogue.write(first_row, strips.size(), tile, strips_.first_output(strips.first));
   });
 }
 

@@ -54,7 +54,7 @@ class Product::Block {
   Epilogue to_y(const std::uint8_t* prepared, std::int64_t matrix, Range outputs) const {
     const ProductCall& call = product_.call_;
     const bool routed = call.chosen != 0;
-    return {.outputs = outputs,
+    return {.kernels = product_.rows_, .outputs = outputs,
             .y = {call.y.at(routed ? 0 : rows_.first, outputs.first), call.y.type, call.y.stride},
             .y_rows = routed ? &product_.routing().slots(prepared)[rows_.first] : nullptr,
             .bias = bias_from(call.bias, matrix, outputs),
@@ -62,10 +62,10 @@ class Product::Block {
   }
 
   Epilogue to_gates(float* gates, std::int64_t matrix, Range outputs) const {
-    return {.outputs = outputs,
+    return {.kernels = product_.rows_, .outputs = outputs,
             .y = {reinterpret_cast<std::byte*>(gates), FloatType::f32, outputs.size()},
             .bias = bias_from(product_.call_.gate_bias, matrix, outputs),
-            .gating = product_.call_.gating};
+            .functions = {&product_.call_.gating, 1}};
   }
 
   void run(const std::uint8_t* x, std::uint8_t* scratch, const Epilogue& epilogue) const {
@@ -92,6 +92,7 @@ Product::Side::Side(KernelTable& table, const Weights& weights, const ProductCal
 Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t nodes)
     : call_(call),
       nodes_(nodes),
+      rows_(checked_rows(table)),
       main_(table, *call.weights, call),
       blocking_(Blocking::of(main_.kernels.tuning())) {
   if (call.chosen != 0) prepared_bytes_ = routing().bytes();
@@ -161,7 +162,7 @@ std::uint64_t Product::compute_shares(std::uint64_t threads) const {
 void Product::prepare(std::uint8_t* prepared, Share share) const {
   if (call_.chosen != 0 && share.index == 0) routing().sort(call_.experts, prepared);
   for (const auto& [layout, offset] : std::span(sections_).first(section_count_))
-    layout.pack(call_.x, call_.m, prepared + offset, share);
+    layout.pack(rows_, call_.x, call_.m, prepared + offset, share);
 }
 
 void Product::compute(const std::uint8_t* prepared, ScratchPool& scratch, Share share) const {

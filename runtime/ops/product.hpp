@@ -25,7 +25,7 @@ struct ProductCall {
   const float* bias = nullptr;
   bool accumulate = false;
   const Weights* gate = nullptr;
-  Gating gating = Gating::none;
+  Function gating;
   const float* gate_bias = nullptr;
   std::int64_t chosen = 0;  // experts for each row; 0 for a dense product
   const std::int32_t* experts = nullptr;
@@ -72,6 +72,7 @@ class Product final : public Operation {
 
   const ProductCall& call_;
   std::uint64_t nodes_;
+  const RowKernels& rows_;
   Side main_;
   std::optional<Side> gate_;
   Blocking blocking_;

@@ -6,7 +6,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "formats/reference/interpreter.hpp"
-#include "jit/lower/activation_packer.hpp"
+#include "runtime/simd/activation_packer.hpp"
 #include "runtime/ops/operation.hpp"
 
 namespace qj {
@@ -47,7 +47,7 @@ std::uint64_t TileLayout::signature() const {
                       plan_->paired_offsets, plan_->mode);
 }
 
-void TileLayout::pack(const InputRows& x, std::int64_t rows, std::uint8_t* to, Share share) const {
+void TileLayout::pack(const RowKernels& kernels, const InputRows& x, std::int64_t rows, std::uint8_t* to, Share share) const {
   if (units_ == 0) return;
   const std::int64_t piece_units =
       share.count == 1 ? units_ : kLineBytes / std::gcd<std::int64_t>(unit_bytes_, kLineBytes);
@@ -59,12 +59,12 @@ void TileLayout::pack(const InputRows& x, std::int64_t rows, std::uint8_t* to, S
                             .within({0, units_});
     const auto height = static_cast<int>(std::min(tile_rows_, rows - tile * tile_rows_));
     for (int row = 0; row < height; ++row) {
-      pack_units(x.from_row(tile * tile_rows_ + row), row, height, units, to + tile * tile_bytes());
+      pack_units(kernels, x.from_row(tile * tile_rows_ + row), row, height, units, to + tile * tile_bytes());
     }
   }
 }
 
-void TileLayout::pack_units(const InputRows& x, int row, int rows, Range units,
+void TileLayout::pack_units(const RowKernels& kernels, const InputRows& x, int row, int rows, Range units,
                             std::uint8_t* tile) const {
   const bool widens = x.type != FloatType::f32 || input_order_ != nullptr;
   std::array<float, kLargestUnit> widened;
@@ -72,10 +72,10 @@ void TileLayout::pack_units(const InputRows& x, int row, int rows, Range units,
     const std::int64_t first = part.first * format_->unit_weights;
     const std::size_t count = std::min(part.size() * format_->unit_weights, in_ - first);
     if (input_order_ != nullptr) {
-      widen_picked(x.type, x.at(0, 0), std::span(input_order_->inputs).subspan(first, count),
-                   widened.data());
+      for (std::size_t i = 0; i < count; ++i)
+        widened[i] = float_at(x.type, x.data, input_order_->inputs[first + i]);
     } else if (widens) {
-      widen(x.type, x.at(0, first), std::span(widened).first(count));
+      kernels.widen(x.type, x.at(0, first), widened.data(), count);
     }
     const std::span values(widens ? widened.data() : reinterpret_cast<const float*>(x.at(0, first)),
                            count);
@@ -95,7 +95,7 @@ void TileLayout::gather(const std::uint8_t* from, std::span<const std::int64_t> 
       if (plan_ == nullptr) {
         std::memcpy(to, source, row_bytes());
       } else {
-        copy_activations(*plan_, units_ * format_->unit_weights, source,
+        group_packer(plan_->target).copy(*plan_, units_ * format_->unit_weights / plan_->group, source,
                          static_cast<int>(row - tile.first), static_cast<int>(tile.size()), to);
       }
     }

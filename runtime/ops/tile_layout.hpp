@@ -7,7 +7,7 @@
 
 #include "dispatch/kernels/kernel.hpp"
 #include "formats/range.hpp"
-#include "runtime/ops/float_rows.hpp"
+#include "runtime/simd/row_kernels.hpp"
 
 namespace qj {
 
@@ -27,14 +27,14 @@ class TileLayout {
   std::uint64_t signature() const;
 
   // Each share writes one stretch of whole cache lines, so even a single row can be shared.
-  void pack(const InputRows& x, std::int64_t rows, std::uint8_t* to, Share share) const;
+  void pack(const RowKernels& kernels, const InputRows& x, std::int64_t rows, std::uint8_t* to, Share share) const;
   // Row i becomes row slots[i] / slots_per_row of `from`, which has the untiled layout.
   void gather(const std::uint8_t* from, std::span<const std::int64_t> slots,
               std::int64_t slots_per_row, std::uint8_t* to) const;
 
  private:
   std::uint64_t tile_bytes() const;
-  void pack_units(const InputRows& x, int row, int rows, Range units, std::uint8_t* tile) const;
+  void pack_units(const RowKernels& kernels, const InputRows& x, int row, int rows, Range units, std::uint8_t* tile) const;
 
   const Format* format_ = nullptr;
   const DotPlan* plan_ = nullptr;

@@ -3,7 +3,7 @@
 
 #include "dispatch/attention/attention_kernel.hpp"
 #include "formats/range.hpp"
-#include "runtime/ops/float_rows.hpp"
+#include "runtime/simd/float_rows.hpp"
 
 namespace qj {
 

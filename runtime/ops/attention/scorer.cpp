@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "formats/arithmetic.hpp"
-#include "jit/lower/activation_packer.hpp"
+#include "runtime/simd/activation_packer.hpp"
 
 namespace qj {
 

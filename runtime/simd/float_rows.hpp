@@ -3,7 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
+
+#include "formats/half.hpp"
 
 namespace qj {
 
@@ -12,11 +13,11 @@ enum class FloatType { f32, f16, bf16 };
 
 constexpr int bytes_of(FloatType type) { return type == FloatType::f32 ? 4 : 2; }
 
-void widen(FloatType type, const std::byte* from, std::span<float> to);
-// to[i] = from[picks[i]]
-void widen_picked(FloatType type, const std::byte* from, std::span<const std::uint32_t> picks,
-                  float* to);
-void narrow(std::span<const float> from, FloatType type, std::byte* to);
+inline float float_at(FloatType type, const std::byte* values, std::int64_t index) {
+  if (type == FloatType::f32) return reinterpret_cast<const float*>(values)[index];
+  const std::uint16_t code = reinterpret_cast<const std::uint16_t*>(values)[index];
+  return type == FloatType::f16 ? half_to_float(code) : bfloat_to_float(code);
+}
 
 template <class Byte>
 struct FloatRows {

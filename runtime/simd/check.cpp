@@ -1,0 +1,72 @@
+// The first-use check of RowKernels.
+#include <algorithm>
+#include <vector>
+
+#include "dispatch/check/tolerance.hpp"
+#include "formats/error.hpp"
+#include "formats/reference/sample.hpp"
+#include "runtime/simd/row_kernels.hpp"
+
+namespace qj {
+namespace {
+
+// Whole vectors and a part of one, for every ISA.
+constexpr std::int64_t kSampleCount = 86;
+
+class RowCheck {
+ public:
+  explicit RowCheck(const RowKernels& kernels) : kernels_(kernels), x(kFloats) {
+    Random random(1);
+    for (float& value : x) value = random.uniform(-4, 4);
+  }
+
+  // run(kernels, y) starts from the same y each time, so a stray write shows too.
+  template <class Run>
+  void compare(const char* name, const Run& run) const {
+    std::vector<float> actual(x.rbegin(), x.rend());
+    std::vector<float> expected = actual;
+    run(kernels_, actual.data());
+    run(kReferenceRows, expected.data());
+    for (std::size_t i = 0; i < kFloats; ++i) {
+      if (rounding_error(actual[i], expected[i], 1 + std::abs(expected[i])) <= kTolerance) continue;
+      fail(Fault::internal, "it failed the cross-check: value {} of `{}` is {}, but should be {}",
+           i, name, actual[i], expected[i]);
+    }
+  }
+
+ private:
+  static constexpr std::size_t kFloats = 4 * kSampleCount;
+  const RowKernels& kernels_;
+
+ public:
+  std::vector<float> x;
+};
+
+}  // namespace
+
+void check_rows(Isa isa) {
+  const RowCheck check(unchecked_rows(isa));
+  const float* x = check.x.data();
+  for (const FloatType type : {FloatType::f32, FloatType::f16, FloatType::bf16}) {
+    check.compare("narrow and widen", [&](const RowKernels& kernels, float* y) {
+      std::array<float, kSampleCount> room{};
+      auto* narrowed = reinterpret_cast<std::byte*>(room.data());
+      kernels.narrow(x, type, narrowed, kSampleCount);
+      kernels.widen(type, narrowed, y, kSampleCount);
+    });
+  }
+  check.compare("collect",
+                [&](const RowKernels& kernels, float* y) { kernels.collect({x, 32, 3, 112}, 5, y); });
+  for (int form = 0; form < 8; ++form) {
+    check.compare("combine", [&](const RowKernels& kernels, float* y) {
+      kernels.combine(static_cast<Arithmetic>(form / 2), y, x, form % 2, y, kSampleCount);
+    });
+  }
+  for (int kind = 0; kind <= Function::gelu_tanh; ++kind) {
+    check.compare("apply", [&](const RowKernels& kernels, float* y) {
+      kernels.apply({static_cast<Function::Kind>(kind), 0.75F, 2}, x, y, kSampleCount);
+    });
+  }
+}
+
+}  // namespace qj

@@ -1,0 +1,46 @@
+// Work on rows of floats, which no descriptor shapes. reference.cpp defines it, highway/ makes it
+// fast, and check.cpp compares the two. A result may lie exactly where an operand does.
+#pragma once
+
+#include <cstdint>
+
+#include "jit/target.hpp"
+#include "runtime/simd/float_rows.hpp"
+
+namespace qj {
+
+enum class Arithmetic { add, subtract, multiply, divide };
+
+struct Function {
+  enum Kind { affine, clamp, silu, gelu, gelu_tanh };
+
+  Kind kind = affine;
+  float a = 1;  // affine: a * x + b; clamp: from a to b; silu: x * sigmoid(a * x)
+  float b = 0;
+};
+
+// The sums of one row of x, as kernels leave them: 16 for each strip.
+struct StripSums {
+  const float* first;
+  std::int64_t strip_step;  // within a column
+  std::int64_t column_strips;
+  std::int64_t column_step;
+};
+
+struct RowKernels {
+  void (*widen)(FloatType type, const std::byte* x, float* y, std::int64_t count);
+  void (*narrow)(const float* x, FloatType type, std::byte* y, std::int64_t count);
+  void (*collect)(const StripSums& sums, std::int64_t strips, float* y);
+  // b has one value if `b_step` is 0, and otherwise as many as a.
+  void (*combine)(Arithmetic how, const float* a, const float* b, int b_step, float* y,
+                  std::int64_t count);
+  void (*apply)(const Function& function, const float* x, float* y, std::int64_t count);
+};
+
+extern const RowKernels kReferenceRows;
+// The reference for a target without AVX2. Nobody has checked the others yet.
+const RowKernels& unchecked_rows(Target target);
+// Throws if any differs from the reference.
+void check_rows(Isa isa);
+
+}  // namespace qj
