@@ -59,25 +59,39 @@ foreach(found fmt_FOUND xbyak_FOUND nlohmann_json_FOUND TOMLPLUSPLUS_INCLUDE_DIR
   endif()
 endforeach()
 
-# A layer sees only its own folder and those of the layers that it links, so
-# formats <- jit <- dispatch <- runtime <- bench holds by construction.
-function(quantjit_layer name)
+# Lets those who link `target` include these files and folders, and no others.
+function(quantjit_expose target)
   set(include_root ${CMAKE_CURRENT_BINARY_DIR}/include)
-  file(MAKE_DIRECTORY ${include_root})
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${name} SYMBOLIC)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-  list(FILTER sources EXCLUDE REGEX "^hosts/") # they build on the finished library
-  add_library(quantjit_${name} OBJECT ${sources})
-  target_include_directories(quantjit_${name} PUBLIC ${include_root})
-  # Either would keep runtime/CMakeLists.txt from making their symbols local.
-  target_compile_options(quantjit_${name} PRIVATE -fno-lto $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+  foreach(path ${ARGN})
+    cmake_path(GET path PARENT_PATH folder)
+    file(MAKE_DIRECTORY ${include_root}/${folder})
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${include_root}/${path} SYMBOLIC)
+  endforeach()
+  target_include_directories(${target} PUBLIC ${include_root})
+endfunction()
+
+# For code that runtime/CMakeLists.txt merges into one object.
+function(quantjit_mergeable target)
+  # Either would keep its symbols from being made local.
+  target_compile_options(${target} PRIVATE -fno-lto $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
   # Once the objects are merged, Clang's ASan would otherwise register their globals many times.
   if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 15)
-    target_compile_options(quantjit_${name} PRIVATE
+    target_compile_options(${target} PRIVATE
       "SHELL:-Wno-unused-command-line-argument -fno-sanitize-address-globals-dead-stripping")
   endif()
 endfunction()
 
+# A layer sees only its own folder and those of the layers that it links, so
+# system <- formats <- jit <- dispatch <- runtime holds by construction.
+function(quantjit_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  list(FILTER sources EXCLUDE REGEX "^(hosts|system)/") # these have targets of their own
+  add_library(quantjit_${name} OBJECT ${sources})
+  quantjit_expose(quantjit_${name} ${name})
+  quantjit_mergeable(quantjit_${name})
+endfunction()
+
+add_subdirectory(runtime/system)
 add_subdirectory(formats)
 add_subdirectory(jit)
 add_subdirectory(dispatch)

@@ -8,10 +8,8 @@ list(REMOVE_ITEM sources ${cli_sources})
 
 add_library(jitbench_commands OBJECT ${sources})
 target_include_directories(jitbench_commands PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-# For a few inline helpers. Of the library itself, it can link only the public API.
-target_include_directories(jitbench_commands PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(jitbench_commands PUBLIC quantjit::quantjit fmt::fmt
-  benchmark::benchmark nlohmann_json::nlohmann_json Threads::Threads Zydis::Zydis ${CMAKE_DL_LIBS})
+target_link_libraries(jitbench_commands PUBLIC quantjit::quantjit quantjit_system
+  benchmark::benchmark nlohmann_json::nlohmann_json Zydis::Zydis)
 
 # Argument parsing needs no speed, and optimizing CLI11 doubles its compile time.
 add_executable(jitbench ${cli_sources})

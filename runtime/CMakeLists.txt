@@ -1,11 +1,11 @@
 quantjit_layer(runtime)
 target_include_directories(quantjit_runtime PUBLIC include)
 target_compile_definitions(quantjit_runtime PRIVATE QUANTJIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(quantjit_runtime PUBLIC quantjit_dispatch PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(quantjit_runtime PUBLIC quantjit_dispatch PRIVATE nlohmann_json::nlohmann_json)
 
 # The library is one object in which only the C API is global. So even a static link cannot mix its
 # Xbyak or toml++ with a host's.
-set(layers quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime)
+set(layers quantjit_system quantjit_formats quantjit_jit quantjit_dispatch quantjit_runtime)
 list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 # With Clang, CMAKE_LINKER may be an lld that cannot dissolve section groups.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-prog-name=ld.bfd OUTPUT_VARIABLE gnu_linker

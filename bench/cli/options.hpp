@@ -4,12 +4,12 @@
 #include <CLI/CLI.hpp>
 
 #include <charconv>
-#include <cstring>
 #include <filesystem>
 #include <memory>
 
 #include "io/terminal.hpp"
 #include "io/weight_source.hpp"
+#include "runtime/system/environment.hpp"
 
 namespace jitbench {
 
@@ -45,7 +45,7 @@ CLI::Option* add_choice(CLI::App& app, const char* flag, Target& target, const V
   for (const auto value : values) names += (names.empty() ? "" : "|") + name_of(value);
   const auto to_number = [=](std::string& text) {
     for (const auto value : values) {
-      if (strcasecmp(name_of(value).c_str(), text.c_str()) != 0) continue;
+      if (!qj::equal_ignoring_case(name_of(value), text)) continue;
       text = std::to_string(static_cast<int>(value));
       return std::string();
     }

@@ -1,42 +1,33 @@
 #include "io/output_file.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstring>
 #include <sstream>
 
+#include <random>
 #include "io/terminal.hpp"
+#include "runtime/system/environment.hpp"
 
 namespace jitbench {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The regular file, existing or not, that `path` leads to; empty if it leads to anything else.
-fs::path replaceable_target(fs::path path) {
-  std::error_code ignored;  // opening the path will report it
-  const fs::file_type type = fs::status(path, ignored).type();
-  if (type != fs::file_type::regular && type != fs::file_type::not_found) return {};
-  while (fs::is_symlink(path, ignored)) {
-    const fs::path folder = fs::canonical(fs::absolute(path).parent_path());
-    // A link in /proc stands for an open descriptor, such as a redirected stdout.
-    if (folder.string().starts_with("/proc/")) return {};
-    path = folder / fs::read_symlink(path);
-  }
-  return path;
-}
-
 bool would_be_read_as_descriptor(const fs::path& path) {
-  if (strcasecmp(path.extension().c_str(), ".toml") != 0) return false;
-  const char* variable = std::getenv("QUANTJIT_FORMAT_PATH");
-  std::istringstream folders(variable != nullptr ? variable : "");
+  if (!qj::equal_ignoring_case(path.extension().string(), ".toml")) return false;
+  std::istringstream folders(qj::environment_variable("QUANTJIT_FORMAT_PATH"));
   std::error_code ignored;
   for (std::string folder; std::getline(folders, folder, ':');) {
     if (fs::equivalent(fs::absolute(path).parent_path(), folder, ignored)) return true;
   }
   return false;
+}
+
+template <class Step>
+void write_to(const fs::path& path, Step step) {
+  try {
+    step();
+  } catch (const std::system_error& error) {
+    fail("cannot write {}: {}", path.string(), error.code().message());
+  }
 }
 
 }  // namespace
@@ -56,40 +47,19 @@ void refuse_to_overwrite(const fs::path& output, const std::vector<fs::path>& in
 }
 
 OutputFile::OutputFile(fs::path path, const std::vector<fs::path>& inputs)
-    : path_(std::move(path)), target_(replaceable_target(path_)) {
-  std::error_code ignored;
+    : path_(std::move(path)) {
   refuse_to_overwrite(path_, inputs);
   if (const char* profile = std::getenv("QUANTJIT_PROFILE")) refuse_to_overwrite(path_, {profile});
-  if (target_.empty()) {
-    file_.reset(std::fopen(path_.c_str(), "ab"));
-    check(file_ != nullptr);
-    return;
-  }
-  const bool replaces = fs::exists(target_, ignored);
-  check(!replaces || access(target_.c_str(), W_OK) == 0);
-  file_.reset(temporary_.emplace(target_.parent_path()).open());
-  check(file_ != nullptr);
-  if (replaces) {
-    fchmod(fileno(file_.get()), static_cast<mode_t>(fs::status(target_, ignored).permissions()));
-  }
+  const std::string temporary = fmt::format(".jitbench-{:08x}.part", std::random_device()());
+  write_to(path_, [&] { file_.emplace(path_, temporary, qj::ReplacingFile::Signals::are_caught); });
 }
 
 void OutputFile::write(std::span<const std::byte> bytes) {
-  check(bytes.empty() || std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) == 1);
+  write_to(path_, [&] { file_->write(bytes); });
 }
 
 void OutputFile::commit() {
-  check(std::fflush(file_.get()) == 0);
-  if (!temporary_) return;
-  check(fsync(fileno(file_.get())) == 0);
-  check(temporary_->move_to(target_, file_.get()));
-  temporary_.reset();
-}
-
-void OutputFile::check(bool succeeded) const {
-  if (succeeded) return;
-  const char* cause = std::strerror(errno);
-  fail("cannot write {}: {}", path_.string(), cause);
+  write_to(path_, [&] { file_->commit(); });
 }
 
 }  // namespace jitbench

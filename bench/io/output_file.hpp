@@ -1,15 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
-
-#include "io/temporary_file.hpp"
+#include "runtime/system/replacing_file.hpp"
 
 namespace jitbench {
 
@@ -29,12 +26,8 @@ class OutputFile {
   void commit();
 
  private:
-  void check(bool succeeded) const;
-
   std::filesystem::path path_;
-  std::filesystem::path target_;            // `path_` behind its symbolic links
-  std::optional<TemporaryFile> temporary_;  // none when writing straight
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+  std::optional<qj::ReplacingFile> file_;
 };
 
 }  // namespace jitbench

@@ -5,14 +5,14 @@
 #include <mutex>
 
 #include "io/terminal.hpp"
-#include "runtime/system/held_signals.hpp"
+#include "runtime/system/signals.hpp"
 
 namespace jitbench {
 
 Progress::Progress(std::string activity, std::uint64_t steps)
     : activity_(std::move(activity)), steps_(steps) {
   // A handler on the new thread would remove a temporary file while the command goes on with it.
-  const qj::HeldSignals held;
+  const qj::Guard held = qj::hold_signals();
   try {
     reporter_ = std::jthread([this](const std::stop_token& stop) { report_until(stop); });
   } catch (const std::system_error&) {

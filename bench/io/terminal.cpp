@@ -1,14 +1,13 @@
 #include "io/terminal.hpp"
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <set>
 #include <sstream>
+#include "runtime/system/environment.hpp"
+#include "runtime/system/process.hpp"
 
 namespace jitbench {
 
@@ -20,11 +19,8 @@ void print_verbatim(std::string_view text) {
 }
 
 bool stdout_takes_colour() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string_view(value != nullptr ? value : "");
-  };
-  return isatty(STDOUT_FILENO) != 0 && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+  return qj::stdout_is_terminal() && qj::environment_variable("NO_COLOR").empty() &&
+         qj::environment_variable("TERM") != "dumb";
 }
 
 void print_line(std::string_view line) { print_verbatim(printable(line) + '\n'); }

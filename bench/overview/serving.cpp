@@ -1,8 +1,7 @@
 #include "overview/serving.hpp"
 
-#include <strings.h>
-
 #include <cstdlib>
+#include "runtime/system/environment.hpp"
 
 namespace jitbench {
 namespace {
@@ -12,11 +11,6 @@ constexpr std::int64_t kGgmlTypeCount = 44;
 constexpr std::uint64_t kRepackedRows = 8;
 // Of a matrix of 16-bit floats that the plug-in takes.
 constexpr std::uint64_t kFewestFloatRows = 256;
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 bool ggml_repacks(const AnyWeights& weights) {
   const std::string name = weights.format().name();
@@ -31,11 +25,11 @@ Serving serving_in_llama(const AnyWeights& weights, std::int64_t gguf_type) {
   const Format format = weights.format();
   Serving serving;
   for (const Activations mode : kAllModes) {
-    if (strcasecmp(name_of(mode).c_str(), variable("QUANTJIT_ACT").c_str()) == 0)
+    if (qj::equal_ignoring_case(name_of(mode), qj::environment_variable("QUANTJIT_ACT")))
       serving.mode = mode;
   }
   const bool is_foreign = gguf_type >= kGgmlTypeCount || gguf_type != format.info().gguf_type;
-  const std::string budget = variable("QUANTJIT_PREPACK");
+  const std::string budget = qj::environment_variable("QUANTJIT_PREPACK");
   const bool is_copied = budget.empty() ? is_foreign || ggml_repacks(weights) : budget != "0";
   if (!is_copied) serving.order = Order::row_major;
 

@@ -1,13 +1,13 @@
 #include "dispatch/cpu/cpu.hpp"
 
 #include <cpuinfo.h>
-#include <strings.h>
-#include <unistd.h>
 #include <xbyak/xbyak_util.h>
 
 #include <algorithm>
 
 #include "formats/error.hpp"
+#include "runtime/system/cpus.hpp"
+#include "runtime/system/environment.hpp"
 
 namespace qj {
 namespace {
@@ -40,12 +40,8 @@ CpuidBits read_cpuid() {
 Cpu detect() {
   Cpu cpu = cpu_with(read_cpuid());
   cpu.name = "an unknown CPU";
-  // cpuinfo prints errors without these files, and its getters abort if it could not start.
-  for (const char* file :
-       {"/proc/cpuinfo", "/sys/devices/system/cpu/possible", "/sys/devices/system/cpu/present"}) {
-    if (access(file, R_OK) != 0) return cpu;
-  }
-  if (!cpuinfo_initialize()) return cpu;
+  // cpuinfo prints errors without the system's files, and its getters abort if it could not start.
+  if (!system_describes_cpus() || !cpuinfo_initialize()) return cpu;
   if (const cpuinfo_package* package = cpuinfo_get_package(0); package && package->name[0] != 0) {
     cpu.name = package->name;
   }
@@ -57,7 +53,7 @@ Cpu detect() {
 std::optional<Isa> parse_variable(const char* variable) {
   if (variable == nullptr || *variable == '\0') return {};
   for (const Isa isa : kIsas) {
-    if (strcasecmp(variable, isa_name(isa)) == 0) return isa;
+    if (equal_ignoring_case(variable, isa_name(isa))) return isa;
   }
   fail(Fault::argument,
        "QUANTJIT_ISA={} names no ISA; use scalar, avx2, avx-vnni, avx512 or avx512-vnni", variable);

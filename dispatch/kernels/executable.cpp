@@ -1,27 +1,22 @@
 #include "dispatch/kernels/executable.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <cerrno>
 
 #include "formats/error.hpp"
+#include "runtime/system/pages.hpp"
 
 namespace qj {
 
-Executable::Executable(const MachineCode& code) : size_(code.bytes.size()), entry_(code.entry) {
-  void* pages = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw std::bad_alloc();
-  pages_ = static_cast<std::uint8_t*>(pages);
-  std::ranges::copy(code.bytes, pages_);
-  if (mprotect(pages_, size_, PROT_READ | PROT_EXEC) == 0) return;
-  const bool lacks_memory = errno == ENOMEM;
-  munmap(pages_, size_);
-  if (lacks_memory) throw std::bad_alloc();
-  fail(Fault::unsupported, "{}", kNoExecutablePages);
+Executable::Executable(const MachineCode& code)
+    : pages_(std::reinterpret_pointer_cast<std::uint8_t>(map_pages(code.bytes.size()))),
+      size_(code.bytes.size()),
+      entry_(code.entry) {
+  if (!pages_) throw std::bad_alloc();
+  std::ranges::copy(code.bytes, pages_.get());
+  const std::error_code error = make_executable(std::as_bytes(std::span(pages_.get(), size_)));
+  if (error == std::errc::not_enough_memory) throw std::bad_alloc();
+  if (error) fail(Fault::unsupported, "{}", kNoExecutablePages);
 }
-
-Executable::~Executable() { munmap(pages_, size_); }
 
 bool allows_executable_pages() {
   try {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include <memory>
 #include "jit/x86/assembler.hpp"
 
 namespace qj {
@@ -19,14 +20,17 @@ class Executable {
   explicit Executable(const MachineCode& code);
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
-  ~Executable();
 
   void operator()(const KernelArgs& args) const { function()(&args); }
-  KernelFunction function() const { return reinterpret_cast<KernelFunction>(pages_ + entry_); }
-  std::span<const std::uint8_t> instructions() const { return {pages_ + entry_, size_ - entry_}; }
+  KernelFunction function() const {
+    return reinterpret_cast<KernelFunction>(pages_.get() + entry_);
+  }
+  std::span<const std::uint8_t> instructions() const {
+    return {pages_.get() + entry_, size_ - entry_};
+  }
 
  private:
-  std::uint8_t* pages_;
+  std::shared_ptr<std::uint8_t> pages_;
   std::size_t size_;
   std::size_t entry_;
 };

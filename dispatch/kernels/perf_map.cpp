@@ -1,13 +1,11 @@
 #include "dispatch/kernels/perf_map.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <system_error>
 
-#include "dispatch/switches.hpp"
+#include "runtime/system/environment.hpp"
+#include "runtime/system/files.hpp"
 
 namespace qj {
 
@@ -21,13 +19,12 @@ std::string add_to_perf_map(const std::string& name, const Executable& code) {
   const std::string lines = fmt::format(
       "{:x} {:x} quantjit.{}\n", reinterpret_cast<std::uintptr_t>(code.instructions().data()),
       code.instructions().size(), name);
-  // perf dictates the path. Anyone can put a link there, so none is followed.
-  const std::string path = fmt::format("/tmp/perf-{}.map", getpid());
-  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
-  const bool written = file >= 0 && write(file, lines.data(), lines.size()) == std::ssize(lines);
-  const std::string why = std::generic_category().message(errno);
-  if (file >= 0) close(file);
-  return written ? "" : fmt::format("cannot write {}: {}", path, why);
+  try {
+    append_to_perf_map(lines);
+    return {};
+  } catch (const std::system_error& error) {
+    return error.what();
+  }
 }
 
 }  // namespace qj

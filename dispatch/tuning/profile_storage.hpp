@@ -1,11 +1,9 @@
 // The bytes of a profile file, which readers always see whole and writers change in turn.
 #pragma once
 
-#include <dirent.h>
-
 #include <filesystem>
-#include <memory>
 #include <string>
+#include "runtime/system/signals.hpp"
 
 namespace qj {
 
@@ -23,11 +21,9 @@ class LockedProfile {
   void replace(const std::string& text) const;
 
  private:
-  void check(bool succeeded) const;
-
   std::filesystem::path path_;  // behind its symbolic links
   // The folder carries the lock, since each write puts a new file in the old one's place.
-  std::unique_ptr<DIR, int (*)(DIR*)> folder_{nullptr, closedir};
+  Guard folder_;
 };
 
 }  // namespace qj

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -12,9 +11,10 @@
 #include <sstream>
 
 #include "formats/descriptor/descriptor.hpp"
-#include "formats/descriptor/file_stamp.hpp"
 #include "formats/toml/toml_limits.hpp"
 #include "formats/toml/toml_reader.hpp"
+#include "runtime/system/environment.hpp"
+#include "runtime/system/files.hpp"
 
 namespace qj {
 namespace {
@@ -129,11 +129,6 @@ class FormatPath {
   }
 
  private:
-  static std::string variable() {
-    const char* value = std::getenv("QUANTJIT_FORMAT_PATH");
-    return value != nullptr ? value : "";
-  }
-
   static Error twins(const DescriptorFile& file, const DescriptorFile& first) {
     return {Fault::descriptor, fmt::format("{}: name: '{}' is also the name in {}; rename one",
                                            file.path(), file.name(), first.path())};
@@ -149,7 +144,8 @@ class FormatPath {
   }
 
   bool folders_have_changed() const {
-    return variable() != listed_for_ || !std::ranges::all_of(folders_, [](const auto& folder) {
+    return environment_variable("QUANTJIT_FORMAT_PATH") != listed_for_ ||
+           !std::ranges::all_of(folders_, [](const auto& folder) {
              return FileStamp(folder.first).confirms(folder.second);
            });
   }
@@ -158,7 +154,7 @@ class FormatPath {
   void list_folders() {
     std::map<std::string, FileStamp> folders;
     std::set<std::string> paths;
-    std::istringstream list(variable());
+    std::istringstream list(environment_variable("QUANTJIT_FORMAT_PATH"));
     for (std::string folder; std::getline(list, folder, ':');) {
       if (folder.empty()) continue;
       folders.emplace(folder, FileStamp(folder));

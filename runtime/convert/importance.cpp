@@ -5,7 +5,7 @@
 
 #include "formats/error.hpp"
 #include "runtime/files/gguf/model.hpp"
-#include "runtime/files/mapped_file.hpp"
+#include "runtime/system/files.hpp"
 
 namespace qj {
 namespace {

@@ -7,7 +7,8 @@
 #include "formats/error.hpp"
 #include "formats/quantize/quantizer.hpp"
 #include "runtime/convert/precision.hpp"
-#include "runtime/files/mapped_file.hpp"
+#include "runtime/system/files.hpp"
+#include "runtime/system/pages.hpp"
 
 namespace qj {
 namespace {
@@ -21,7 +22,7 @@ constexpr std::size_t kFaultReach = 2 << 20;
 // Lets go of bytes [first, last) of a tensor in the model's mapping, and of those just before.
 void release(const PlannedTensor& tensor, std::size_t first, std::size_t last) {
   first -= std::min(first, kFaultReach);
-  release_mapped_pages(tensor.source->record.room.subspan(first, last - first));
+  release_mapped_pages(std::as_bytes(tensor.source->record.room.subspan(first, last - first)));
 }
 
 class ModelWriter {

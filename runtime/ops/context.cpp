@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "dispatch/switches.hpp"
 #include "dispatch/tuning/profile_file.hpp"
 #include "formats/arithmetic.hpp"
 #include "runtime/ops/trial_driver.hpp"
+#include "runtime/system/environment.hpp"
 
 namespace qj {
 namespace {

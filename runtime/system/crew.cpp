@@ -5,8 +5,9 @@
 #include <chrono>
 #include <utility>
 
+#include <algorithm>
 #include "runtime/system/float_environment.hpp"
-#include "runtime/system/held_signals.hpp"
+#include "runtime/system/signals.hpp"
 
 namespace qj {
 namespace {
@@ -54,9 +55,9 @@ Crew::Crew(std::size_t seats, const std::vector<CpuList>& nodes) : seats_(seats)
     seats_[seat].node = {first - node_of.begin(), last - node_of.begin()};
   }
   try {
-    const HeldSignals held;
+    const Guard held = hold_signals();
     for (std::size_t seat = 1; seat < seats; ++seat) {
-      confine(helpers_.emplace_back(&Crew::help, this, seat).native_handle(), nodes[node_of[seat]]);
+      confine(helpers_.emplace_back(&Crew::help, this, seat), nodes[node_of[seat]]);
     }
   } catch (...) {
     dismiss();

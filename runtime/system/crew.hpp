@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "formats/range.hpp"
-#include "runtime/system/affinity.hpp"
+#include "runtime/system/cpus.hpp"
 
 namespace qj {
 

@@ -1,13 +1,12 @@
 #include "runtime/system/thread_pool.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <memory>
 #include <system_error>
 
-#include "runtime/system/cpu_quota.hpp"
 #include "runtime/system/crew.hpp"
+#include "runtime/system/process.hpp"
 
 namespace qj {
 
@@ -20,7 +19,7 @@ ThreadPool::ThreadPool(std::size_t threads, bool follows_nodes) : ThreadPool(thr
   nodes_ = follows_nodes ? cpus_by_node(cpus) : std::vector<CpuList>{cpus};
   if (threads != 0) return;
   const int allowed = std::max(1, static_cast<int>(cpus.size()));
-  const long online = sysconf(_SC_NPROCESSORS_ONLN);
+  const int online = count_online_cpus();
   threads_ = cpus_within_quotas(allowed, "/");
   if (threads_ < allowed) {
     threads_reason_ =
@@ -36,7 +35,7 @@ ThreadPool::ThreadPool(std::size_t threads, bool follows_nodes) : ThreadPool(thr
 }
 
 ThreadPool::~ThreadPool() {
-  if (owner_ == getpid()) delete crew_;
+  if (owner_ == process_id()) delete crew_;
 }
 
 void ThreadPool::run(std::size_t count, const void* task, Crew::Call call) {
@@ -50,7 +49,7 @@ void ThreadPool::run(std::size_t count, const void* task, Crew::Call call) {
     busy->store(false, std::memory_order_release);
   };
   const std::unique_ptr<std::atomic<bool>, decltype(release)> turn(&busy_);
-  if (const pid_t process = getpid(); owner_ != process) {
+  if (const long process = process_id(); owner_ != process) {
     crew_ = start_crew();
     owner_ = process;
     if (was_refused_ && on_refusal) on_refusal(threads_);

@@ -3,15 +3,14 @@
 // node every time, where the memory that it touched first lies.
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <cstddef>
 #include <functional>
 #include <string>
 #include <vector>
 
-#include "runtime/system/affinity.hpp"
+#include <algorithm>
+#include "runtime/system/cpus.hpp"
 #include "runtime/system/host_team.hpp"
 
 namespace qj {
@@ -60,7 +59,7 @@ class ThreadPool {
   RunTeam run_team_ = nullptr;
   std::atomic<bool> busy_ = false;
   Crew* crew_ = nullptr;  // a forked child can neither use nor destroy its parent's
-  pid_t owner_ = 0;
+  long owner_ = 0;
 };
 
 }  // namespace qj

@@ -1,4 +1,6 @@
-"""Debian 12's fmt forgives includes on which later releases fail; tests/libraries/run has those."""
+"""Rules for includes that the compiler does not enforce."""
+
+import re
 
 from conftest import ROOT
 
@@ -10,6 +12,7 @@ SOURCES = {
 }
 
 
+# Debian 12's fmt forgives includes on which later releases fail; tests/libraries/run has those.
 def test_fmt_join_comes_from_its_own_header():
     users = [name for name, text in SOURCES.items() if "fmt::join" in text]
     assert users
@@ -18,3 +21,19 @@ def test_fmt_join_comes_from_its_own_header():
 
 def test_nothing_counts_on_fmt_core():
     assert [name for name, text in SOURCES.items() if "<fmt/core.h>" in text] == []
+
+
+def test_only_a_port_calls_the_operating_system():
+    libraries = "fmt|toml\\+\\+|xbyak|hwy|quantjit|benchmark|Zydis|cpuinfo|[a-z]mmintrin"
+    system = re.compile(rf'#include <(csignal|(?!{libraries}).*\.h)>|"/(proc|sys)/|system/linux/')
+    users = {
+        name
+        for name, text in SOURCES.items()
+        if not name.startswith("tests/") and system.search(text)
+    }
+    assert users
+    assert {name for name in users if not re.match(r"runtime/system/\w+/", name)} == set()
+
+
+def test_no_include_climbs_out_of_its_layer():
+    assert [name for name, text in SOURCES.items() if '#include "../' in text] == []

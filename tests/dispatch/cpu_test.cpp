@@ -3,7 +3,7 @@
 
 #include <sched.h>
 
-#include "runtime/system/cpu_quota.hpp"
+#include "runtime/system/cpus.hpp"
 #include "support/blocks.hpp"
 
 using namespace test;

@@ -1,9 +1,8 @@
 #include "speed/peers/ggml_library.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <vector>
+#include "runtime/system/libraries.hpp"
 
 namespace jitbench {
 namespace {
@@ -28,22 +27,16 @@ std::vector<fs::path> find_libraries(const fs::path& folder, std::string_view pr
   return paths;
 }
 
-void* load(Lmid_t link_namespace, const fs::path& path) {
-  void* handle = dlmopen(link_namespace, path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) fail("cannot load the peer {}: {}", path.string(), dlerror());
-  return handle;
-}
-
 // A build for several CPU generations has one backend for each, which rates itself; 0 is unusable.
 int backend_score(void* backend) {
-  const auto score = reinterpret_cast<int (*)()>(dlsym(backend, "ggml_backend_score"));
+  const auto score = qj::function_in<int()>(backend, "ggml_backend_score");
   return score != nullptr ? score() : 1;
 }
 
 }  // namespace
 
-// Each peer gets a link namespace of its own. Builds share their sonames as well as their symbols,
-// so after a plain dlopen a second ggml would run on the first one's libggml-base.
+// Each peer is loaded apart. Builds share their sonames as well as their symbols,
+// so otherwise a second ggml would run on the first one's libggml-base.
 GgmlLibrary::GgmlLibrary(const fs::path& folder) {
   if (!fs::is_directory(folder)) fail("--peer {} is not a folder", folder.string());
   const std::vector<fs::path> bases = find_libraries(folder, "libggml-base.so");
@@ -54,17 +47,16 @@ GgmlLibrary::GgmlLibrary(const fs::path& folder) {
            folder.string());
     }
     path_ = undivided.front();
-    handle_ = load(LM_ID_NEWLM, path_);
+    handle_ = qj::load_apart(path_);
     return;
   }
 
-  Lmid_t link_namespace = 0;
-  dlinfo(load(LM_ID_NEWLM, bases.front()), RTLD_DI_LMID, &link_namespace);
+  void* base = qj::load_apart(bases.front());
   std::vector<fs::path> backends = find_libraries(bases.front().parent_path(), "libggml-cpu");
   if (backends.empty()) backends = find_libraries(folder, "libggml-cpu");
   int best_score = 0;
   for (const fs::path& path : backends) {
-    void* backend = load(link_namespace, path);
+    void* backend = qj::load_apart(path, base);
     if (const int score = backend_score(backend); score > best_score) {
       best_score = score;
       path_ = path;
@@ -76,6 +68,6 @@ GgmlLibrary::GgmlLibrary(const fs::path& folder) {
   }
 }
 
-void* GgmlLibrary::find(const char* function) const { return dlsym(handle_, function); }
+void* GgmlLibrary::find(const char* function) const { return qj::find_symbol(handle_, function); }
 
 }  // namespace jitbench

@@ -1,14 +1,9 @@
 #include "speed/peers/peer.hpp"
 
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstring>
 #include <fstream>
 #include <map>
 
+#include "runtime/system/process.hpp"
 #include "speed/peers/ggml_attention.hpp"
 
 namespace jitbench {
@@ -71,22 +66,12 @@ bool has_type(const GgmlLibrary& ggml, const qj_format_info& format) {
   const auto block_weights = ggml.function<std::uint64_t(int)>("ggml_blck_size");
   const auto block_bytes = ggml.function<std::uint64_t(int)>("ggml_type_size");
   const auto row_bytes = ggml.function<std::uint64_t(int, std::uint64_t)>("ggml_row_size");
-  const pid_t child = fork();
-  if (child == 0) {
-    const rlimit no_core_dump{0, 0};
-    setrlimit(RLIMIT_CORE, &no_core_dump);
-    close(STDERR_FILENO);
-    const bool same_block = block_weights(format.gguf_type) == format.block_weights &&
-                            block_bytes(format.gguf_type) == format.block_bytes &&
-                            row_bytes(format.gguf_type, format.block_weights) ==
-                                format.row_header_bytes + format.block_bytes;
-    _exit(same_block ? EXIT_SUCCESS : EXIT_FAILURE);
-  }
-  int status = 0;
-  if (child < 0 || waitpid(child, &status, 0) < 0) {
-    fail("cannot ask the peer for its types: {}", std::strerror(errno));
-  }
-  return WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SUCCESS;
+  return qj::holds_in_child([&] {
+    return block_weights(format.gguf_type) == format.block_weights &&
+           block_bytes(format.gguf_type) == format.block_bytes &&
+           row_bytes(format.gguf_type, format.block_weights) ==
+               format.row_header_bytes + format.block_bytes;
+  });
 }
 
 }  // namespace

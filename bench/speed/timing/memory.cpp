@@ -1,8 +1,5 @@
 #include "speed/timing/memory.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstdlib>
 #include <new>
 
@@ -19,17 +16,9 @@ std::uint64_t copies_to_outgrow_caches(std::uint64_t weight_bytes) {
   return kMostCopies;
 }
 
-void prefer_huge_pages(void* data, std::size_t size) {
-  const std::size_t page_size = sysconf(_SC_PAGESIZE);
-  if (std::align(page_size, page_size, data, size) != nullptr) {
-    madvise(data, size - size % page_size, MADV_HUGEPAGE);
-  }
-}
-
 HugePages allocate_huge_pages(std::size_t size) {
-  constexpr std::size_t kHugePageSize = 2 << 20;
-  size = round_up(size, kHugePageSize);
-  HugePages memory(static_cast<std::byte*>(std::aligned_alloc(kHugePageSize, size)), std::free);
+  size = round_up(size, qj::kHugePage);
+  HugePages memory(static_cast<std::byte*>(std::aligned_alloc(qj::kHugePage, size)), std::free);
   if (!memory) throw std::bad_alloc();
   prefer_huge_pages(memory.get(), size);
   return memory;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include "runtime/system/pages.hpp"
 
 namespace jitbench {
 
@@ -20,7 +21,9 @@ std::uint64_t copies_to_outgrow_caches(std::uint64_t weight_bytes);
 
 // Call before the memory is first touched. Page size can change read speed by half, and the
 // library's prepack asks for huge pages, so to be fair the weights of every contender do.
-void prefer_huge_pages(void* data, std::size_t size);
+inline void prefer_huge_pages(void* data, std::size_t size) {
+  qj::advise_pages({static_cast<std::byte*>(data), size});
+}
 
 using HugePages = std::unique_ptr<std::byte, void (*)(void*)>;
 HugePages allocate_huge_pages(std::size_t size);

@@ -8,7 +8,8 @@
 #include "formats/error.hpp"
 #include "formats/layout/repack.hpp"
 #include "runtime/files/checkpoint/importer.hpp"
-#include "runtime/files/mapped_file.hpp"
+#include "runtime/system/files.hpp"
+#include "runtime/system/pages.hpp"
 
 namespace qj {
 namespace {
@@ -166,7 +167,8 @@ Weights Checkpoint::weights(const std::string& name, Order order,
     fail(Fault::unsupported, "tensor '{}' cannot be used: {}", name, tensor.problem);
   if (tensor.layer) {
     Weights weights = import_layer(*tensor.layer, tensor.format, order, filler);
-    for (const auto& [role, array] : tensor.layer->arrays()) release_mapped_pages(array->bytes);
+    for (const auto& [role, array] : tensor.layer->arrays())
+      release_mapped_pages(std::as_bytes(array->bytes));
     return weights;
   }
   Weights view(tensor.format, Geometry(*tensor.format, Order::row_major, tensor.out(), tensor.in()),
@@ -178,12 +180,13 @@ Weights Checkpoint::weights(const std::string& name, Order order,
     const Matrix source = view.matrix_of(expert);
     for_parts(rows, kRowsBetweenReleases, [&](Range part) {
       repack(source, target, part, data);
-      release_mapped_pages({source.data + source.stored.header_offset(part.first),
-                            part.size() * source.stored.stride});
+      release_mapped_pages(
+          std::as_bytes(std::span{source.data + source.stored.header_offset(part.first),
+                                  part.size() * source.stored.stride}));
     });
   };
   Weights weights = Weights::create(tensor.format, target, tensor.experts(), {}, filler, fill);
-  release_mapped_pages(tensor.array->bytes);
+  release_mapped_pages(std::as_bytes(tensor.array->bytes));
   return weights;
 }
 

@@ -5,7 +5,7 @@
 
 #include "formats/descriptor/format_path.hpp"
 #include "runtime/files/checkpoint/python_json.hpp"
-#include "runtime/files/mapped_file.hpp"
+#include "runtime/system/files.hpp"
 
 namespace qj {
 namespace {

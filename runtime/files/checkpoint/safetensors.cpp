@@ -8,7 +8,7 @@
 
 #include "formats/error.hpp"
 #include "runtime/files/checkpoint/json.hpp"
-#include "runtime/files/mapped_file.hpp"
+#include "runtime/system/files.hpp"
 
 namespace qj {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "runtime/files/gguf/missing_steps.hpp"
-#include "runtime/files/mapped_file.hpp"
+#include "runtime/system/files.hpp"
 
 namespace qj {
 namespace {

@@ -1,10 +1,9 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/launcher.cpp$")
-# Of the library itself it can link only the public API, so it has its own copy of a few helpers.
-add_library(quantjit-llama MODULE ${sources}
-  ${PROJECT_SOURCE_DIR}/runtime/files/gguf/header.cpp ${PROJECT_SOURCE_DIR}/runtime/files/mapped_file.cpp)
-target_include_directories(quantjit-llama PRIVATE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(quantjit-llama PRIVATE quantjit::quantjit fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+# Of the library itself it can link only the public API, so it has its own copy of the GGUF reader.
+add_library(quantjit-llama MODULE ${sources} ${PROJECT_SOURCE_DIR}/runtime/files/gguf/header.cpp)
+target_include_directories(quantjit-llama PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(quantjit-llama PRIVATE quantjit::quantjit quantjit_system)
 target_link_options(quantjit-llama PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/attach/plugin.map" LINKER:--no-undefined)
 
 add_library(quantjit-preload MODULE attach/preload.c attach/messages.c attach/guards.c)
@@ -18,7 +17,7 @@ target_compile_definitions(quantjit-run PRIVATE
   QUANTJIT_HOOK_FILE="$<TARGET_FILE_NAME:quantjit-preload>"
   QUANTJIT_INSTALLED_FOLDER="${libraries_from_programs}/quantjit"
   QUANTJIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(quantjit-run PRIVATE fmt::fmt)
+target_link_libraries(quantjit-run PRIVATE quantjit_system)
 add_dependencies(quantjit-run quantjit-llama quantjit-preload)
 
 set_target_properties(quantjit-llama quantjit-preload quantjit-run PROPERTIES

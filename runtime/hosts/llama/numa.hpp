@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "attach/entry.h"
-#include "runtime/system/affinity.hpp"
+#include "runtime/system/cpus.hpp"
 
 namespace quantjit::llama {
 
@@ -17,7 +17,7 @@ inline std::vector<qj::CpuList> nodes_for(QuantjitNuma numa,
   constexpr int kIsolate = 2;
   if (numa.strategy != kDistribute && numa.strategy != kIsolate) return {};
   // ggml ignores the process's own mask here.
-  qj::CpuList all(8 * sizeof(qj::CpuMask));
+  qj::CpuList all(qj::kMostCpus);
   std::iota(all.begin(), all.end(), 0);
   std::vector<qj::CpuList> nodes = qj::cpus_by_node(all, root);
   if (nodes.size() == 1) return {};

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "dispatch/switches.hpp"
 #include "formats/control_characters.hpp"
+#include "runtime/system/environment.hpp"
 
 namespace quantjit::llama {
 namespace {

@@ -1,7 +1,6 @@
 #include "settings.hpp"
 
 #include <fmt/format.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <array>
@@ -11,40 +10,36 @@
 #include <cstdlib>
 #include <limits>
 #include <sstream>
+#include "runtime/system/environment.hpp"
 
 namespace quantjit::llama {
 namespace {
 
-std::string text_of(const char* variable) {
-  const char* text = std::getenv(variable);
-  return text != nullptr ? text : "";
-}
-
 [[noreturn]] void refuse(const char* variable, const char* choices) {
-  throw std::runtime_error(
-      fmt::format("{} is '{}'; set it to {}", variable, text_of(variable), choices));
+  throw std::runtime_error(fmt::format("{} is '{}'; set it to {}", variable,
+                                       qj::environment_variable(variable), choices));
 }
-
-bool is_word(const char* text, const char* word) { return strcasecmp(text, word) == 0; }
 
 Activations activations_in(const char* variable) {
-  const std::string text = text_of(variable);
+  const std::string text = qj::environment_variable(variable);
   if (text.empty()) return Activations::i8;
   for (const Activations mode :
        {Activations::i8, Activations::i16, Activations::bf16, Activations::f32}) {
-    if (is_word(text.c_str(), qj_activations_name(static_cast<qj_activations>(mode)))) return mode;
+    if (qj::equal_ignoring_case(text.c_str(),
+                                qj_activations_name(static_cast<qj_activations>(mode))))
+      return mode;
   }
   refuse(variable, "i8, i16, bf16 or f32");
 }
 
 bool is_left_on(const char* variable) {
-  const std::string text = text_of(variable);
+  const std::string text = qj::environment_variable(variable);
   if (!text.empty() && text != "0" && text != "1") refuse(variable, "0 or 1");
   return text != "0";
 }
 
 std::optional<std::uint64_t> bytes_in(const char* variable) {
-  const std::string text = text_of(variable);
+  const std::string text = qj::environment_variable(variable);
   if (text.empty()) return {};
   if (text == "0") return 0;
   if (text == "1") return std::numeric_limits<std::uint64_t>::max();
@@ -55,7 +50,9 @@ std::optional<std::uint64_t> bytes_in(const char* variable) {
   const bool has_count = unit != text.data() && count >= 0;
   while (*unit == ' ') ++unit;
   const std::size_t power = std::string_view("KMGT").find(static_cast<char>(std::toupper(*unit)));
-  const auto ends_with = [&](const char* ending) { return is_word(unit + 1, ending); };
+  const auto ends_with = [&](const char* ending) {
+    return qj::equal_ignoring_case(unit + 1, ending);
+  };
   if (has_count && power != std::string_view::npos &&
       std::ranges::any_of(std::array{"", "B", "i", "iB"}, ends_with)) {
     const double bytes = count * std::pow(1024, power + 1);
@@ -71,12 +68,12 @@ Settings::Settings()
       serves_attention(is_left_on("QUANTJIT_ATTENTION")),
       yields_to_amx(is_left_on("QUANTJIT_AMX")),
       prepack_bytes(bytes_in("QUANTJIT_PREPACK")),
-      prepack_text(text_of("QUANTJIT_PREPACK")) {}
+      prepack_text(qj::environment_variable("QUANTJIT_PREPACK")) {}
 
 TypeChoices type_choices() {
   constexpr const char* kVariable = "QUANTJIT_TYPES";
   TypeChoices choices;
-  std::istringstream list(text_of(kVariable));
+  std::istringstream list(qj::environment_variable(kVariable));
   for (std::string choice; std::getline(list, choice, ',');) {
     std::uint32_t id = 0;
     const auto [rest, error] = std::from_chars(choice.data(), choice.data() + choice.size(), id);

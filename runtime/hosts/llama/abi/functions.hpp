@@ -1,17 +1,12 @@
 // ggml's functions, by their names and in its tables.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <utility>
+#include "runtime/system/libraries.hpp"
 
 namespace quantjit::llama {
 
-// Null if the dlopen handle `library` has none of that name.
-template <class Function>
-Function* function_in(void* library, const char* name) {
-  return reinterpret_cast<Function*>(dlsym(library, name));
-}
+using qj::function_in;
 
 // Returns the function that was in the slot.
 template <class Function>

@@ -1,8 +1,6 @@
 #include "abi/host.hpp"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
-#include <link.h>
 
 #include <algorithm>
 #include <bit>
@@ -86,7 +84,7 @@ Host::Host(void* library, void* registry) : library_(library), registry_(registr
   placer_ = find<void>("ggml_backend_tensor_alloc");
   marker_ = find<void>("ggml_backend_buffer_set_usage");
   source_precision_ = function_in<int(const Tensor*, int)>(library, "ggml_prec_get_src");
-  has_reference_ = dlsym(library, "ggml_backend_cpu_set_use_ref") != nullptr;
+  has_reference_ = qj::find_symbol(library, "ggml_backend_cpu_set_use_ref") != nullptr;
   plan_ = find<Plan(void*, int, void*)>("ggml_graph_plan");
   device = call<void*>("ggml_backend_reg_dev_get", registry, std::size_t{0});
   recognize_buffers();
@@ -174,12 +172,8 @@ void Host::recognize_tensors() {
 void Host::recognize_classes() const {
   for (const char* table :
        {"_ZTVN4ggml3cpu17extra_buffer_typeE", "_ZTVN4ggml3cpu13tensor_traitsE"}) {
-    Dl_info info;
-    void* symbol = nullptr;
-    dladdr1(find<void>(table), &info, &symbol, RTLD_DL_SYMENT);
-    require(
-        symbol != nullptr && static_cast<const ElfW(Sym)*>(symbol)->st_size == 6 * sizeof(void*),
-        "an interface for extra buffer types");
+    require(qj::symbol_size(find<void>(table)) == 6 * sizeof(void*),
+            "an interface for extra buffer types");
   }
 }
 
@@ -212,8 +206,7 @@ Words Host::empty_buffer(Words type) const {
 }
 
 Words Host::blas_support_slot() const {
-  const auto device_named =
-      function_in<Words(const char*)>(RTLD_DEFAULT, "ggml_backend_dev_by_name");
+  const auto device_named = function_in<Words(const char*)>(nullptr, "ggml_backend_dev_by_name");
   if (device_named == nullptr || static_cast<void*>(device_named("CPU")) != device) return nullptr;
   Words blas = device_named("BLAS");
   return blas != nullptr ? support_slot(blas) : nullptr;

@@ -1,9 +1,5 @@
 #include "abi/type_table.hpp"
 
-#include <dlfcn.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <cmath>
 #include <mutex>
@@ -11,6 +7,7 @@
 #include <system_error>
 
 #include "abi/functions.hpp"
+#include "runtime/system/pages.hpp"
 
 namespace quantjit::llama {
 namespace {
@@ -21,11 +18,6 @@ constexpr std::uint64_t kLargestBlock = 1 << 16;
 constexpr std::uint64_t kCommonMultiple = 32;
 
 std::atomic<bool> are_defined = false;
-
-const void* library_base(const void* address) {
-  Dl_info info;
-  return dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
-}
 
 bool is_borrowed(std::int64_t id) {
   return std::ranges::count(kPlaceholders, id, &Placeholder::id) != 0;
@@ -52,13 +44,13 @@ TypeTraits* TypeTable::entry(std::int64_t id) const {
 
 // Whether it looks like a part of the table, as opposed to whatever follows that.
 bool TypeTable::is_entry(const TypeTraits* traits) const {
-  const void* library = library_base(first_);
-  return library_base(traits + 1) == library &&
+  const void* library = qj::library_base(first_);
+  return qj::library_base(traits + 1) == library &&
          static_cast<std::uint64_t>(traits->block_weights) <= kLargestBlock &&
          traits->block_bytes <= kLargestBlock &&
          (traits->name == nullptr ||
           is_borrowed((reinterpret_cast<const std::byte*>(traits) - first_) / step_) ||
-          library_base(traits->name) == library);
+          qj::library_base(traits->name) == library);
 }
 
 const TypeTraits* TypeTable::find(std::int64_t id) const {
@@ -76,10 +68,8 @@ void TypeTable::define_placeholders() const {
       throw std::runtime_error("its ggml has no spare type ids; use a tested llama.cpp");
   }
   // The pages may be shared with variables, so they stay writable.
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(first_) % getpagesize();
-  if (mprotect(const_cast<std::byte*>(first_) - lead, lead + count_ * step_,
-               PROT_READ | PROT_WRITE) != 0)
-    throw std::system_error(errno, std::generic_category(), "ggml's types cannot be changed");
+  if (const std::error_code error = qj::make_writable({first_, first_ + count_ * step_}))
+    throw std::system_error(error, "ggml's types cannot be changed");
   for (const auto& [id, weights] : kPlaceholders) {
     // An RPC client would ask its server about the size of a quantized type.
     *entry(id) = {.name = "quantjit",

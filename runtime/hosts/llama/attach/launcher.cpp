@@ -1,17 +1,14 @@
 // quantjit-run: becomes the given program, with the plug-in's hook preloaded.
 #include <fmt/format.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 #include <string>
 
 #include "attach/entry.h"
+#include "runtime/system/libraries.hpp"
+#include "runtime/system/process.hpp"
 
 namespace {
 
@@ -38,7 +35,7 @@ Runs a program of llama.cpp or whisper.cpp, or Python with llama-cpp-python, on 
 )";
 
 fs::path find_hook() {
-  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  const fs::path folder = qj::own_program().parent_path();
   for (const fs::path& hook :
        {folder / QUANTJIT_HOOK_FILE, folder / QUANTJIT_INSTALLED_FOLDER / QUANTJIT_HOOK_FILE}) {
     if (fs::exists(hook)) return hook.lexically_normal();
@@ -46,17 +43,6 @@ fs::path find_hook() {
   throw std::runtime_error(
       fmt::format("{} is not in '{}'; build or install quantjit again", QUANTJIT_HOOK_FILE,
                   (folder / QUANTJIT_INSTALLED_FOLDER).lexically_normal().string()));
-}
-
-fs::path find_program(const std::string& name) {
-  const char* variable = std::getenv("PATH");
-  if (variable == nullptr || name.find('/') != std::string::npos) return name;
-  std::istringstream folders(variable);
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    fs::path path = fs::path(folder) / name;
-    if (access(path.c_str(), X_OK) == 0) return path;
-  }
-  return name;
 }
 
 bool holds(const fs::path& program, std::string_view mark) {
@@ -83,30 +69,11 @@ const char* advice_for_static(const fs::path& program) {
          "`quantjit-run llama-server`";
 }
 
-void append(const char* variable, const std::string& entry) {
-  const char* before = std::getenv(variable);
-  setenv(
-      variable,
-      (before != nullptr && *before != '\0' ? fmt::format("{}:{}", before, entry) : entry).c_str(),
-      1);
-}
-
-void preload(const fs::path& hook) {
-  if (hook.string().find_first_of(":;") != std::string::npos) {
-    throw std::runtime_error(
-        fmt::format("'{}' cannot be preloaded; move it to a path without : or ;", hook.string()));
-  }
-  // LD_PRELOAD is split at spaces too, but LD_LIBRARY_PATH is not.
-  const bool has_space = hook.string().find(' ') != std::string::npos;
-  if (has_space) append("LD_LIBRARY_PATH", hook.parent_path());
-  append("LD_PRELOAD", has_space ? hook.filename() : hook);
-  setenv(QUANTJIT_LAUNCHED_VARIABLE, std::to_string(getpid()).c_str(), 1);
-  // A closed standard stream must stay closed.
-  if (const int mark = memfd_create(QUANTJIT_MARK_NAME, 0); mark > STDERR_FILENO) {
-    setenv(QUANTJIT_MARK_VARIABLE, fmt::format("/proc/{}/fd/{}", getpid(), mark).c_str(), 1);
-  } else {
-    close(mark);
-  }
+void preload_hook() {
+  qj::preload(find_hook());
+  qj::set_variable(QUANTJIT_LAUNCHED_VARIABLE, std::to_string(qj::process_id()));
+  if (const std::string mark = qj::open_lasting_file(QUANTJIT_MARK_NAME); !mark.empty())
+    qj::set_variable(QUANTJIT_MARK_VARIABLE, mark);
 }
 
 int run(char** arguments) {
@@ -120,17 +87,16 @@ int run(char** arguments) {
     fmt::print(stderr, "quantjit-run: name the program first\n{}", kUsage);
     return kOwnFailure;
   }
-  if (const fs::path program = find_program(*arguments); holds_ggml(program)) {
+  if (const fs::path program = qj::find_program(*arguments); holds_ggml(program)) {
     fmt::print(stderr, "quantjit: not attached, because {} has ggml linked in statically; {}\n",
                *arguments, advice_for_static(program));
   } else {
-    preload(find_hook());
+    preload_hook();
   }
-  execvp(*arguments, arguments);
-  const int error = errno;
+  const std::error_code error = qj::become_program(arguments);
   fmt::print(stderr, "quantjit-run: cannot run '{}': {}; give the path of a program\n", *arguments,
-             std::strerror(error));
-  return error == ENOENT ? kNotFound : kCannotRun;
+             error.message());
+  return error == std::errc::no_such_file_or_directory ? kNotFound : kCannotRun;
 }
 
 }  // namespace

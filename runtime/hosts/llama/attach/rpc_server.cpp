@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "runtime/system/huge_pages.hpp"
+#include "runtime/system/pages.hpp"
 
 namespace quantjit::llama {
 namespace {

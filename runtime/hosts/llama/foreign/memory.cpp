@@ -1,9 +1,7 @@
 #include "foreign/memory.hpp"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
 
-#include <cerrno>
 #include <map>
 #include <mutex>
 #include <system_error>
@@ -11,6 +9,7 @@
 #include <vector>
 
 #include "report.hpp"
+#include "runtime/system/pages.hpp"
 
 namespace quantjit::llama {
 namespace {
@@ -29,10 +28,12 @@ thread_local Residents residents;
 
 void lock_residents() {
   for (const std::span bytes : std::exchange(residents.unlocked, {})) {
-    if (residents.is_refused || mlock(bytes.data(), bytes.size()) == 0) continue;
+    if (residents.is_refused) return;
+    const std::error_code error = qj::lock_pages(bytes);
+    if (!error) continue;
     residents.is_refused = true;
     say(fmt::format("cannot lock the weights whose types ggml lacks: {}; raise `ulimit -l`",
-                    std::generic_category().message(errno)));
+                    error.message()));
   }
 }
 

@@ -6,7 +6,7 @@
 
 #include "foreign/memory.hpp"
 #include "report.hpp"
-#include "runtime/files/mapped_file.hpp"
+#include "runtime/system/pages.hpp"
 #include "settings.hpp"
 #include "weights/weight.hpp"
 
@@ -114,7 +114,7 @@ AnyWeights ForeignModel::weights(const Tensor& tensor) const {
 
 void ForeignModel::release(const Tensor& tensor) const {
   const qj_tensor_info& stored = info(tensor.label());
-  qj::release_mapped_pages({static_cast<const std::uint8_t*>(stored.data), stored.size});
+  qj::release_mapped_pages({static_cast<const std::byte*>(stored.data), stored.size});
 }
 
 const ForeignModel& model_of(const Tensor& tensor) {

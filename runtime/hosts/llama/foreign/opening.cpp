@@ -1,11 +1,6 @@
 #include "foreign/opening.hpp"
 
-#include <dlfcn.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstring>
-#include <system_error>
 
 #include "abi/type_table.hpp"
 #include "foreign/devices.hpp"
@@ -14,7 +9,8 @@
 #include "formats/arithmetic.hpp"
 #include "plugin.hpp"
 #include "runtime/files/gguf/header.hpp"
-#include "runtime/files/mapped_file.hpp"
+#include "runtime/system/files.hpp"
+#include "runtime/system/libraries.hpp"
 
 namespace quantjit::llama {
 namespace {
@@ -34,27 +30,6 @@ std::uint64_t bytes_in_blocks(const qj::GgufRecord& record, std::uint64_t weight
                           qj::checked_size(record.in / weights, bytes));
 }
 
-class FileInMemory {
- public:
-  FileInMemory(std::span<const std::uint8_t> start, std::uint64_t size)
-      : file_(memfd_create("gguf", MFD_CLOEXEC)) {
-    if (write(file_, start.data(), start.size()) == std::ssize(start) &&
-        ftruncate(file_, static_cast<off_t>(size)) == 0)
-      return;
-    const int error = errno;
-    close(file_);
-    throw std::system_error(error, std::generic_category(), "its header cannot be copied");
-  }
-  FileInMemory(const FileInMemory&) = delete;
-  FileInMemory& operator=(const FileInMemory&) = delete;
-  ~FileInMemory() { close(file_); }
-
-  std::string path() const { return fmt::format("/proc/self/fd/{}", file_); }
-
- private:
-  int file_;
-};
-
 class Opener {
  public:
   explicit Opener(const QuantjitOpening& opening)
@@ -73,11 +48,10 @@ class Opener {
   // Other programs copy, convert or upload the bytes of tensors themselves.
   void require_llama() const {
     if (opening_.parameters.tensors == nullptr) return;
-    Dl_info loader{};
-    Dl_info caller{};
-    dladdr(dlsym(opening_.caller_library, "llama_model_load_from_file"), &loader);
-    dladdr(opening_.caller, &caller);
-    if (loader.dli_fbase == caller.dli_fbase && opening_.parameters.without_data) return;
+    const void* loader = qj::find_symbol(opening_.caller_library, "llama_model_load_from_file");
+    if (qj::library_base(loader) == qj::library_base(opening_.caller) &&
+        opening_.parameters.without_data)
+      return;
     throw std::runtime_error(
         fmt::format("ggml lacks the type of {}, and this program would read its bytes itself; give "
                     "it a copy in ggml's "
@@ -106,7 +80,7 @@ class Opener {
       offsets.push_back({end, bytes <= record.room.size() ? real : 0});
       end += qj::round_up(bytes, header_.alignment);
     }
-    const FileInMemory copy(header, header.size() + end);
+    const qj::FileInMemory copy(header, header.size() + end);
     void* result = opening_.open(copy.path().c_str(), opening_.parameters);
     if (result != nullptr) restore_offsets(result, offsets);
     return result;
@@ -205,7 +179,7 @@ bool open_foreign_file(const QuantjitOpening& opening, Plugin* (*attach)(const Q
     opener->require_llama();
     Plugin* plugin = attach(opening);
     if (plugin == nullptr ||
-        !plugin->host.has_hooked(dlsym(opening.ggml, "ggml_backend_tensor_alloc"))) {
+        !plugin->host.has_hooked(qj::find_symbol(opening.ggml, "ggml_backend_tensor_alloc"))) {
       throw std::runtime_error(
           fmt::format("only quantjit can read its tensor {}, and it is not attached; "
                       "mend that, or convert the model with `jitbench quantize`",

@@ -1,14 +1,13 @@
 #include "weights/buffer_type.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstring>
 #include <list>
 
+#include <memory>
 #include "foreign/memory.hpp"
 #include "foreign/model.hpp"
-#include "runtime/system/huge_pages.hpp"
+#include "runtime/system/pages.hpp"
 #include "weights/weight.hpp"
 
 namespace quantjit::llama {
@@ -25,25 +24,20 @@ Table own_type;
 class Buffer {
  public:
   explicit Buffer(std::size_t size) : size_(size), region_((size / kHugePage + 1) * kHugePage) {
-    void* pages = mmap(nullptr, mapped_bytes(), PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (pages == MAP_FAILED) {
+    pages_ = qj::map_aligned_pages(2 * region_, qj::PageUse::sparse);
+    if (!pages_) {
       throw std::runtime_error(fmt::format(
           "the system refuses {} MiB of address space; set QUANTJIT_PREPACK to 0, or below {}MiB",
-          mapped_bytes() / kMebibyte, size / kMebibyte));
+          2 * region_ / kMebibyte, size / kMebibyte));
     }
-    pages_ = static_cast<std::byte*>(pages);
-    madvise(base() + region_, region_, MADV_HUGEPAGE);
+    qj::advise_pages({base() + region_, region_});
     plugin->loads.note_allocated(size);
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() {
-    munmap(pages_, mapped_bytes());
-    plugin->loads.note_freed(size_);
-  }
+  ~Buffer() { plugin->loads.note_freed(size_); }
 
-  std::byte* base() const { return pages_ + -reinterpret_cast<std::uintptr_t>(pages_) % kHugePage; }
+  std::byte* base() const { return pages_.get(); }
 
   Weight& add(const Format& format, const Tensor& tensor) {
     return weights_.emplace_back(format, tensor, tensor.data + region_,
@@ -55,13 +49,11 @@ class Buffer {
   }
 
  private:
-  std::size_t mapped_bytes() const { return 2 * region_ + kHugePage; }
-
   std::size_t size_;
   std::size_t region_;
   // A thread's stack and heap stay mapped after it ends.
   std::uint64_t threads_ = mappings_are_limited() ? 1 : plugin->load_threads;
-  std::byte* pages_;
+  std::shared_ptr<std::byte> pages_;
   std::list<Weight> weights_;
 };
 

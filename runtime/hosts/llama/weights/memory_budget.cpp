@@ -1,112 +1,28 @@
 #include "weights/memory_budget.hpp"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
-#include <optional>
-#include <sstream>
-#include <vector>
-
-#include "runtime/system/cgroups.hpp"
+#include "runtime/system/memory_limits.hpp"
+#include "runtime/system/process.hpp"
 
 namespace quantjit::llama {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kMachine = "/proc/meminfo";
-constexpr const char* kProcess = "/proc/self/status";
-constexpr std::uint64_t kStrictOvercommit = 2;
 // A buffer maps the place of the plain bytes, and the panels.
 constexpr std::uint64_t kMappingsPerByte = 2;
-
-std::uint64_t minus(std::uint64_t a, std::uint64_t b) { return a - std::min(a, b); }
-
-// Nothing for a missing file, or for the "max" of a cgroup without a limit.
-std::optional<std::uint64_t> number_in(const fs::path& file) {
-  if (std::uint64_t number = 0; std::ifstream(file) >> number) return number;
-  return {};
-}
-
-// From lines such as "VmSize: 12 kB" and "active_file 4096".
-std::optional<std::uint64_t> bytes_in(const fs::path& file, std::string_view key) {
-  std::ifstream lines(file);
-  for (std::string line; std::getline(lines, line);) {
-    std::string word;
-    std::uint64_t number = 0;
-    if (std::istringstream(line) >> word >> number && word == key)
-      return line.ends_with("kB") ? number << 10 : number;
-  }
-  return {};
-}
-
-struct Memory {
-  std::uint64_t total;
-  std::uint64_t free;  // with cached files, which the kernel can drop
-};
-
-// The files of a memory cgroup, in versions 2 and 1.
-struct GroupFiles {
-  const char* limit;
-  const char* usage;
-  const char* active_cache;
-  const char* inactive_cache;
-};
-constexpr GroupFiles kGroupFiles[] = {
-    {"memory.max", "memory.current", "active_file", "inactive_file"},
-    {"memory.high", "memory.current", "active_file", "inactive_file"},
-    {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file", "total_inactive_file"}};
-
-// The least that the machine and each cgroup around the process have.
-Memory physical_memory() {
-  const std::uint64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  Memory memory{bytes_in(kMachine, "MemTotal:").value_or(installed),
-                bytes_in(kMachine, "MemAvailable:").value_or(installed)};
-  for (const fs::path& group : qj::cgroup_folders("memory")) {
-    for (const GroupFiles& files : kGroupFiles) {
-      const auto limit = number_in(group / files.limit);
-      if (!limit) continue;
-      const std::uint64_t cache = bytes_in(group / "memory.stat", files.active_cache).value_or(0) +
-                                  bytes_in(group / "memory.stat", files.inactive_cache).value_or(0);
-      const std::uint64_t used = minus(number_in(group / files.usage).value_or(0), cache);
-      memory = {std::min(memory.total, *limit), std::min(memory.free, minus(*limit, used))};
-    }
-  }
-  return memory;
-}
-
-struct MappingLimit {
-  const char* name;
-  std::uint64_t room;
-};
-
-std::vector<MappingLimit> mapping_limits() {
-  std::vector<MappingLimit> limits;
-  const auto add_rlimit = [&](const char* name, auto resource, const char* usage) {
-    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-      limits.push_back({name, minus(limit.rlim_cur, bytes_in(kProcess, usage).value_or(0))});
-  };
-  add_rlimit("ulimit -v", RLIMIT_AS, "VmSize:");
-  add_rlimit("ulimit -d", RLIMIT_DATA, "VmData:");
-  if (number_in("/proc/sys/vm/overcommit_memory") == kStrictOvercommit) {
-    limits.push_back({"strict overcommit", minus(bytes_in(kMachine, "CommitLimit:").value_or(0),
-                                                 bytes_in(kMachine, "Committed_AS:").value_or(0))});
-  }
-  return limits;
-}
 
 // A model's files are open while it is loaded, and are mapped or read after its weights are placed.
 std::uint64_t bytes_of_open_models() {
   std::uint64_t bytes = 0;
   std::error_code error;
-  for (const fs::directory_entry& file : fs::directory_iterator("/proc/self/fd", error)) {
-    const std::uintmax_t size = file.file_size(error);
+  for (const fs::path& file : qj::open_files()) {
+    const std::uintmax_t size = fs::file_size(file, error);
     std::string magic(4, ' ');
-    if (!error && std::ifstream(file.path()).read(magic.data(), 4) && magic == "GGUF")
-      bytes += size;
+    if (!error && std::ifstream(file).read(magic.data(), 4) && magic == "GGUF") bytes += size;
   }
   return bytes;
 }
@@ -114,27 +30,26 @@ std::uint64_t bytes_of_open_models() {
 }  // namespace
 
 MemoryBudget measure_budget(std::uint64_t held) {
-  const Memory memory = physical_memory();
+  const qj::Memory memory = qj::physical_memory();
   const std::uint64_t model_bytes = bytes_of_open_models();
   // Panels are private memory, which would only crowd out the pages of the rest.
   if (model_bytes > memory.free) return {0, "the model is larger than the memory that is free"};
 
-  const std::uint64_t resident = std::min(held, bytes_in(kProcess, "RssAnon:").value_or(0));
+  const std::uint64_t resident = std::min(held, qj::private_resident_bytes());
   MemoryBudget budget{std::min(memory.free + resident, memory.total) / 4 * 3,
                       "a copy exceeds three quarters of the memory that is free"};
 
   // The KV cache and the compute buffers come later, and nothing tells their size but that they fit
   // the memory. So only what a limit allows beyond that is known to be spare.
-  for (const auto& [name, room] : mapping_limits()) {
-    const std::uint64_t for_host =
-        memory.total + bytes_in(kMachine, "SwapTotal:").value_or(0) + model_bytes;
-    const std::uint64_t bytes = held + minus(room, for_host) / kMappingsPerByte;
+  for (const auto& [name, room] : qj::mapping_limits()) {
+    const std::uint64_t for_host = memory.total + qj::swap_bytes() + model_bytes;
+    const std::uint64_t bytes = held + (room - std::min(room, for_host)) / kMappingsPerByte;
     if (bytes >= budget.bytes) continue;
     budget = {bytes, fmt::format("under {} a copy may leave the context no room", name)};
   }
   return budget;
 }
 
-bool mappings_are_limited() { return !mapping_limits().empty(); }
+bool mappings_are_limited() { return !qj::mapping_limits().empty(); }
 
 }  // namespace quantjit::llama

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <span>
 
 namespace quantjit::llama {
@@ -14,7 +13,7 @@ class SourcePages {
   void release(std::span<const std::byte> part) const;
 
  private:
-  std::uintptr_t mapping_ = 0;  // its start, if it is such a file
+  const std::byte* mapping_;  // its start, if it is such a file
 };
 
 }  // namespace quantjit::llama

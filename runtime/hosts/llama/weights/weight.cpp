@@ -5,7 +5,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "formats/range.hpp"
-#include "runtime/system/huge_pages.hpp"
+#include "runtime/system/pages.hpp"
 #include "weights/source_pages.hpp"
 
 namespace quantjit::llama {

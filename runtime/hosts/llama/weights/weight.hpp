@@ -9,7 +9,7 @@
 #include <quantjit/quantjit.hpp>
 
 #include "abi/type_table.hpp"
-#include "runtime/system/affinity.hpp"
+#include "runtime/system/cpus.hpp"
 
 namespace quantjit::llama {
 

@@ -1,0 +1,14 @@
+# The lowest layer. Its headers are portable, and each operating system has a folder that defines them.
+string(TOLOWER ${CMAKE_SYSTEM_NAME} port)
+if(NOT IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${port})
+  message(FATAL_ERROR "quantjit has no port to ${CMAKE_SYSTEM_NAME}; one would lie in runtime/system/${port}")
+endif()
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ${port}/*.cpp)
+add_library(quantjit_system STATIC ${sources})
+quantjit_mergeable(quantjit_system)
+target_link_libraries(quantjit_system PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+
+# Beside the public API, this is all that the hosts and bench/ may include.
+quantjit_expose(quantjit_system runtime/system
+  formats/arithmetic.hpp formats/control_characters.hpp formats/error.hpp formats/range.hpp
+  runtime/files/checkpoint/python_json.hpp runtime/files/gguf/header.hpp)
