@@ -18,7 +18,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
-BUILTIN = Path(__file__).resolve().parents[2] / "formats" / "builtin"
+ROOT = Path(__file__).resolve().parents[2]
+BUILTIN = ROOT / "formats" / "builtin"
+JITBENCH = os.path.abspath(os.environ.get("JITBENCH", ROOT / "build" / "jitbench"))
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class Jitbench:
         return result
 
     def _run(self, *arguments: str, may_fail: bool = False) -> str:
-        command = [os.path.abspath(os.environ["JITBENCH"]), *arguments]
+        command = [JITBENCH, *arguments]
         result = subprocess.run(command, cwd=self._folder, capture_output=True, text=True)
         if result.returncode != 0 and not may_fail:
             sys.exit(f"jitbench {' '.join(arguments)} failed:\n{result.stderr}")

@@ -154,9 +154,9 @@ def test_fetch_content_needs_no_test_or_benchmark_package(model, tmp_path):
     check_examples(tmp_path, model, f"-DQUANTJIT_GIT_URL={ROOT.as_uri()}", *hidden)
 
 
-@rebuilds
 def test_a_wheel(model, tmp_path):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
+    unoptimized = "--config-settings=cmake.build-type=None"  # which compiles far sooner
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", unoptimized, "-w", tmp_path, ROOT)
     check_module(tmp_path, model, *tmp_path.glob("quantjit-*.whl"))
 
 

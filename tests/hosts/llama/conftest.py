@@ -13,7 +13,9 @@ from logits import Bench, wait_for
 ROOT = Path(__file__).resolve().parents[3]
 LAUNCHER = Path(os.environ.get("QUANTJIT_RUN", ROOT / "build" / "quantjit-run")).resolve()
 HOSTS = [Path(folder) for folder in os.environ.get("LLAMA_CPP_BINS", "").split(":") if folder]
-NO_HOST = pytest.mark.skip(reason="LLAMA_CPP_BINS names no llama.cpp; tests/hosts/llama/run sets it")
+NO_HOST = pytest.mark.skip(
+    reason="LLAMA_CPP_BINS names no llama.cpp; tests/hosts/llama/run sets it"
+)
 
 
 def environment_with(variables):

@@ -41,6 +41,15 @@ def require_service(said: str) -> None:
         sys.exit(f"the plug-in served nothing:\n{said[-3000:]}")
 
 
+def last_row(said: str) -> tuple[float, float]:
+    """The mean divergence, and the percentage of best tokens that agree.
+
+    llama.cpp logs on a thread, and may exit before its summary.
+    """
+    means = re.findall(r"(\S+) ±", re.findall(r"^ +\d+ .*%$", said, re.MULTILINE)[-1])
+    return abs(float(means[2])), float(means[4])
+
+
 def complete(port: int, prompt: str) -> list[dict[str, Any]]:
     """For each greedy token, its id and the two best candidates. Waits for the server to start."""
     settings = {"prompt": prompt, "n_predict": TOKENS, "temperature": 0, "n_probs": 2}

@@ -6,8 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from divergence import last_row
-from fidelity import LAUNCHER, require_service, run
+from fidelity import LAUNCHER, last_row, require_service, run
 
 JITBENCH = LAUNCHER.with_name("jitbench")
 PLAIN = """Q6_0 IQ2_K IQ3_K IQ4_K IQ5_K IQ6_K IQ2_KS IQ3_KS IQ4_KS IQ5_KS IQ4_KSS IQ2_KL

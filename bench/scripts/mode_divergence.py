@@ -1,20 +1,10 @@
 """Compares stock llama.cpp, and each activation mode, with a quantized model's dequantized copy."""
 
 import argparse
-import re
 import tempfile
 from pathlib import Path
 
-from fidelity import LAUNCHER, require_service, run
-
-
-def last_row(said: str) -> tuple[float, float]:
-    """The mean divergence, and the percentage of best tokens that agree.
-
-    llama.cpp logs on a thread, and may exit before its summary.
-    """
-    means = re.findall(r"(\S+) ±", re.findall(r"^ +\d+ .*%$", said, re.MULTILINE)[-1])
-    return abs(float(means[2])), float(means[4])
+from fidelity import LAUNCHER, last_row, require_service, run
 
 
 def main() -> None:
