@@ -1,5 +1,8 @@
 #include "formats/quantize/fitter.hpp"
 
+#include <algorithm>
+#include <array>
+#include <cfloat>
 #include <cmath>
 
 #include "formats/quantize/lanes.hpp"
@@ -7,220 +10,225 @@
 namespace qj {
 namespace {
 
-// A trial puts the outermost value this many gaps beyond the outermost level.
-constexpr float kFirstOvershoot = -0.35F;
-constexpr float kOvershootStep = 0.4F;
-// Another round of trials follows only if the last of a round was the best.
-constexpr int kTrialsPerRound = 4;
+using lanes::Floats;
+
 constexpr int kMostRounds = 8;
 constexpr std::size_t kShortRun = 16;
 // Levels as close as this gain little from a single trial.
-constexpr float kFineGap = 1.0F / 24;
-
+constexpr double kFineGap = 1.0 / 24;
 // Below this share of its terms, the spread of the levels is a rounding error.
 constexpr double kLeastSpread = 1e-6;
-// Where a few values matter most, the best line may lie anywhere, so trials are many and close.
-constexpr float kFirstWeightedOvershoot = -1;
-constexpr float kWeightedStep = 0.2F;
-constexpr int kWeightedTrials = 16;
-
-// Sums over levels and their misses, weighted by importance. Unlike sums over the values, these
-// cannot underflow or cancel.
-struct Sums {
-  double count;
-  double level;
-  double miss;
-  double level_level;
-  double level_miss;
-  double miss_miss;
-};
-
-// The inverse of a subnormal scale would overflow.
-template <class Values>
-Values position_on(Line line, Values values) {
-  return (values - line.offset) / line.scale;
-}
-
-template <bool kWeighted, class AnyLadder>
-Sums sum_up(const AnyLadder& ladder, Fitter::Run run, std::size_t length, Line line) {
-  lanes::Floats count{}, levels{}, misses{}, level_level{}, level_miss{}, miss_miss{};
-  const auto add = [&](lanes::Floats position, lanes::Floats level, lanes::Floats importance) {
-    const lanes::Floats miss = position - level;
-    const lanes::Floats weighted_level = kWeighted ? importance * level : level;
-    const lanes::Floats weighted_miss = kWeighted ? importance * miss : miss;
-    count += importance;
-    levels += weighted_level;
-    misses += weighted_miss;
-    level_level += weighted_level * level;
-    level_miss += weighted_level * miss;
-    miss_miss += weighted_miss * miss;
-  };
-  std::size_t i = 0;
-  for (; i + lanes::kCount <= length; i += lanes::kCount) {
-    const lanes::Floats position = position_on(line, lanes::load(run.values + i));
-    add(position, ladder.round(position),
-        kWeighted ? lanes::load(run.importance + i) : lanes::Floats{});
-  }
-  for (; i < length; ++i) {
-    const float position = position_on(line, run.values[i]);
-    add(lanes::Floats{position}, lanes::Floats{ladder.value(ladder.rank(position))},
-        lanes::Floats{kWeighted ? run.importance[i] : 0});
-  }
-  using lanes::total;
-  return {kWeighted ? total(count) : static_cast<double>(length),
-          total(levels),
-          total(misses),
-          total(level_level),
-          total(level_miss),
-          total(miss_miss)};
-}
-
-Sums sum_up(const Levels& levels, Fitter::Run run, std::size_t length, Line line) {
-  return levels.with_ladder([&](const auto& ladder) {
-    return run.importance != nullptr ? sum_up<true>(ladder, run, length, line)
-                                     : sum_up<false>(ladder, run, length, line);
-  });
-}
+constexpr double kLeastFloatSum = 1e-30;
 
 double square(double value) { return value * value; }
 
-float relative_gap(const Levels& levels) {
-  const float half_range = levels.highest() / 2 - levels.lowest() / 2;
-  return std::min(levels.outer_gap() / half_range, 1.0F);
+const Fit& better(const Fit& a, const Fit& b) { return b.error < a.error ? b : a; }
+
+// Between the two outermost levels, over half their range.
+double relative_gap(const Levels& levels) {
+  return std::min(ratio(levels.outer_gap(), levels.highest() / 2 - levels.lowest() / 2), 1.0);
+}
+
+// Point i of a sequence that covers [0, 1), and with the other axes a cube, evenly at any length.
+double scattered(int i, int axis) {
+  constexpr std::array kSteps = {0.8191725134, 0.6710436067, 0.5497004779};
+  const double position = 0.5 + i * kSteps[axis];
+  return position - static_cast<int>(position);
+}
+
+// A line as floats. Under a scale of zero any code would do; all take the one nearest to zero.
+struct FloatLine {
+  explicit FloatLine(Line line)
+      : scale(static_cast<float>(line.scale)),
+        offset(static_cast<float>(line.offset)),
+        inverse(scale == 0 ? 0 : std::clamp(1 / scale, -FLT_MAX, FLT_MAX)) {}
+
+  Floats position(Floats values) const { return (values - offset) * inverse; }
+
+  float scale;
+  float offset;
+  float inverse;
+};
+
+// Calls add(values, their levels, their importance) along the run.
+template <class Add>
+void round_run(const Fitter& run, FloatLine line, Add add) {
+  run.levels.with_ladder([&](const auto& ladder) {
+    const auto round = [&](Floats values, Floats importance) {
+      add(values, ladder.round(line.position(values)), importance);
+    };
+    const std::size_t whole = run.values.size() - run.values.size() % lanes::kCount;
+    if (run.importance != nullptr) {
+      for (std::size_t i = 0; i < whole; i += lanes::kCount)
+        round(lanes::load(&run.values[i]), lanes::load(run.importance + i));
+    } else {
+      for (std::size_t i = 0; i < whole; i += lanes::kCount)
+        round(lanes::load(&run.values[i]), lanes::all(1));
+    }
+    for (std::size_t i = whole; i < run.values.size(); ++i)
+      round(lanes::all(run.values[i]), Floats{run.importance != nullptr ? run.importance[i] : 1});
+  });
 }
 
 }  // namespace
 
-Fitter::Fitter(const Levels& levels, std::size_t length, Effort effort)
-    : levels_(levels),
-      length_(length),
-      effort_(effort),
-      relative_gap_(relative_gap(levels)),
-      positions_(length) {}
-
-Fit Fitter::fit_weighted(Run run, const Fit& covering, Interval scales, Interval offsets) const {
-  // With a free offset, a shorter line may keep either end of the covering one, or its middle.
-  const std::array pivots = {covering.mean_level, levels_.lowest(), levels_.highest()};
-  Trial best{covering, INFINITY};
-  const auto try_line = [&](Line line) {
-    const Trial trial = refine(run, line, scales, offsets);
-    if (trial.squared_error < best.squared_error) best = trial;
-  };
-  for (const float pivot : std::span(pivots).first(offsets.is_point() ? 1 : pivots.size())) {
-    for (int step = 0; step < kWeightedTrials; ++step) {
-      const float overshoot = kFirstWeightedOvershoot + kWeightedStep * static_cast<float>(step);
-      const float scale = covering.line.scale / std::max(1 + overshoot * relative_gap_, 0.5F);
-      try_line(
-          {scale, static_cast<float>(offsets.clamp(Fit{covering.line, pivot}.offset_for(scale)))});
-      if (offsets.is_point() && scales.has_sign_of(-scale))
-        try_line({-scale, covering.line.offset});
-    }
-  }
-  try_line(best.fit.line);
-  return best.fit;
-}
-
-Fit Fitter::fit(Run run, Interval scales, Interval offsets) const {
-  const Fit covering = cover(run.values, scales, offsets);
-  if (run.importance != nullptr) return fit_weighted(run, covering, scales, offsets);
-  const auto try_overshoot = [&](float overshoot) {
-    const float scale = covering.line.scale / (1 + overshoot * relative_gap_);
-    const auto offset = static_cast<float>(offsets.clamp(covering.offset_for(scale)));
-    return refine(run, {scale, offset}, scales, offsets);
-  };
-  if (effort_ == Effort::single_trial) {
+Fit Fitter::fit(const Bounds& bounds, const Starts& starts) const {
+  const Fit covering = cover(bounds);
+  if (starts.rounds == 0) {
+    const double gap = relative_gap(levels);
+    if (gap < kFineGap) return covering;
     // The longer a run, the further its outermost value lies from the rest.
-    return relative_gap_ < kFineGap ? covering
-                                    : try_overshoot(length_ > 2 * kShortRun ? 0.6F : 0.2F).fit;
+    const double overshoot = values.size() > 2 * kShortRun ? 0.6 : 0.2;
+    const double scale = covering.line.scale / (1 + overshoot * gap);
+    return refine({scale, covering.offset_for(scale)}, bounds);
   }
-  Trial best{covering, INFINITY};
-  float overshoot = kFirstOvershoot;
-  for (int round = 0; round < kMostRounds; ++round) {
-    // Comparing only afterwards lets the processor overlap the trials.
-    std::array<Trial, kTrialsPerRound> trials;
-    for (Trial& trial : trials) {
-      trial = try_overshoot(overshoot);
-      overshoot += kOvershootStep;
-    }
-    const Trial& winner = *std::ranges::min_element(trials, {}, &Trial::squared_error);
-    if (!(winner.squared_error < best.squared_error)) break;
-    best = winner;
-    if (&winner != &trials.back()) break;
+  Fit best = fit_near(covering, bounds, starts);
+  if (starts.rounds > 1 && !bounds.offsets.is_point()) {
+    // A shorter line may also keep either end of the covering one.
+    for (const float end : {levels.lowest(), levels.highest()})
+      best = better(best, fit_near({covering.line, end}, bounds, starts));
   }
+  for (int i = 0; i < starts.far; ++i) best = better(best, refine(far_line(i, covering), bounds));
   // A short run seldom changes its levels after the first correction.
-  if (length_ <= kShortRun) return best.fit;
-  const Trial again = refine(run, best.fit.line, scales, offsets);
-  return again.squared_error < best.squared_error ? again.fit : best.fit;
+  if (starts.rounds == 1 && values.size() <= kShortRun) return best;
+  return better(best, refine(best.line, bounds));
 }
 
-double Fitter::squared_error(Run run, Line line) const {
-  if (line.scale == 0) {
-    double sum = 0;
-    for (std::size_t i = 0; i < length_; ++i)
-      sum +=
-          square(run.values[i] - line.offset) * (run.importance != nullptr ? run.importance[i] : 1);
-    return sum;
-  }
-  return square(line.scale) * sum_up(levels_, run, length_, line).miss_miss;
-}
-
-void Fitter::encode(const float* values, Line line, std::uint32_t* codes) {
-  // Under a scale of zero any code would do; take the one nearest to zero.
-  if (line.scale == 0) line.scale = INFINITY;
-  std::size_t i = 0;
-  for (; i + lanes::kCount <= length_; i += lanes::kCount) {
-    const lanes::Floats positions = position_on(line, lanes::load(values + i));
-    std::memcpy(&positions_[i], &positions, sizeof positions);
-  }
-  for (; i < length_; ++i) positions_[i] = position_on(line, values[i]);
-  levels_.encode(positions_, codes);
-}
-
-Fit Fitter::cover(const float* values, Interval scales, Interval offsets) const {
-  const auto [least, most] = lanes::extremes(values, length_);
-  const double lowest = levels_.lowest();
-  const double highest = levels_.highest();
+// The line of least scale that clips no value.
+Fit Fitter::cover(const Bounds& bounds) const {
+  const auto& [scales, offsets] = bounds;
+  const auto [least, most] = lanes::extremes(values.data(), values.size());
+  const double lowest = levels.lowest();
+  const double highest = levels.highest();
   const double middle_level = (lowest + highest) / 2;
   const double middle_value = (double{least} + most) / 2;
   // Where the sign is free, it turns the longer side of the levels to the larger values.
-  const bool negative =
-      scales.high <= 0 || (scales.low < 0 && (middle_value - offsets.low) * middle_level < 0);
-  const double sign = negative ? -1 : 1;
+  const double free_sign = std::copysign(1.0, (middle_value - offsets.low) * middle_level + 0.0);
+  const double sign = scales.high <= 0 ? -1 : scales.low < 0 ? free_sign : 1;
 
-  const double spanning = scales.clamp(sign * (double{most} - least) / (highest - lowest));
+  const double spanning = scales.clamp(sign * (double{most} - least) * ratio(1, highest - lowest));
   const double offset = offsets.clamp(middle_value - spanning * middle_level);
-  const double above = negative ? offset - least : most - offset;
-  const double below = negative ? offset - most : least - offset;
+  const double above = std::max(sign * (least - offset), sign * (most - offset));
+  const double below = std::min(sign * (least - offset), sign * (most - offset));
   const double needed =
-      std::max({highest > 0 ? above / highest : 0, lowest < 0 ? below / lowest : 0, 0.0});
-  return {{static_cast<float>(scales.clamp(sign * needed)), static_cast<float>(offset)},
-          static_cast<float>(middle_level)};
+      std::max(above * ratio(1, std::max(highest, 0.0)), below * ratio(1, std::min(lowest, 0.0)));
+  return {{scales.clamp(sign * needed), offset}, middle_level};
+}
+
+// Shortens `covering` about its mean level, for as long as the shortest line is the best.
+Fit Fitter::fit_near(const Fit& covering, const Bounds& bounds, const Starts& starts) const {
+  const double gap = relative_gap(levels);
+  Fit best{covering.line, covering.mean_level, INFINITY};
+  double overshoot = starts.first_overshoot;
+  for (int round = 1; round <= kMostRounds; ++round) {
+    // Comparing only afterwards lets the processor overlap the trials.
+    std::array<Fit, 4> fits;
+    for (Fit& fit : fits) {
+      const double scale = covering.line.scale / std::max(1 + overshoot * gap, 0.5);
+      fit = refine({scale, covering.offset_for(scale)}, bounds);
+      overshoot += starts.overshoot_step;
+    }
+    const Fit& winner = *std::ranges::min_element(fits, {}, &Fit::error);
+    const bool is_gaining = &winner == &fits.back() && winner.error < best.error;
+    best = better(best, winner);
+    if (round >= starts.rounds && !is_gaining) break;
+  }
+  return best;
+}
+
+// Puts some value on some level. Clipping can pay, and so can using only levels that lie close.
+Line Fitter::far_line(int index, const Fit& covering) const {
+  const double widest = std::clamp(levels.spread(), 4.0, 1024.0);
+  const double share = scattered(index, 0);
+  const double scale = covering.line.scale * std::pow(4 * widest, share) / 4;
+  const auto pick = [&](int axis, auto count) {
+    return static_cast<decltype(count)>(scattered(index, axis) * static_cast<double>(count));
+  };
+  return {scale, values[pick(1, values.size())] - scale * levels.at(pick(2, levels.count())).value};
 }
 
 // Rounds by `line`, then moves it to the least squares for those levels.
-Fitter::Trial Fitter::refine(Run run, Line line, Interval scales, Interval offsets) const {
-  if (line.scale == 0) return {{line}, INFINITY};
-  const Sums sums = sum_up(levels_, run, length_, line);
-  const double count = sums.count;
-  const double inverse_scale = 1.0 / line.scale;
+[[gnu::flatten]] Fit Fitter::refine(Line line, const Bounds& bounds) const {
+  line = {bounds.scales.clamp(line.scale), bounds.offsets.clamp(line.offset)};
+  const FloatLine rounding(line);
+  if (rounding.scale == 0) return {line, 0, squared_error(line)};
+
+  // Unlike sums over the values, those over levels and their misses cannot underflow or cancel.
+  struct {
+    Floats count, level, miss, level_level, level_miss, miss_miss;
+  } sums{};
+  const auto add_products = [&](Floats some, Floats level, Floats weight) {
+    const Floats miss = rounding.position(some) - level;
+    sums.level_level += weight * level * level;
+    sums.level_miss += weight * level * miss;
+    sums.miss_miss += weight * miss * miss;
+  };
+  const auto add_all = [&](Floats some, Floats level, Floats weight) {
+    add_products(some, level, weight);
+    sums.count += weight;
+    sums.level += weight * level;
+    sums.miss += weight * (rounding.position(some) - level);
+  };
+  bounds.offsets.is_point() ? round_run(*this, rounding, add_products)
+                            : round_run(*this, rounding, add_all);
+  const double count = lanes::total(sums.count);
+  const double level = lanes::total(sums.level);
+  const double miss = lanes::total(sums.miss);
+  const double level_level = lanes::total(sums.level_level);
+  const double level_miss = lanes::total(sums.level_miss);
 
   // miss = stretch * level + shift
-  double offset = line.offset;
-  const double spread = count * sums.level_level - square(sums.level);
-  if (!offsets.is_point() && spread > kLeastSpread * count * sums.level_level) {
-    const double moment = sums.level_level * sums.miss - sums.level * sums.level_miss;
-    offset = offsets.clamp(offset + line.scale * moment / spread);
+  Line moved = line;
+  if (!bounds.offsets.is_point()) {
+    const double spread = count * level_level - square(level);
+    const bool stretches = !bounds.scales.is_point() && spread > kLeastSpread * count * level_level;
+    const double free_shift =
+        stretches ? (level_level * miss - level * level_miss) / spread : miss / count;
+    moved.offset = bounds.offsets.clamp(line.offset + line.scale * free_shift);
   }
-  const double shift = (offset - line.offset) * inverse_scale;
-  const double unexplained = sums.level_miss - shift * sums.level;
-  const double free_stretch = sums.level_level > 0 ? unexplained / sums.level_level : 0;
-  const double scale = scales.clamp(line.scale * (1 + free_stretch));
-  const double stretch = scale * inverse_scale - 1;
+  const double shift = (moved.offset - line.offset) * rounding.inverse;
+  const double unexplained = level_miss - shift * level;
+  moved.scale = bounds.scales.clamp(line.scale * (1 + ratio(unexplained, level_level)));
+  const double stretch = (moved.scale - line.scale) * rounding.inverse;
 
-  const double remaining = sums.miss_miss + shift * (shift * count - 2 * sums.miss) +
-                           stretch * (stretch * sums.level_level - 2 * unexplained);
-  const Line moved{static_cast<float>(scale), static_cast<float>(offset)};
-  return {{moved, static_cast<float>(sums.level / count)}, square(line.scale) * remaining};
+  const double remaining = lanes::total(sums.miss_miss) + shift * (shift * count - 2 * miss) +
+                           stretch * (stretch * level_level - 2 * unexplained);
+  if (!std::isfinite(remaining)) return {line, 0, DBL_MAX};
+  return {moved, ratio(level, count), square(line.scale) * remaining};
+}
+
+[[gnu::flatten]] double Fitter::squared_error(Line line) const {
+  const FloatLine rounding(line);
+  // In the order of decoding, so that a huge offset costs the digits that it costs there.
+  const auto misses = [&](Floats some, Floats level) {
+    return some - (level * rounding.scale + rounding.offset);
+  };
+  Floats sum{};
+  round_run(*this, rounding, [&](Floats some, Floats level, Floats weight) {
+    const Floats miss = misses(some, level);
+    sum += weight * miss * miss;
+  });
+  double error = lanes::total(sum);
+  if (error > kLeastFloatSum && error <= FLT_MAX) return error;
+
+  // The squares may have overflowed or vanished as floats.
+  error = 0;
+  round_run(*this, rounding, [&](Floats some, Floats level, Floats weight) {
+    const Floats miss = misses(some, level);
+    for (std::size_t i = 0; i < lanes::kCount; ++i) error += weight[i] * square(miss[i]);
+  });
+  return std::isnan(error) ? INFINITY : error;
+}
+
+void Fitter::encode(Line line, std::uint32_t* codes) const {
+  const auto scale = line.scale == 0 ? INFINITY : static_cast<float>(line.scale);
+  const auto offset = static_cast<float>(line.offset);
+  std::array<float, 128> positions;  // NOLINT(*-member-init): each is written before it is read
+  for (std::size_t first = 0; first < values.size(); first += positions.size()) {
+    const std::size_t count = std::min(positions.size(), values.size() - first);
+    for (std::size_t i = 0; i < count; ++i) positions[i] = (values[first + i] - offset) / scale;
+    levels.encode(std::span(positions).first(count), codes + first);
+  }
 }
 
 }  // namespace qj

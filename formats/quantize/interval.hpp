@@ -12,9 +12,9 @@ struct Interval {
   bool is_point() const { return low == high; }
   bool has_sign_of(double value) const { return value < 0 ? low < 0 : high > 0; }
   bool has_both_signs() const { return low < 0 && high > 0; }
-  // The end on the side of `value`; 0 if it has none there.
-  double end_towards(double value) const {
-    return value < 0 ? std::min(low, 0.0) : std::max(high, 0.0);
+  // Its part on one side of zero.
+  Interval towards(double sign) const {
+    return sign < 0 ? Interval{low, std::min(high, 0.0)} : Interval{std::max(low, 0.0), high};
   }
   Interval including(Interval other) const {
     return {std::min(low, other.low), std::max(high, other.high)};
@@ -28,5 +28,8 @@ inline Interval operator*(Interval a, Interval b) {
       std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
   return {low, high};
 }
+
+// What `given` must be multiplied by to give `wanted`; 0 if nothing would do.
+inline double ratio(double wanted, double given) { return given == 0 ? 0 : wanted / given; }
 
 }  // namespace qj

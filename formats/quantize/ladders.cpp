@@ -30,34 +30,23 @@ lanes::Bits to_halves(lanes::Floats x) {
   return (magnitude < 0x1p-14F ? subnormal : normal) | ((bits_of(x) >> 16) & 0x8000);
 }
 
-// Calls visit(i, rank) for each value.
-template <class Visit>
-void for_ranks(const EvenLadder ladder, std::span<const float> values, Visit visit) {
-  std::size_t i = 0;
-  for (; i + lanes::kCount <= values.size(); i += lanes::kCount) {
-    const lanes::Ints ranks = ladder.rank(lanes::load(&values[i]));
-#pragma GCC unroll 4
-    for (std::size_t lane = 0; lane < lanes::kCount; ++lane) visit(i + lane, ranks[lane]);
-  }
-  for (; i < values.size(); ++i) visit(i, ladder.rank(values[i]));
-}
-
 }  // namespace
 
 EvenLadder::EvenLadder(Level from, float to, int steps)
     : lowest_(from.value <= to ? from : Level{to, from.code + steps}),
-      direction_(from.value <= to ? 1 : -1),
+      falls_(from.value <= to ? 0 : -1),
       steps_(static_cast<float>(steps)),
       step_(static_cast<float>(std::abs(double{to} - from.value) / steps)),
       inverse_step_(1 / std::clamp(step_, FLT_MIN, FLT_MAX)) {}
 
 void EvenLadder::encode(std::span<const float> values, std::uint32_t* codes) const {
-  for_ranks(*this, values, [codes, *this](std::size_t i, int rank) { codes[i] = code(rank); });
+  // With a copy that the codes cannot overlap, the loop is vectorized.
+  std::ranges::transform(values, codes, [*this](float x) { return code(rank(x)); });
 }
 
 ListLadder::ListLadder(std::vector<Level> levels)
     : levels_(sorted_and_distinct(std::move(levels))),
-      buckets_(levels_.front(), levels_.back().value, kBuckets - 1) {
+      buckets_({levels_.front().value, 0}, levels_.back().value, kBuckets - 1) {
   for (std::size_t upper = 1; upper < levels_.size(); ++upper) {
     const float lower = levels_[upper - 1].value;
     const float middle = std::midpoint(lower, levels_[upper].value);
@@ -93,8 +82,9 @@ void ListLadder::encode(std::span<const float> values, std::uint32_t* codes) con
     for (const float x : values) *codes++ = code(rank_in(exponent_bucket(x), x));
     return;
   }
-  for_ranks(buckets_, values,
-            [&](std::size_t i, int bucket) { codes[i] = code(rank_in(bucket, values[i])); });
+  buckets_.encode(values, codes);  // a bucket's code is its number
+  for (std::size_t i = 0; i < values.size(); ++i)
+    codes[i] = code(rank_in(static_cast<int>(codes[i]), values[i]));
 }
 
 FloatLadder::FloatLadder(const Field& field, float multiply, float add)

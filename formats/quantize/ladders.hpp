@@ -37,7 +37,7 @@ class EvenLadder {
         lanes::min(lanes::max(position, lanes::all(floor_)), lanes::all(steps_)), lanes::Ints);
   }
   float value(int rank) const { return lowest_.value + step_ * static_cast<float>(rank); }
-  std::uint32_t code(int rank) const { return lowest_.code + direction_ * rank; }
+  std::uint32_t code(int rank) const { return lowest_.code + ((rank ^ falls_) - falls_); }
   lanes::Floats round(lanes::Floats x) const {
     return lowest_.value + step_ * __builtin_convertvector(rank(x), lanes::Floats);
   }
@@ -45,7 +45,7 @@ class EvenLadder {
 
  private:
   Level lowest_;
-  int direction_;
+  int falls_;        // all ones if the codes count down; SSE2 cannot multiply by a sign
   float floor_ = 0;  // GCC would branch on a literal, and then not vectorize
   float steps_;
   float step_;

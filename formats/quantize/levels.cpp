@@ -1,6 +1,5 @@
 #include "formats/quantize/levels.hpp"
 
-#include <cfloat>
 #include <cmath>
 
 #include "formats/arithmetic.hpp"
@@ -123,11 +122,10 @@ bool has_regular_gaps(const Levels& levels) {
 Levels::Levels(const Format& format, const Expression& nodes, int node)
     : fields_(nodes.fields(node)),
       ladder_(LadderBuilder(format, nodes, node).build()),
-      lowest_(around(-INFINITY)[0].value),
-      highest_(around(INFINITY)[0].value),
-      count_(std::visit(
-          [](const auto& ladder) { return std::int64_t{ladder.last()} - ladder.first() + 1; },
-          ladder_)) {
+      count_(with_ladder(
+          [](const auto& ladder) { return std::int64_t{ladder.last()} - ladder.first() + 1; })),
+      lowest_(at(0).value),
+      highest_(at(count_ - 1).value) {
   int shift = 0;
   for (const int index : fields_) {
     writers_.emplace_back(format, format.fields[index], shift);
@@ -142,40 +140,15 @@ Levels::Levels(const Format& format, const Expression& nodes, int node)
       return value_of(format, nodes, node, fields, code);
     };
   }
-  for (const float beside_zero : {-FLT_MIN, FLT_MIN}) {
-    for (const Level level : around(beside_zero)) {
-      if (level.value != 0) spread_ = std::max(spread_, std::abs(double{extreme()} / level.value));
-    }
+  for (const int step : {-1, 0, 1}) {
+    spread_ = std::max(spread_, std::abs(ratio(extreme(), at(index_nearest(0) + step).value)));
   }
   is_regular_ = is_even() || (!is_wide_float() && has_regular_gaps(*this));
 }
 
 Level Levels::as_decoded(Level level) const {
-  const float value = decode_ ? decode_(level.code) : level.value;
+  const float value = decode_(level.code);
   return {std::isfinite(value) ? value : level.value, level.code};
-}
-
-Level Levels::at(std::int64_t index) const {
-  return std::visit(
-      [&](const auto& ladder) {
-        const auto rank = static_cast<int>(ladder.first() + index);
-        return as_decoded({ladder.value(rank), ladder.code(rank)});
-      },
-      ladder_);
-}
-
-std::array<Level, 2> Levels::around(float value) const {
-  return std::visit(
-      [&](const auto& ladder) {
-        const auto at = [&](int rank) {
-          return as_decoded({ladder.value(rank), ladder.code(rank)});
-        };
-        const int rank = ladder.rank(value);
-        const Level nearest = at(rank);
-        const int other = rank + (value > nearest.value) - (value < nearest.value);
-        return std::array{nearest, at(std::clamp(other, ladder.first(), ladder.last()))};
-      },
-      ladder_);
 }
 
 }  // namespace qj

@@ -1,17 +1,21 @@
 #include "formats/quantize/method.hpp"
 
+#include <cfloat>
 #include <cmath>
-#include <functional>
+#include <memory>
+#include <optional>
 
 #include "formats/arithmetic.hpp"
 #include "formats/descriptor/catalog.hpp"
 #include "formats/quantize/codes.hpp"
+#include "formats/quantize/plan.hpp"
 #include "formats/quantize/refusal.hpp"
 
 namespace qj {
 namespace {
 
 using Kind = Node::Kind;
+using Role = Factor::Role;
 
 // Each selector bit doubles the search, so a wider field is taken as an offset if it can be.
 constexpr int kFewSelectorBits = 2;
@@ -19,109 +23,6 @@ constexpr int kMaxSelectorBits = 4;
 
 std::uint64_t span_of(const Field& field) {
   return field.scope == Scope::row ? kWholeRow : field.span;
-}
-
-// Of factors with one span, that with the widest range sets the magnitude for the others.
-void sort_outermost_first(std::vector<Factor>& factors) {
-  std::ranges::stable_sort(factors, std::greater(), [](const Factor& factor) {
-    return std::pair(factor.span, std::abs(factor.levels.extreme()));
-  });
-}
-
-void set_reaches(Term& term) {
-  double reach = 1;
-  std::for_each(term.outer.rbegin(), term.outer.rend(), [&](Factor& factor) {
-    factor.inner_reach = reach;
-    reach *= kMaxReach.clamp(factor.levels.extreme());
-  });
-}
-
-void set_inner_apart(Term& term, std::uint64_t segment) {
-  if (term.outer.empty() || term.outer.back().span != segment || term.outer.back().shared) return;
-  term.inner = std::move(term.outer.back());
-  term.outer.pop_back();
-}
-
-// The product of the extremes of the factors that `counts` accepts.
-template <class Predicate>
-double extreme_product(const Term& term, Predicate counts) {
-  double product = 1;
-  for (const Factor& factor : term.outer) product *= counts(factor) ? factor.levels.extreme() : 1;
-  return product;
-}
-
-bool can_change_sign(const Term& term, std::uint64_t within) {
-  return std::ranges::any_of(term.outer, [&](const Factor& factor) {
-    return factor.span <= within && factor.levels.has_both_signs();
-  });
-}
-
-Interval from_zero_to(double end) { return {std::min(end, 0.0), std::max(end, 0.0)}; }
-Interval up_to_magnitude(double end) { return {-std::abs(end), std::abs(end)}; }
-
-void set_bounds(Method& method) {
-  Term& scale = method.scale;
-  Term& offset = method.offset;
-  const auto any = [](const Factor&) { return true; };
-  const double scale_end = scale.constant * extreme_product(scale, any);
-  const double offset_end = offset.constant * extreme_product(offset, any) *
-                            extreme_product(scale, std::mem_fn(&Factor::shared));
-
-  if (!scale.has_factors()) {
-    scale.bounds = {scale_end, scale_end};
-  } else if (!offset.has_factors() && can_change_sign(scale, scale.span)) {
-    scale.bounds = up_to_magnitude(scale_end);
-  } else {
-    scale.bounds = from_zero_to(scale_end);
-  }
-
-  if (!offset.has_factors()) {
-    offset.bounds = {offset_end, offset_end};
-  } else if (can_change_sign(offset, offset.span)) {
-    offset.bounds = up_to_magnitude(offset_end);
-  } else if (can_change_sign(offset, kWholeRow)) {
-    // Many segments share its sign, so it takes the side that scale * level reaches less far into.
-    offset.bounds = from_zero_to(std::copysign(offset_end, -scale_end * method.levels().extreme()));
-  } else {
-    offset.bounds = from_zero_to(offset_end);
-  }
-}
-
-// Completes a method whose factors are all still in `outer`.
-void arrange(const Format& format, Method& method) {
-  for (Term* term : {&method.scale, &method.offset}) sort_outermost_first(term->outer);
-  set_bounds(method);
-  for (Term* term : {&method.scale, &method.offset}) {
-    set_reaches(*term);
-    set_inner_apart(*term, method.segment());
-  }
-  method.search = plan_search(format, method);
-}
-
-// For a method that is not arranged yet.
-std::unique_ptr<const Method> with_only(const Levels& variant, const Format& format,
-                                        const Method& method) {
-  auto single =
-      std::make_unique<Method>(Method{.variants = {variant},
-                                      .level_range = {variant.lowest(), variant.highest()},
-                                      .scale = method.scale,
-                                      .offset = method.offset});
-  arrange(format, *single);
-  return single;
-}
-
-void add_rival(const Format& format, Method& method) {
-  const auto regular = std::ranges::find_if(method.variants, &Levels::is_regular);
-  if (regular == method.variants.end() || std::ranges::all_of(method.variants, &Levels::is_regular))
-    return;
-  method.rival = with_only(*regular, format, method);
-  method.rival_variant = regular - method.variants.begin();
-}
-
-void add_unselected(const Format& format, Method& method) {
-  if (method.selectors.empty() || !method.levels().is_regular()) return;
-  method.unselected = with_only(method.levels(), format, method);
-  if (method.unselected->search) method.unselected.reset();
 }
 
 class MethodFinder {
@@ -138,14 +39,14 @@ class MethodFinder {
     Method method;
     add_levels(method, nodes_.product(level_factors_));
     const std::span scale_factors(scale_factors_);
-    multiply(method.scale, scale_factors.first(shared_count_), true);
-    method.offset.constant = method.scale.constant;
-    multiply(method.scale, scale_factors.subspan(shared_count_), false);
-    multiply(method.offset, nodes_.factors(offset_.value_or(nodes_.constant(0))), false);
+    method.constants.offset = multiply(method, scale_factors.first(shared_count_), Role::scale);
+    for (Factor& factor : method.factors) factor.shared = factor.role == Role::scale;
+    method.constants.scale = method.constants.offset *
+                             multiply(method, scale_factors.subspan(shared_count_), Role::scale);
+    method.constants.offset *=
+        multiply(method, nodes_.factors(offset_.value_or(nodes_.constant(0))), Role::offset);
     check(method);
-    add_rival(format_, method);
-    add_unselected(format_, method);
-    arrange(format_, method);
+    plan(format_, method);
     return method;
   }
 
@@ -253,22 +154,30 @@ class MethodFinder {
     claim(node);
     for (std::uint32_t variant = 0; variant < 1U << code_bits(format_, selectors_); ++variant) {
       const Levels& levels = method.variants.emplace_back(format_, nodes_, selected(node, variant));
-      method.level_range = method.level_range.including({levels.lowest(), levels.highest()});
+      method.level_range = method.level_range.including(levels.range());
     }
+    int shift = 0;
     for (const int field : selectors_) {
       const int selector = nodes_.add({Kind::field, field});
-      method.selectors.push_back({{format_, nodes_, selector}, claim_span(selector)});
-      method.selector_span = std::min(method.selector_span, method.selectors.back().span);
+      const int bits = code_bits(format_.fields[field]);
+      method.factors.push_back({.role = Role::selector,
+                                .levels = {format_, nodes_, selector},
+                                .span = claim_span(selector),
+                                .variant_shift = shift,
+                                .variant_bits = low_mask(bits) << shift});
+      shift += bits;
     }
   }
 
-  // Narrow factors of one span become one, such as a magnitude and its sign bit.
-  void multiply(Term& term, std::span<const int> factors, bool shared) {
+  // Adds the factors to the method, and returns the product of the constants among them. Narrow
+  // factors of one span become one, such as a magnitude and its sign bit.
+  float multiply(Method& method, std::span<const int> factors, Role role) {
+    float constant = 1;
     std::vector<std::pair<int, std::uint64_t>> products;
     const auto bits = [&](int node) { return code_bits(format_, nodes_.fields(node)); };
     for (const int node : factors) {
       if (bits(node) == 0) {
-        term.constant *= nodes_.evaluate(node, {});
+        constant *= nodes_.evaluate(node, {});
         continue;
       }
       const std::uint64_t span = claim_span(node);
@@ -283,26 +192,29 @@ class MethodFinder {
       }
     }
     for (const auto& [node, span] : products) {
-      term.span = std::min(term.span, span);
-      term.outer.push_back({{format_, nodes_, node}, span, shared});
-      require(term.outer.back().levels.extreme() != 0,
+      method.factors.push_back({role, {format_, nodes_, node}, span});
+      require(method.factors.back().levels.extreme() != 0,
               fmt::format("`{}` is always zero; remove that part of its value",
                           nodes_.text(node, format_.field_names())));
     }
+    return constant;
   }
 
   void check(const Method& method) const {
     require(std::ranges::any_of(method.variants, [](auto& levels) { return levels.count() > 1; }),
             "its weights have only one level");
-    require(std::isfinite(method.scale.constant) && std::isfinite(method.offset.constant),
-            "the constants of its value overflow; make them smaller");
-    require(!method.levels().is_wide_float() || !method.has_factors(),
+    require(
+        std::max(std::abs(method.constants.scale), std::abs(method.constants.offset)) <= FLT_MAX,
+        "the constants of its value overflow; make them smaller");
+    require(!method.levels().is_wide_float() || method.factors.empty(),
             "floats of 16 or 32 bits can be weights only without a scale or an offset");
-    for (const Factor& factor : method.scale.outer) {
-      const auto is_inside = [&](const Factor& own) { return own.span <= factor.span; };
-      require(!factor.shared ||
-                  (method.offset.has_factors() && method.offset.span <= method.scale.span &&
-                   std::ranges::all_of(method.offset.outer, is_inside)),
+    for (const Factor& factor : method.factors) {
+      const auto is_inside = [&](const Factor& other) {
+        return other.role != Role::offset || other.span <= factor.span;
+      };
+      require(!factor.shared || (method.has(Role::offset) &&
+                                 method.span_of(Role::offset) <= method.span_of(Role::scale) &&
+                                 std::ranges::all_of(method.factors, is_inside)),
               fmt::format("an offset under a scale must change at least as often as every scale, "
                           "or have at most {} bits",
                           kMaxSelectorBits));

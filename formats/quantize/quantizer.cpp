@@ -1,42 +1,30 @@
 #include "formats/quantize/quantizer.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cfloat>
 #include <cmath>
+#include <memory_resource>
 #include <numeric>
 #include <vector>
 
 #include "formats/error.hpp"
 #include "formats/layout/repack.hpp"
-#include "formats/quantize/lanes.hpp"
+#include "formats/quantize/plan.hpp"
 #include "formats/quantize/row_quantizer.hpp"
 
 namespace qj {
 namespace {
 
-// Leaves room to round a scale up without decoding to infinity.
-constexpr double kMaxScaledValue = 0x1p120;
 // An input that a calibration never saw may still be used.
 constexpr float kLeastImportance = 1e-9F;
-
-// A search may use any level of any dial, where the quick method keeps to a term's bounds.
-std::pair<Interval, Interval> scales_and_offsets(const Method& method) {
-  if (!method.search) return {method.scale.bounds, method.offset.bounds};
-  Interval scales{method.scale.constant, method.scale.constant};
-  Interval offsets{method.offset.constant, method.offset.constant};
-  for (const Dial& dial : method.search->dials) {
-    const Interval levels{std::clamp<double>(dial.levels.lowest(), -kMaxScaledValue, 0),
-                          std::clamp<double>(dial.levels.highest(), 0, kMaxScaledValue)};
-    if (dial.role == Dial::Role::scale) scales = scales * levels;
-    if (dial.role == Dial::Role::offset || dial.shared) offsets = offsets * levels;
-  }
-  return {scales, offsets};
-}
+// Holds all that storing rows of up to 1,024 values needs.
+constexpr std::size_t kStackBytes = 16384;
 
 Interval range_of(const Method& method) {
-  const auto [scales, offsets] = scales_and_offsets(method);
+  const auto [scales, offsets] = method.bounds;
   const auto [low, high] = scales * method.level_range;
-  const double most = method.has_factors() ? kMaxScaledValue : FLT_MAX;
+  const double most = method.factors.empty() ? FLT_MAX : kMaxScaledValue;
   const Interval finite{-most, most};
   return {finite.clamp(low + offsets.low), finite.clamp(high + offsets.high)};
 }
@@ -56,30 +44,35 @@ double most_growth(const Transform& transform) {
 }
 
 // What each value before the transform matters, up to 1. Empty if all matter alike.
-std::vector<float> stored_importance(const Transform& transform, std::span<const float> given) {
-  if (given.empty() || std::ranges::min(given) == std::ranges::max(given)) return {};
-  const float most = std::ranges::max(given);
-  std::vector<float> importance;
-  for (const float value : given) importance.push_back(std::max(value / most, kLeastImportance));
-  // A Hadamard stage spreads each error evenly over its inputs.
-  for (const TransformStage& stage : transform.stages) {
-    for (auto first = importance.begin(); stage.hadamard != 0 && first != importance.end();) {
-      const float sum = std::accumulate(first, first + stage.hadamard, 0.0F);
-      first = std::fill_n(first, stage.hadamard, sum / static_cast<float>(stage.hadamard));
+std::vector<float> stored_importance(const Transform& transform, std::span<const float> given,
+                                     std::size_t in) {
+  std::vector<double> costs(given.begin(), given.end());
+  if (given.empty()) costs.assign(transform.group(), 1);
+  std::for_each(transform.stages.rbegin(), transform.stages.rend(), [&](const auto& stage) {
+    for (std::size_t i = 0; stage.hadamard == 0 && i < costs.size(); ++i) {
+      const double factor = stage.diagonal[i % stage.diagonal.size()];
+      costs[i] *= factor * factor;
     }
-  }
+    // A Hadamard stage spreads each error evenly over its inputs.
+    for (auto first = costs.begin(); stage.hadamard != 0 && first != costs.end();) {
+      const double sum = std::accumulate(first, first + stage.hadamard, 0.0);
+      first = std::fill_n(first, stage.hadamard, sum / stage.hadamard);
+    }
+  });
+  const auto [least, most] = std::ranges::minmax(costs);
+  if (least == most || !std::isfinite(most)) return {};
+  std::vector<float> importance(in);
+  for (std::size_t i = 0; i < in; ++i)
+    importance[i] = std::max(static_cast<float>(costs[i % costs.size()] / most), kLeastImportance);
   return importance;
 }
 
 bool are_all_within(std::span<const float> values, Interval range) {
   const auto low = static_cast<float>(range.low);
   const auto high = static_cast<float>(range.high);
-  lanes::Ints inside = ~lanes::Ints{};
-  const auto include = [&](lanes::Floats some) { inside &= (some >= low) & (some <= high); };
-  std::size_t i = 0;
-  for (; i + lanes::kCount <= values.size(); i += lanes::kCount) include(lanes::load(&values[i]));
-  for (; i < values.size(); ++i) include(lanes::all(values[i]));
-  return (inside[0] & inside[1] & inside[2] & inside[3]) != 0;
+  int outside = 0;  // a loop that never ends early is vectorized
+  for (const float value : values) outside |= int{!(value >= low)} | int{!(value <= high)};
+  return outside == 0;
 }
 
 }  // namespace
@@ -131,8 +124,11 @@ void Quantizer::quantize(const float* values, std::span<const float> importance,
                          Range part, std::uint8_t* data) const {
   const std::size_t in = geometry_.in;
   if (in == 0) return pack_rows([](std::uint64_t, std::uint8_t*) {}, geometry_, part, data);
-  RowQuantizer rows(*geometry_.format, method_, in, Effort::full,
-                    {stored_importance(geometry_.format->transform, importance), favours_large});
+  const std::vector<float> by_input =
+      stored_importance(geometry_.format->transform, importance, in);
+  RowQuantizer rows(*geometry_.format, method_, in,
+                    effort_for(method_, !by_input.empty(), favours_large),
+                    {by_input, favours_large});
   const auto produce = [&](std::uint64_t row, std::uint8_t* bytes) {
     rows.quantize({values + row * in, in}, bytes);
   };
@@ -144,9 +140,10 @@ void Quantizer::store(std::span<const float> values,
   const Format& format = *geometry_.format;
   const std::size_t in = geometry_.in;
   const std::size_t row_bytes = Geometry(format, Order::row_major, 1, in).size;
-  RowQuantizer rows(format, method_.unselected ? *method_.unselected : method_, in,
-                    Effort::single_trial);
-  std::vector<std::uint8_t> bytes(row_bytes + format.unit_bytes + kCellSlack);
+  std::array<std::byte, kStackBytes> stack;  // NOLINT(*-member-init): it is raw memory
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  RowQuantizer rows(format, method_, in, effort_for_cache(method_), {}, &memory);
+  std::pmr::vector<std::uint8_t> bytes(row_bytes + format.unit_bytes + kCellSlack, &memory);
   for (std::int64_t row = 0; row * in < values.size(); ++row) {
     std::ranges::fill(bytes, 0);
     rows.quantize(values.subspan(row * in, in), bytes.data());

@@ -26,7 +26,7 @@ class Quantizer {
   // or has a value for each input.
   void quantize(const float* values, std::span<const float> importance, bool favours_large,
                 Range part, std::uint8_t* data) const;
-  // Any number of checked rows, each to the place for its index, with Effort::single_trial.
+  // Any number of checked rows, each to the place for its index, with the least effort.
   void store(std::span<const float> values,
              const std::function<std::uint8_t*(std::int64_t row)>& place_of) const;
 

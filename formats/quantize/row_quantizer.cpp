@@ -1,74 +1,271 @@
 #include "formats/quantize/row_quantizer.hpp"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
+#include <optional>
 
-#include "formats/layout/matrix.hpp"
-#include "formats/quantize/codes.hpp"
+#include "formats/quantize/lanes.hpp"
+#include "formats/quantize/plan.hpp"
 
 namespace qj {
 namespace {
 
+using Role = Factor::Role;
+
 // Where large values are favoured; one of the row's mean square gets 1 more.
 constexpr double kImportanceOfZero = 2;
+// A scan goes at most this many times as far as its guess.
+constexpr double kMaxScanRatio = 4096;
 
-// Where a few inputs matter most, a stored scale some way from the best line may suit them better
-// than its neighbours do.
-constexpr std::array kStretches = {1.0F,  0.95F, 1.05F, 0.9F,  1.1F, 0.84F,
-                                   1.17F, 1.25F, -0.9F, -1.0F, -1.1F};
-
-// What `chosen` must be multiplied by to give `wanted`.
-float missing_factor(double wanted, double chosen) {
-  return chosen == 0 ? 0 : static_cast<float>(wanted / chosen);
+// Whether a segment gets a fit for each sign of the scale. If not, its largest value decides.
+bool fits_both_signs(const Method& method, const Effort& effort) {
+  return effort.fit.rounds > 1 && method.bounds.scales.has_both_signs();
 }
-
-// The one or two levels of an inner factor that are worth a trial. An absent factor is 1.
-class Candidates {
- public:
-  Candidates(const std::optional<Factor>& factor, double wanted, float chosen) {
-    if (factor) levels_ = factor->levels.around(missing_factor(wanted, chosen));
-  }
-
-  // The neighbours of a precise float are too alike for a trial to gain anything.
-  bool has_choice() const {
-    return std::abs(levels_[0].value - levels_[1].value) > 0x1p-10F * std::abs(levels_[0].value);
-  }
-  const Level* begin() const { return levels_.data(); }
-  const Level* end() const { return begin() + (has_choice() ? 2 : 1); }
-
- private:
-  std::array<Level, 2> levels_{Level{1}, Level{1}};
-};
 
 }  // namespace
 
+// The choice of one factor's level for one run.
+class RowQuantizer::Choice {
+ public:
+  Choice(RowQuantizer& row, const Run& run, bool is_trial)
+      : row_(row),
+        run_(run),
+        factor_(row.method_.factors[run.factor]),
+        tried_(row.tried_[run.factor]) {
+    tried_.clear();
+    if (factor_.role == Role::selector && !row.effort_.searches) return;
+    if (factor_.needs_fits)
+      row.fit_segments(run, is_trial ? row.effort_.trial_fit : row.effort_.fit);
+    if (row.pass_ > 0) try_level(row.taken_[run.factor][run.first / run.count]);
+    const Scan scan = scan_of(factor_, row.effort_, is_trial);
+    if (factor_.role != Role::selector) try_guesses();
+    if (factor_.role == Role::selector || factor_.levels.count() <= scan.trials()) {
+      for (std::int64_t i = 0; i < factor_.levels.count(); ++i) try_level(factor_.levels.at(i));
+    } else if (scan.trials() > 0) {
+      try_scan(scan);
+    }
+  }
+
+  Level level() const { return best_; }
+  // What the next factor took in the last part of that level's trial, if there was one.
+  std::optional<Level> next() const { return next_; }
+  // A level that has no rival is not measured unless this is called.
+  double error() {
+    if (!error_) keep(best_, measure(best_, INFINITY));
+    return *error_;
+  }
+
+ private:
+  double measure(Level level, double enough) {
+    double sum = 0;
+    row_.for_each_part(row_.inside(run_, level), [&](const Run& part) {
+      if (sum < enough) sum += row_.try_out(part);
+    });
+    return sum;
+  }
+
+  void try_level(Level level) {
+    if (std::ranges::find(tried_, level.value) != tried_.end()) return;
+    tried_.push_back(level.value);
+    if (tried_.size() == 1) {
+      best_ = level;
+      return;
+    }
+    const double least = error();
+    const double own = measure(level, least);
+    if (own < least) keep(level, own);
+  }
+
+  void keep(Level level, double error) {
+    best_ = level;
+    error_ = error;
+    next_ = row_.last_tried_;
+  }
+
+  std::int64_t index_nearest(double value) const {
+    const double finite = std::isnan(value) ? 0 : std::clamp<double>(value, -FLT_MAX, FLT_MAX);
+    return factor_.levels.index_nearest(static_cast<float>(finite));
+  }
+
+  void try_nearest(double value) { try_level(factor_.levels.at(index_nearest(value))); }
+
+  void try_around(double value) {
+    const std::int64_t index = index_nearest(value);
+    const Level nearest = factor_.levels.at(index);
+    // The later factors can make up for too much, but not for too little.
+    const bool suffices = factor_.is_last || std::abs(nearest.value) >= std::abs(value);
+    if (suffices || factor_.tries_both_sides) try_level(nearest);
+    if (!suffices || factor_.tries_both_sides)
+      try_level(factor_.levels.at(index + (value > nearest.value) - (value < nearest.value)));
+  }
+
+  // Tries the levels that the fits ask for, and at least one.
+  void try_guesses() {
+    if (factor_.is_last && run_.count == row_.segment_) {
+      int guessed = 0;
+      for (const VariantFit& fit : row_.fits_at(factor_, run_.first)) {
+        if (!is_open(fit)) continue;
+        // A stored line is seldom better than the fit that it comes near.
+        if (guessed == kGuessedFits || (guessed++ > 0 && fit.error >= error())) break;
+        try_around(wanted_by(fit, factor_.role));
+      }
+    } else if (row_.effort_.searches) {
+      for (const double sign : {1, -1}) try_around(wanted_by_all(factor_.role, sign));
+    } else {
+      try_around(wanted_by_all(factor_.role, 0));
+    }
+    if (factor_.shared) {
+      // The fits took the offset to be free, but this factor ties it to the scale.
+      try_around(wanted_by_all(Role::offset, 0));
+      try_nearest(reaching_scale());
+    }
+    if (tried_.empty()) try_nearest(0);
+  }
+
+  // Whether the factors so far have left the fit's variant and sign within reach.
+  bool is_open(const VariantFit& fit) const {
+    if (fit.error == INFINITY || (fit.variant & factor_.settled_variant_bits) != run_.variant)
+      return false;
+    if (!row_.effort_.searches || fit.line.scale == 0) return true;
+    const Interval own = factor_.role == Role::scale ? factor_.levels.range() : Interval{1, 1};
+    return (own * factor_.later.scales).has_sign_of(fit.line.scale * run_.line.scale);
+  }
+
+  // The level with which the later factors can just reach `product`.
+  double reaching(double product, Interval later) const {
+    if (factor_.is_last && !factor_.shared) return product;
+    const double level = ratio(product, later.extreme());
+    if (factor_.levels.range().has_sign_of(level) || !later.has_both_signs()) return level;
+    return product / later.towards(-later.extreme()).extreme();
+  }
+
+  double wanted_by(const Fit& fit, Role term) const {
+    if (term == Role::scale)
+      return reaching(ratio(fit.line.scale, run_.line.scale), factor_.later.scales);
+    const bool scale_is_settled = factor_.role == Role::offset && factor_.later.scales.is_point();
+    const double offset = scale_is_settled ? fit.offset_for(run_.line.scale) : fit.line.offset;
+    return reaching(ratio(offset, run_.line.offset), factor_.later.offsets);
+  }
+
+  // What the best fits of the run's segments ask for, among those whose scale is not against
+  // `sign`. The last factor of a term takes their mean, and any other enough for all.
+  double wanted_by_all(Role term, double sign) const {
+    double sum = 0;
+    double largest = 0;
+    for (std::size_t at = run_.first; at < run_.first + run_.count; at += row_.segment_) {
+      for (const VariantFit& fit : row_.fits_at(factor_, at)) {
+        if (!is_open(fit) || fit.line.scale * sign < 0) continue;
+        const double wanted = wanted_by(fit, term);
+        sum += wanted;
+        if (std::abs(wanted) > std::abs(largest)) largest = wanted;
+        break;
+      }
+    }
+    const std::size_t segments = run_.count / row_.segment_;
+    return factor_.is_last && term == factor_.role ? sum / static_cast<double>(segments) : largest;
+  }
+
+  // The last factor of the offset matters in proportion to the values, however small it is itself.
+  // Any other matters in proportion to itself, and has no such unit.
+  std::optional<double> unit_of_distance() const {
+    if (factor_.role != Role::offset || !factor_.is_last) return std::nullopt;
+    const auto [least, most] = lanes::extremes(&row_.stored_[run_.first], run_.count);
+    return 0.3 * ratio(double{most} - least, run_.line.offset);
+  }
+
+  // The level with which the outermost level of a weight just reaches the values.
+  double reaching_scale() const {
+    const auto [least, most] = lanes::extremes(&row_.stored_[run_.first], run_.count);
+    const double offset = factor_.settled_term ? run_.line.offset : 0;
+    return ratio(
+        Interval{least - offset, most - offset}.magnitude(),
+        run_.line.scale * factor_.later.scales.extreme() * row_.method_.level_range.extreme());
+  }
+
+  // Point i of `count` that are evenly spaced from -1 to 1. Each pass takes other points.
+  double centered(int i, int count) const {
+    return 2 * (i + (row_.pass_ + 0.5) / row_.effort_.passes) / count - 1;
+  }
+
+  void try_scan(Scan scan) {
+    const std::optional<double> unit = unit_of_distance();
+    const auto moved = [&](double value, double distance) {
+      return unit ? value + *unit * distance : value * std::exp(distance);
+    };
+    // A larger scale can pay where the smaller levels lie closer.
+    const double spread = row_.method_.variants[run_.variant].spread() * factor_.later_spread;
+    const double farthest = unit ? 2.5 : std::log(std::clamp(spread, 4.0, kMaxScanRatio));
+    const double guess =
+        factor_.role == Role::scale && scan.far > 0 ? reaching_scale() : best_.value;
+    const int each = scan.far / 3;
+    for (int i = 0; i < each; ++i) {
+      const double place = centered(i, each);
+      const double value =
+          moved(guess, place * std::lerp(1, place < 0 ? 2.5 : farthest, std::abs(place)));
+      try_nearest(value);
+      try_nearest(-value);
+      // The guess itself may be far off.
+      const auto count = static_cast<double>(factor_.levels.count());
+      try_level(factor_.levels.at(static_cast<std::int64_t>((place + 1) / 2 * count)));
+    }
+    if (scan.far > 0) try_nearest(0);
+
+    const double center = best_.value;
+    const double reach = std::min(0.05 * scan.near, factor_.follows_fits ? 0.22 : 0.4);
+    for (int i = 0; i < scan.near; ++i) {
+      const double value = moved(center, reach * centered(i, scan.near));
+      factor_.follows_fits&& factor_.is_last ? try_around(value) : try_nearest(value);
+    }
+
+    double distance = ratio(reach, scan.near);
+    for (int zoom = 0; zoom < scan.zooms; ++zoom, distance /= 2) {
+      const double value = best_.value;
+      for (const double side : {-1, 1}) try_nearest(moved(value, side * distance));
+    }
+  }
+
+  RowQuantizer& row_;
+  const Run& run_;
+  const Factor& factor_;
+  std::pmr::vector<float>& tried_;
+  Level best_;
+  std::optional<double> error_;  // of `best_`
+  std::optional<Level> next_;
+};
+
 RowQuantizer::RowQuantizer(const Format& format, const Method& method, std::size_t in,
-                           Effort effort, Weighing weighing)
+                           const Effort& effort, Weighing weighing,
+                           std::pmr::memory_resource* memory)
     : format_(format),
       method_(method),
-      stored_(in),
-      weighing_(std::move(weighing)),
-      importance_(weighing_.by_input),
-      segment_length_(weights_in(method.segment())),
-      fitter_(method.levels(), segment_length_, effort),
-      segments_(in / segment_length_),
-      codes_(std::max(in, 2 * segments_.size())) {
-  if (method.search) search_.emplace(method, in);
-  if (method.rival)
-    rival_ = std::make_unique<RowQuantizer>(format, *method.rival, in, effort, weighing_);
-}
-
-Fitter::Run RowQuantizer::run_of(std::size_t segment) const {
-  const std::size_t first = segment * segment_length_;
-  return {&stored_[first], importance_.empty() ? nullptr : &importance_[first]};
+      effort_(effort),
+      weighing_(weighing),
+      segment_(std::min(method.segment(), in)),
+      fits_per_segment_((effort.searches ? method.variants.size() : 1) *
+                        (fits_both_signs(method, effort) ? 2 : 1)),
+      stored_(in, memory),
+      importance_(weighing.by_input.begin(), weighing.by_input.end(), memory),
+      fits_(2 * (in / segment_) * fits_per_segment_, memory),
+      taken_(memory),
+      tried_(method.factors.size(), memory),
+      codes_(in, memory) {
+  for (const Factor& factor : method.factors) taken_.emplace_back(in / std::min(factor.span, in));
 }
 
 void RowQuantizer::quantize(std::span<const float> values, std::uint8_t* bytes) {
   std::ranges::copy(values, stored_.begin());
   format_.transform.encode(stored_);
-  if (weighing_.favours_large && method_.has_factors()) favour_large_values();
-  search_ ? search_->quantize(stored_, importance_, bytes) : quantize_quickly(bytes);
-  if (rival_) take_rival_if_better(values, bytes);
+  if (weighing_.favours_large && !method_.factors.empty()) favour_large_values();
+  for (pass_ = 0; pass_ < effort_.passes; ++pass_) {
+    for_each_part({0, 0, stored_.size(), method_.constants, 0},
+                  [&](const Run& run) { settle(run, std::nullopt); });
+  }
+  method_.levels().write(codes_, bytes);
+  for (std::size_t i = 0; i < taken_.size(); ++i) {
+    std::ranges::transform(taken_[i], codes_.begin(), &Level::code);
+    method_.factors[i].levels.write(std::span(codes_).first(taken_[i].size()), bytes);
+  }
 }
 
 void RowQuantizer::favour_large_values() {
@@ -83,118 +280,79 @@ void RowQuantizer::favour_large_values() {
   }
 }
 
-double RowQuantizer::squared_error() const {
-  if (search_) return search_->squared_error();
-  double sum = 0;
-  for (std::size_t i = 0; i < segments_.size(); ++i) {
-    sum += fitter_.squared_error(run_of(i), segments_[i].chosen);
-  }
-  return sum;
+// Cuts a run into those of its factor.
+template <class Action>
+void RowQuantizer::for_each_part(const Run& run, Action action) const {
+  Run part = run;
+  if (run.factor < taken_.size())
+    part.count = std::min(run.count, method_.factors[run.factor].span);
+  for (; part.first < run.first + run.count; part.first += part.count) action(part);
 }
 
-void RowQuantizer::take_rival_if_better(std::span<const float> values, std::uint8_t* bytes) {
-  std::vector<std::uint8_t> other(Geometry(format_, Order::row_major, 1, values.size()).size);
-  rival_->quantize(values, other.data());
-  if (!(rival_->squared_error() < squared_error())) return;
-  std::uint32_t variant = method_.rival_variant;
-  for (const Factor& selector : method_.selectors) {
-    const std::span codes(codes_.data(), values.size() / weights_in(selector.span));
-    std::ranges::fill(codes, variant);
-    selector.levels.write(codes, other.data());
-    variant >>= code_bits(format_, selector.levels.fields());
-  }
-  std::ranges::copy(other, bytes);
+// The same weights, as the next factor finds them if this one takes `level`.
+RowQuantizer::Run RowQuantizer::inside(const Run& run, Level level) const {
+  const Factor& factor = method_.factors[run.factor];
+  Run inner = run;
+  ++inner.factor;
+  inner.variant |= (level.code << factor.variant_shift) & factor.variant_bits;
+  if (factor.role == Role::scale) inner.line.scale *= level.value;
+  if (factor.role == Role::offset || factor.shared) inner.line.offset *= level.value;
+  return inner;
 }
 
-void RowQuantizer::quantize_quickly(std::uint8_t* bytes) {
-  for (Segment& segment : segments_) {
-    segment.chosen = {method_.scale.constant, method_.offset.constant};
+void RowQuantizer::settle(const Run& run, std::optional<Level> known) {
+  if (run.factor == taken_.size())
+    return fitter(run.first, run.count, run.variant).encode(run.line, &codes_[run.first]);
+  std::optional<Level> next;
+  if (!known) {
+    const Choice choice(*this, run, false);
+    known = choice.level();
+    // Without a search, the offset of this same segment would only repeat its trial.
+    if (!effort_.searches && run.count == segment_) next = choice.next();
   }
-  if (method_.has_factors()) choose_factors(bytes);
-  for (std::size_t i = 0; i < segments_.size(); ++i) {
-    fitter_.encode(&stored_[i * segment_length_], segments_[i].chosen,
-                   &codes_[i * segment_length_]);
-  }
-  method_.levels().write(std::span(codes_).first(stored_.size()), bytes);
+  taken_[run.factor][run.first / run.count] = *known;
+  for_each_part(inside(run, *known), [&](const Run& part) { settle(part, next); });
 }
 
-void RowQuantizer::choose_factors(std::uint8_t* bytes) {
-  for (std::size_t i = 0; i < segments_.size(); ++i) {
-    segments_[i].wanted = fitter_.fit(run_of(i), method_.scale.bounds, method_.offset.bounds);
-  }
-  choose_outer(method_.scale, &Line::scale, bytes);
-  choose_outer(method_.offset, &Line::offset, bytes);
-  choose_inner(bytes);
+double RowQuantizer::try_out(const Run& run) {
+  if (run.factor == taken_.size())
+    return fitter(run.first, run.count, run.variant).squared_error(run.line);
+  Choice choice(*this, run, true);
+  const double error = choice.error();
+  last_tried_ = choice.level();
+  return error;
 }
 
-void RowQuantizer::choose_outer(const Term& term, Part part, std::uint8_t* bytes) {
-  for (const Factor& factor : term.outer) {
-    const std::size_t run_length = weights_in(factor.span) / segment_length_;
-    const std::span codes(codes_.data(), segments_.size() / run_length);
-    for (std::size_t i = 0; i < codes.size(); ++i) {
-      const std::span run(&segments_[i * run_length], run_length);
-      const Level level = cover(factor, part, run);
-      codes[i] = level.code;
-      for (Segment& segment : run) segment.chosen.*part *= level.value;
+void RowQuantizer::fit_segments(const Run& run, Starts starts) {
+  const Factor& factor = method_.factors[run.factor];
+  Bounds bounds = method_.bounds;
+  if (factor.settled_term == Role::scale) bounds.scales = {run.line.scale, run.line.scale};
+  if (factor.settled_term == Role::offset) bounds.offsets = {run.line.offset, run.line.offset};
+  const std::size_t signs = fits_both_signs(method_, effort_) ? 2 : 1;
+
+  for (std::size_t at = run.first; at < run.first + run.count; at += segment_) {
+    const std::span fits = fits_at(factor, at);
+    for (std::size_t i = 0; i < fits.size(); ++i) {
+      const auto variant = static_cast<std::uint32_t>(signs == 2 ? i / 2 : i);
+      Bounds own = bounds;
+      if (signs == 2) own.scales = bounds.scales.towards(i % 2 == 0 ? 1 : -1);
+      const bool is_open = own.scales.low <= own.scales.high &&
+                           (variant & factor.settled_variant_bits) == run.variant;
+      fits[i] = {is_open ? fitter(at, segment_, variant).fit(own, starts) : Fit{{}, 0, INFINITY},
+                 variant};
     }
-    factor.levels.write(codes, bytes);
+    if (fits.size() > 1) std::ranges::sort(fits, {}, &Fit::error);
   }
 }
 
-// The least level of an outer factor with which the factors inside it can reach every segment.
-Level RowQuantizer::cover(const Factor& factor, Part part,
-                          std::span<const Segment> segments) const {
-  float needed = 0;
-  for (const Segment& segment : segments) {
-    const float own =
-        missing_factor(segment.wanted.line.*part, segment.chosen.*part * factor.inner_reach);
-    if (std::abs(own) > std::abs(needed)) needed = own;
-  }
-  const std::array<Level, 2> levels = factor.levels.around(needed);
-  return levels[std::abs(levels[0].value) >= std::abs(needed) ? 0 : 1];
+std::span<RowQuantizer::VariantFit> RowQuantizer::fits_at(const Factor& factor, std::size_t first) {
+  const std::size_t list = 2 * (first / segment_) + (factor.settled_term ? 1 : 0);
+  return {&fits_[list * fits_per_segment_], fits_per_segment_};
 }
 
-void RowQuantizer::choose_inner(std::uint8_t* bytes) {
-  const std::span scale_codes(codes_.data(), segments_.size());
-  const std::span offset_codes(codes_.data() + segments_.size(), segments_.size());
-  for (std::size_t i = 0; i < segments_.size(); ++i) {
-    const auto [scale, offset] = best_inner(segments_[i], run_of(i));
-    segments_[i].chosen.scale *= scale.value;
-    segments_[i].chosen.offset *= offset.value;
-    scale_codes[i] = scale.code;
-    offset_codes[i] = offset.code;
-  }
-  if (const auto& factor = method_.scale.inner) {
-    factor->levels.write(scale_codes, bytes);
-  }
-  if (const auto& factor = method_.offset.inner) {
-    factor->levels.write(offset_codes, bytes);
-  }
-}
-
-// The levels of the inner scale and offset, of those next to the wanted line, that lose least.
-std::array<Level, 2> RowQuantizer::best_inner(const Segment& segment, Fitter::Run values) {
-  const Fit& wanted = segment.wanted;
-  const Line outer = segment.chosen;
-  std::optional<double> least_error;
-  std::array<Level, 2> best;
-  const std::size_t stretches = weighing_.by_input.empty() ? 1 : kStretches.size();
-  for (const float stretch : std::span(kStretches).first(stretches)) {
-    const Candidates scales(method_.scale.inner, stretch * wanted.line.scale, outer.scale);
-    for (const Level scale : scales) {
-      const float whole_scale = outer.scale * scale.value;
-      const Candidates offsets(method_.offset.inner, wanted.offset_for(whole_scale), outer.offset);
-      for (const Level offset : offsets) {
-        if (stretches == 1 && !scales.has_choice() && !offsets.has_choice()) return {scale, offset};
-        const double error =
-            fitter_.squared_error(values, {whole_scale, outer.offset * offset.value});
-        if (least_error && !(error < *least_error)) continue;
-        least_error = error;
-        best = {scale, offset};
-      }
-    }
-  }
-  return best;
+Fitter RowQuantizer::fitter(std::size_t first, std::size_t count, std::uint32_t variant) const {
+  return {method_.variants[variant], std::span(stored_).subspan(first, count),
+          importance_.empty() ? nullptr : &importance_[first]};
 }
 
 }  // namespace qj

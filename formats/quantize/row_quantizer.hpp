@@ -1,67 +1,76 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <memory_resource>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "formats/quantize/fitter.hpp"
 #include "formats/quantize/method.hpp"
-#include "formats/quantize/row_search.hpp"
 
 namespace qj {
 
 // How much the error of each value counts.
 struct Weighing {
-  std::vector<float> by_input;  // empty if all count alike
+  std::span<const float> by_input;  // empty if all count alike
   bool favours_large = false;
 };
 
-// Fits a line to each segment of a row, chooses the factors from the outside in to come near those
-// lines, and rounds the weights under what was chosen. That serves the usual formats; a method with
-// a search plan goes to a RowSearch.
+// Fits lines to each segment of a row, then chooses the factors from the outside in. A factor
+// guesses levels from those lines, and scans as many more as the effort allows. Where it has more
+// than one, it judges each by the error that remains when the later factors make their own trials.
 class RowQuantizer {
  public:
-  RowQuantizer(const Format& format, const Method& method, std::size_t in, Effort effort,
-               Weighing weighing = {});
+  RowQuantizer(const Format& format, const Method& method, std::size_t in, const Effort& effort,
+               Weighing weighing,
+               std::pmr::memory_resource* memory = std::pmr::new_delete_resource());
 
   // `bytes` is as for a RowProducer.
   void quantize(std::span<const float> values, std::uint8_t* bytes);
 
  private:
-  struct Segment {
-    Fit wanted;
-    Line chosen;  // the products of the factors so far
+  class Choice;
+
+  // The weights that one entry of a factor holds for, and what the factors before it have made.
+  // Past the last factor, that is all that those weights need.
+  struct Run {
+    std::size_t factor;
+    std::size_t first;
+    std::size_t count;
+    Line line;
+    std::uint32_t variant;
   };
-  using Part = float Line::*;
+  struct VariantFit : Fit {
+    std::uint32_t variant;
+  };
 
   void favour_large_values();
-  void quantize_quickly(std::uint8_t* bytes);
-  double squared_error() const;  // of the last row
-  void take_rival_if_better(std::span<const float> values, std::uint8_t* bytes);
+  template <class Action>
+  void for_each_part(const Run& run, Action action) const;
+  Run inside(const Run& run, Level level) const;
+  void settle(const Run& run, std::optional<Level> known);
+  double try_out(const Run& run);
 
-  void choose_factors(std::uint8_t* bytes);
-  void choose_outer(const Term& term, Part part, std::uint8_t* bytes);
-  Level cover(const Factor& factor, Part part, std::span<const Segment> segments) const;
-  void choose_inner(std::uint8_t* bytes);
-  std::array<Level, 2> best_inner(const Segment& segment, Fitter::Run values);
-
-  Fitter::Run run_of(std::size_t segment) const;
-
-  std::size_t weights_in(std::uint64_t span) const { return std::min(span, stored_.size()); }
+  void fit_segments(const Run& run, Starts starts);
+  std::span<VariantFit> fits_at(const Factor& factor, std::size_t first);
+  Fitter fitter(std::size_t first, std::size_t count, std::uint32_t variant) const;
 
   const Format& format_;
   const Method& method_;
-  std::vector<float> stored_;  // the row, after the inverse of the transform
+  Effort effort_;
   Weighing weighing_;
-  std::vector<float> importance_;  // for that row; empty if all count alike
-  std::size_t segment_length_;
-  Fitter fitter_;
-  std::vector<Segment> segments_;
-  std::vector<std::uint32_t> codes_;
-  std::optional<RowSearch> search_;
-  std::unique_ptr<RowQuantizer> rival_;
+  std::size_t segment_;
+  std::size_t fits_per_segment_;
+  int pass_ = 0;
+  Level last_tried_;                    // what the latest trial took
+  std::pmr::vector<float> stored_;      // the row, after the inverse of the transform
+  std::pmr::vector<float> importance_;  // for that row; empty if all count alike
+  // By segment, the least error first: with both terms open, then with one settled.
+  std::pmr::vector<VariantFit> fits_;
+  std::pmr::vector<std::pmr::vector<Level>> taken_;  // by factor, then run
+  std::pmr::vector<std::pmr::vector<float>> tried_;  // by factor, for its present run
+  std::pmr::vector<std::uint32_t> codes_;
 };
 
 }  // namespace qj

@@ -1,5 +1,7 @@
 #include "runtime/api/cache.hpp"
 
+#include <functional>
+
 #include "formats/quantize/quantizer.hpp"
 #include "runtime/api/arrays.hpp"
 
@@ -72,11 +74,12 @@ qj_status qj_cache_store(const qj_cache* cache, uint64_t sequence, uint64_t posi
         Geometry(**checked.view.format, Order::row_major, count * heads, from.width));
     quantizer.check(given);
     checked.view.data = bytes.data();
-    quantizer.store(given, [&](std::int64_t row) {
+    const auto place_of = [&](std::int64_t row) {
       const StoredRows rows =
           checked.view.rows_of(static_cast<std::int64_t>(sequence), row % heads);
       return const_cast<std::uint8_t*>(
           rows.from(static_cast<std::int64_t>(position) + row / heads).first);
-    });
+    };
+    quantizer.store(given, std::cref(place_of));  // a copy would be allocated
   });
 }

@@ -135,7 +135,7 @@ BOOST_AUTO_TEST_CASE(only_built_in_formats_with_raised_levels_need_a_search) {
   for (const qj::FormatPtr& format : qj::builtin_formats()) {
     if (!qj::can_quantize(*format)) continue;
     const bool raises = std::ranges::count(format->fields, "raised", &qj::Field::name) != 0;
-    BOOST_TEST(static_cast<bool>(qj::method_of(*format).search) == raises, format->name);
+    BOOST_TEST(qj::method_of(*format).search.has_value() == raises, format->name);
   }
 }
 
