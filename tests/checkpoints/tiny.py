@@ -53,7 +53,7 @@ VARIANTS: tuple[dict[str, Any], ...] = (
 # By the start of a model's type: what only those need.
 _OWN: dict[str, dict[str, Any]] = {
     "blt": {"encoder_hash_byte_group_vocab": 96, "hidden_size_global": 64},
-    "dory": {"num_hidden_layers": None},
+    "dory": {"n_input_layers": 1, "n_output_layers": 1},
     "dots1": {"n_shared_experts": 1},
     "dots3": {"swa_num_attention_heads": 4, "swa_num_key_value_heads": 4},
     "falcon_h1": {"mamba_d_ssm": 128},
