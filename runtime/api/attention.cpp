@@ -15,7 +15,9 @@ namespace {
 // A qj_attention. Its arrays are checked only `with_arrays`.
 class CheckedAttention {
  public:
-  CheckedAttention(const qj_attention* given, bool with_arrays) : with_arrays_(with_arrays) {
+  CheckedAttention(qj_context* context, const qj_attention* given, bool with_arrays)
+      : with_arrays_(with_arrays) {
+    call.row_kernels = &checked_row_kernels(required(context, "context").table);
     const qj_attention from = read_struct(given, "call");
     const qj_cache keys = read_struct(from.keys, "keys");
     const qj_cache values = read_struct(from.values, "values");
@@ -183,7 +185,7 @@ Attention plan(qj_context* context, const CheckedAttention& checked) {
 
 qj_status qj_attend(qj_context* context, const qj_attention* call) {
   return guarded([&] {
-    const CheckedAttention checked(call, true);
+    const CheckedAttention checked(context, call, true);
     checked.check_listed_rows();
     const Attention attention = plan(context, checked);
     context->run(attention);
@@ -193,14 +195,14 @@ qj_status qj_attend(qj_context* context, const qj_attention* call) {
 qj_status qj_attention_workspace_size(qj_context* context, const qj_attention* call,
                                       uint64_t* size) {
   return guarded([&] {
-    required(size, "size") = Context::workspace_size(plan(context, CheckedAttention(call, false)));
+    required(size, "size") = Context::workspace_size(plan(context, CheckedAttention(context, call, false)));
   });
 }
 
 qj_status qj_attention_workspace_bound(qj_context* context, const qj_attention* call,
                                        uint64_t* size) {
   return guarded([&] {
-    const CheckedAttention checked(call, false);
+    const CheckedAttention checked(context, call, false);
     const Attention attention = plan(context, checked);
     const std::uint64_t header = Context::workspace_size(attention) - attention.prepared_bytes();
     required(size, "size") = header + attention.most_prepared_bytes();
@@ -211,14 +213,14 @@ qj_status qj_attention_share_count(qj_context* context, const qj_attention* call
                                    uint64_t* nth) {
   return guarded([&] {
     required(nth, "nth") =
-        plan(context, CheckedAttention(call, false)).compute_shares(checked_threads(threads));
+        plan(context, CheckedAttention(context, call, false)).compute_shares(checked_threads(threads));
   });
 }
 
 qj_status qj_attention_prepare(qj_context* context, const qj_attention* call, void* workspace,
                                uint64_t size, uint64_t ith, uint64_t nth) {
   return guarded([&] {
-    const CheckedAttention checked(call, true);
+    const CheckedAttention checked(context, call, true);
     if (ith == 0) checked.check_listed_rows();
     const Attention attention = plan(context, checked);
     Context::prepare(attention, checked.checked_workspace(workspace, size, attention), {ith, nth});
@@ -228,7 +230,7 @@ qj_status qj_attention_prepare(qj_context* context, const qj_attention* call, vo
 qj_status qj_attention_compute(qj_context* context, const qj_attention* call, void* workspace,
                                uint64_t size, uint64_t ith, uint64_t nth) {
   return guarded([&] {
-    const CheckedAttention checked(call, true);
+    const CheckedAttention checked(context, call, true);
     const Attention attention = plan(context, checked);
     context->compute(attention, checked.checked_workspace(workspace, size, attention), {ith, nth});
   });
@@ -237,7 +239,7 @@ qj_status qj_attention_compute(qj_context* context, const qj_attention* call, vo
 qj_status qj_attention_get_kernel(qj_context* context, const qj_attention* call,
                                   qj_kernel_info* info) {
   return guarded([&] {
-    const CheckedAttention checked(call, false);
+    const CheckedAttention checked(context, call, false);
     const Attention attention = plan(context, checked);
     const AttentionKernels& kernels = attention.kernels();
     const Activations mode = (*checked.call.keys.format)->effective(checked.call.mode);

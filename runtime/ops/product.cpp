@@ -92,7 +92,7 @@ Product::Side::Side(KernelTable& table, const Weights& weights, const ProductCal
 Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t nodes)
     : call_(call),
       nodes_(nodes),
-      rows_(checked_rows(table)),
+      rows_(checked_row_kernels(table)),
       main_(table, *call.weights, call),
       blocking_(Blocking::of(main_.kernels.tuning())) {
   if (call.chosen != 0) prepared_bytes_ = routing().bytes();

@@ -41,7 +41,7 @@ void drive_on_trial(const Kernel& kernel, const Matrix& weights, std::span<const
     return buffers.output<std::uint8_t>(name, bytes);
   };
   const std::span prepared = room("x as it is prepared", rows * loops.layout().row_bytes());
-  const RowKernels& row_kernels = unchecked_rows(kernel.plan.target);
+  const RowKernels& row_kernels = unchecked_row_kernels(kernel.plan.target);
   loops.layout().pack(row_kernels, {std::as_bytes(x).data(), FloatType::f32, in}, rows, prepared.data(), {});
   const LoopNest::Scratch<std::uint64_t> sizes = loops.scratch_sizes();
   const LoopNest::Scratch<std::uint8_t*> scratch = {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "dispatch/check/tolerance.hpp"
+#include "dispatch/kernels/table.hpp"
 #include "formats/error.hpp"
 #include "formats/reference/sample.hpp"
 #include "runtime/simd/row_kernels.hpp"
@@ -42,10 +43,8 @@ class RowCheck {
   std::vector<float> x;
 };
 
-}  // namespace
-
 void check_rows(Isa isa) {
-  const RowCheck check(unchecked_rows(isa));
+  const RowCheck check(unchecked_row_kernels(isa));
   const float* x = check.x.data();
   for (const FloatType type : {FloatType::f32, FloatType::f16, FloatType::bf16}) {
     check.compare("narrow and widen", [&](const RowKernels& kernels, float* y) {
@@ -67,6 +66,13 @@ void check_rows(Isa isa) {
       kernels.apply({static_cast<Function::Kind>(kind), 0.75F, 2}, x, y, kSampleCount);
     });
   }
+}
+
+}  // namespace
+
+const RowKernels& checked_row_kernels(KernelTable& table) {
+  static constexpr CompiledCheck kCheck = {"rows", check_rows};
+  return unchecked_row_kernels(table.checked(kCheck));
 }
 
 }  // namespace qj

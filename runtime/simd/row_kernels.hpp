@@ -9,6 +9,8 @@
 
 namespace qj {
 
+class KernelTable;
+
 enum class Arithmetic { add, subtract, multiply, divide };
 
 struct Function {
@@ -39,8 +41,8 @@ struct RowKernels {
 
 extern const RowKernels kReferenceRows;
 // The reference for a target without AVX2. Nobody has checked the others yet.
-const RowKernels& unchecked_rows(Target target);
-// Throws if any differs from the reference.
-void check_rows(Isa isa);
+const RowKernels& unchecked_row_kernels(Target target);
+// The best within the table's ISA that agree with the reference.
+const RowKernels& checked_row_kernels(KernelTable& table);
 
 }  // namespace qj

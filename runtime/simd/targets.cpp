@@ -15,6 +15,7 @@
 #define HWY_TARGET_INCLUDE "runtime/simd/targets.cpp"
 #include <hwy/foreach_target.h>
 // These must follow it.
+#include <hwy/cache_control.h>
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
@@ -39,7 +40,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace qj {
 
-const RowKernels& unchecked_rows(Target target) {
+const RowKernels& unchecked_row_kernels(Target target) {
   return target.has(kAvx512) ? N_AVX3::kRows : target.has(kAvx2) ? N_AVX2::kRows : kReferenceRows;
 }
 

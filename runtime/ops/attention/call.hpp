@@ -3,7 +3,7 @@
 
 #include "dispatch/kernels/attention_kernel.hpp"
 #include "formats/range.hpp"
-#include "runtime/simd/float_rows.hpp"
+#include "runtime/simd/row_kernels.hpp"
 
 namespace qj {
 
@@ -61,6 +61,7 @@ struct AttentionCall {
     return row < keys.positions ? row : -1;
   }
 
+  const RowKernels* row_kernels = nullptr;
   Activations mode = Activations::f32;
   std::int64_t sequences = 0;
   std::int64_t tokens = 0;

@@ -39,9 +39,7 @@ const std::byte* Visibility::mask_at(const Query& query, std::int64_t position) 
 }
 
 float Visibility::mask_value(const Query& query, std::int64_t position) const {
-  float value = 0;
-  widen(call_.mask_type, mask_at(query, position), std::span(&value, 1));
-  return value;
+  return float_at(call_.mask_type, mask_at(query, position), 0);
 }
 
 Visibility::Sight Visibility::look(const AttentionBlock& block, Range tile) const {
@@ -104,7 +102,7 @@ void Visibility::write_row(const Query& query, Range tile, std::span<float> bias
   if (open.size() <= 0) return;
   const std::span own = biases.subspan(open.first - tile.first, open.size());
   if (call_.mask != nullptr) {
-    widen(call_.mask_type, mask_at(query, open.first), own);
+    call_.row_kernels->widen(call_.mask_type, mask_at(query, open.first), own.data(), open.size());
   } else {
     std::ranges::fill(own, 0.0F);
   }
