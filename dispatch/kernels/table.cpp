@@ -170,14 +170,17 @@ const Selection& KernelTable::first_use(Entry& entry, Entry::Slot& slot, const s
   const Selection* noted = fallback_;
   const bool lowest = noted == nullptr || entry.isa_ <= noted->isa;
   const bool is_forced = !host_cpu().avx2 || isa_.reason == kNoExecutablePages;
-  if (!selection.refused && lowest && (entry.isa_ != isa_.isa || is_forced)) fallback_ = &selection;
+  const bool is_news = !std::holds_alternative<const CompiledCheck*>(slot.task) ||
+                       selection.refused || entry.isa_ != isa_.isa;
+  if (is_news && !selection.refused && lowest && (entry.isa_ != isa_.isa || is_forced))
+    fallback_ = &selection;
   slot.published.store(&selection, std::memory_order_release);
   lock.unlock();
 
   std::string problem;
   if (selection.kernel) problem = add_to_perf_map(selection.name, *selection.kernel);
   if (selection.step) problem = add_to_perf_map(selection.name, selection.step->code);
-  if (!log_) return selection;
+  if (!log_ || !is_news) return selection;
   if (!problem.empty()) log_(problem);
   const bool was_checked = !selection.refused && entry.isa_ != Isa::scalar;
   log_(fmt::format("{}: {}{}", selection.name, selection.reason,
