@@ -64,7 +64,8 @@ std::optional<Isa> parse_variable(const char* variable) {
 Cpu cpu_with(const CpuidBits& bits) {
   Cpu cpu;
   cpu.avx2 = has_bits(bits.leaf1_ecx, {/*FMA*/ 12, kOsSavesState, /*AVX*/ 28, /*F16C*/ 29}) &&
-             has_bits(bits.xcr0, {/*xmm*/ 1, /*ymm*/ 2}) && has_bits(bits.leaf7_ebx, {/*BMI*/ 3, /*AVX2*/ 5, /*BMI2*/ 8});
+             has_bits(bits.xcr0, {/*xmm*/ 1, /*ymm*/ 2}) &&
+             has_bits(bits.leaf7_ebx, {/*BMI*/ 3, /*AVX2*/ 5, /*BMI2*/ 8});
   cpu.avx512 = cpu.avx2 && has_bits(bits.xcr0, {/*masks*/ 5, /*zmm*/ 6, /*16 more*/ 7}) &&
                has_bits(bits.leaf7_ebx, {/*F*/ 16, /*DQ*/ 17, /*BW*/ 30, /*VL*/ 31});
   cpu.avx_vnni = cpu.avx2 && has_bits(bits.leaf7_1_eax, {4});

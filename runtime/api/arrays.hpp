@@ -5,8 +5,8 @@
 
 #include "formats/arithmetic.hpp"
 #include "runtime/api/boundary.hpp"
-#include "runtime/simd/float_rows.hpp"
 #include "runtime/ops/regions.hpp"
+#include "runtime/simd/float_rows.hpp"
 
 namespace qj {
 

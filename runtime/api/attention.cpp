@@ -7,6 +7,8 @@
 #include "runtime/api/arrays.hpp"
 #include "runtime/api/cache.hpp"
 #include "runtime/api/dispatch_types.hpp"
+#include "runtime/api/tensors.hpp"
+#include "runtime/ops/graph/product_steps.hpp"
 
 using namespace qj;
 
@@ -15,7 +17,7 @@ namespace {
 // A qj_attention. Its arrays are checked only `with_arrays`.
 class CheckedAttention {
  public:
-  CheckedAttention(qj_context* context, const qj_attention* given, bool with_arrays)
+  CheckedAttention(Context* context, const qj_attention* given, bool with_arrays)
       : with_arrays_(with_arrays) {
     call.row_kernels = &checked_row_kernels(required(context, "context").table);
     const qj_attention from = read_struct(given, "call");
@@ -45,18 +47,24 @@ class CheckedAttention {
         optional_input("mask_factors", from.mask_factors, from.mask_factors_length, call.heads);
     call.alibi = optional_input("alibi", from.alibi, from.alibi_length, call.heads);
     call.sinks = optional_input("sinks", from.sinks, from.sinks_length, call.heads);
-    check_lengths();
     require_inputs_apart("y", y_);
   }
 
-  // This reads the whole list, so only one share does it. The others take a bad row for none.
-  void check_listed_rows() const {
-    if (call.listed_rows == nullptr) return;
-    for (const std::int32_t row : std::span(call.listed_rows, call.sequences * call.positions)) {
-      if (row < call.keys.positions) continue;
-      fail(Fault::argument, "`rows` lists position {}, but the cache has {}; use -1 for none", row,
-           call.keys.positions);
+  // In the order of add_attention.
+  std::array<Operand, 10> operands() const {
+    std::array<Operand, 10> all = {written(call.y, y_.width)};
+    const std::array<const void*, 9> starts = {
+        call.q,           call.keys.data,    call.values.data, call.mask, call.lengths,
+        call.listed_rows, call.mask_factors, call.alibi,       call.sinks};
+    for (std::size_t i = 0; i < starts.size(); ++i) {
+      std::uint64_t bytes = 0;
+      for (const auto& [name, region] : std::span(inputs_).first(input_count_)) {
+        if (region.start == reinterpret_cast<std::uintptr_t>(starts[i]))
+          bytes = std::max(bytes, region.width);
+      }
+      all[i + 1] = read(starts[i], bytes);
     }
+    return all;
   }
 
   std::span<std::uint8_t> checked_workspace(void* data, std::uint64_t size,
@@ -138,14 +146,6 @@ class CheckedAttention {
                       bytes_of(call.mask_type));
   }
 
-  void check_lengths() const {
-    for (std::int64_t i = 0; call.lengths != nullptr && i < call.sequences; ++i) {
-      if (call.lengths[i] >= 0 && call.lengths[i] <= call.positions) continue;
-      fail(Fault::argument, "sequence {} has length {}; give from 0 to {}", i, call.lengths[i],
-           call.positions);
-    }
-  }
-
   template <class T>
   const T* input(const char* name, const T* values, std::uint64_t length, std::uint64_t needed,
                  std::uint64_t element_bytes = sizeof(T)) {
@@ -186,7 +186,8 @@ Attention plan(qj_context* context, const CheckedAttention& checked) {
 qj_status qj_attend(qj_context* context, const qj_attention* call) {
   return guarded([&] {
     const CheckedAttention checked(context, call, true);
-    checked.check_listed_rows();
+    checked.call.check_lengths();
+    checked.call.check_listed_rows();
     const Attention attention = plan(context, checked);
     context->run(attention);
   });
@@ -195,7 +196,8 @@ qj_status qj_attend(qj_context* context, const qj_attention* call) {
 qj_status qj_attention_workspace_size(qj_context* context, const qj_attention* call,
                                       uint64_t* size) {
   return guarded([&] {
-    required(size, "size") = Context::workspace_size(plan(context, CheckedAttention(context, call, false)));
+    required(size, "size") =
+        Context::workspace_size(plan(context, CheckedAttention(context, call, false)));
   });
 }
 
@@ -212,8 +214,8 @@ qj_status qj_attention_workspace_bound(qj_context* context, const qj_attention* 
 qj_status qj_attention_share_count(qj_context* context, const qj_attention* call, uint64_t threads,
                                    uint64_t* nth) {
   return guarded([&] {
-    required(nth, "nth") =
-        plan(context, CheckedAttention(context, call, false)).compute_shares(checked_threads(threads));
+    required(nth, "nth") = plan(context, CheckedAttention(context, call, false))
+                               .compute_shares(checked_threads(threads));
   });
 }
 
@@ -221,7 +223,8 @@ qj_status qj_attention_prepare(qj_context* context, const qj_attention* call, vo
                                uint64_t size, uint64_t ith, uint64_t nth) {
   return guarded([&] {
     const CheckedAttention checked(context, call, true);
-    if (ith == 0) checked.check_listed_rows();
+    checked.call.check_lengths();
+    if (ith == 0) checked.call.check_listed_rows();
     const Attention attention = plan(context, checked);
     Context::prepare(attention, checked.checked_workspace(workspace, size, attention), {ith, nth});
   });
@@ -231,8 +234,16 @@ qj_status qj_attention_compute(qj_context* context, const qj_attention* call, vo
                                uint64_t size, uint64_t ith, uint64_t nth) {
   return guarded([&] {
     const CheckedAttention checked(context, call, true);
+    checked.call.check_lengths();
     const Attention attention = plan(context, checked);
     context->compute(attention, checked.checked_workspace(workspace, size, attention), {ith, nth});
+  });
+}
+
+qj_status qj_graph_add_attention(qj_graph* graph, const qj_attention* call) {
+  return guarded([&] {
+    const CheckedAttention checked(&required(graph, "graph").context, call, true);
+    add_attention(*graph, checked.call, checked.operands());
   });
 }
 

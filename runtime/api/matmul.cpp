@@ -1,14 +1,23 @@
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "formats/arithmetic.hpp"
 #include "runtime/api/arrays.hpp"
 #include "runtime/api/dispatch_types.hpp"
+#include "runtime/api/tensors.hpp"
+#include "runtime/ops/graph/product_steps.hpp"
 
 using namespace qj;
 
 namespace {
 
-enum Needs { kShapeOnly = 0, kInput = 1, kOutput = 2 };
+enum Needs {
+  kShapeOnly = 0,
+  kInput = 1,
+  kOutput = 2,
+  kInTurn = 4
+};  // in turn, x is read before y is written
 
 // A qj_matmul, of whose buffers it checks those that one step needs.
 class CheckedProduct {
@@ -22,6 +31,7 @@ class CheckedProduct {
     call.mode = to_activations(enum_value(from.activations));
     call.m = static_cast<std::int64_t>(from.m);
     call.chosen = static_cast<std::int64_t>(from.chosen);
+    read_summing(from, slots);
     if ((needs & kInput) != 0) {
       call.x = checked_rows("x", enum_value(from.x_type), from.x, from.x16, from.x_length,
                             from.x_stride, from.m, matrix.stored.in, x_);
@@ -31,13 +41,20 @@ class CheckedProduct {
       }
     }
     if ((needs & kOutput) != 0) {
-      call.y = checked_rows("y", enum_value(from.y_type), from.y, from.y16, from.y_length,
-                            from.y_stride, slots, matrix.rows, y_);
+      call.y =
+          checked_rows("y", enum_value(from.y_type), from.y, from.y16, from.y_length, from.y_stride,
+                       slots / std::max<std::uint64_t>(from.summed, 1), matrix.rows, y_);
       call.accumulate = from.accumulate != 0;
       call.bias = read_bias("bias", from.bias, from.bias_length);
       call.gate_bias = read_bias("gate_bias", from.gate_bias, from.gate_bias_length);
-      require_apart("x", x_, "y", y_);
-      require_apart("experts", experts_, "y", y_);
+      if (from.summed != 0) {
+        call.factors = checked_array("factors", from.factors, from.factors_length, slots);
+        require_apart("factors", std::span(call.factors, slots), "y", y_);
+      }
+      if ((needs & kInTurn) == 0) {
+        require_apart("x", x_, "y", y_);
+        require_apart("experts", experts_, "y", y_);
+      }
       require_weights_apart("y", y_);
     }
   }
@@ -60,18 +77,8 @@ class CheckedProduct {
     if (from.chosen == 0 && from.experts != nullptr)
       fail(Fault::argument, "`experts` is given, but `chosen` is 0; say how many a row has");
     if (from.chosen == 0) weights.matrix();
-    const int gating = enum_value(from.gating);
-    if (from.gate == nullptr) {
-      if (gating == QJ_GATING_NONE && from.gate_bias == nullptr) return;
-      fail(Fault::argument, "`gating` and `gate_bias` need the weights of a gate; set `gate`");
-    }
-    if (gating <= QJ_GATING_NONE || gating > QJ_GATING_GELU_TANH) {
-      fail(Fault::argument,
-           "a gate needs a `gating`, and {} is none; use QJ_GATING_SILU, QJ_GATING_GELU or "
-           "QJ_GATING_GELU_TANH",
-           gating);
-    }
-    call.gating = {static_cast<Function::Kind>(Function::silu + gating - QJ_GATING_SILU)};
+    read_gating(from);
+    if (from.gate == nullptr) return;
     call.gate = &from.gate->weights;
     const auto shape_of = [](const Weights& of) {
       return std::array{of.experts(), of.first_matrix().rows, of.first_matrix().stored.in};
@@ -80,6 +87,43 @@ class CheckedProduct {
       fail(Fault::argument, "the gate has [experts, out, in] = [{}], but the weights have [{}]",
            fmt::join(shape_of(*call.gate), ", "), fmt::join(shape_of(weights), ", "));
     }
+  }
+
+  void read_gating(const qj_matmul& from) {
+    const int gating = enum_value(from.gating);
+    if (from.gate == nullptr && (from.gate_bias != nullptr || from.limit != 0 || from.shift != 0))
+      fail(Fault::argument,
+           "`gate_bias`, `limit` and `shift` need the weights of a gate; set `gate`");
+    if (from.slope != 0 && gating != QJ_GATING_SILU)
+      fail(Fault::argument, "only SiLU has a `slope`; leave that 0");
+    if (from.gate == nullptr && gating == QJ_GATING_NONE) return;
+    if (gating <= QJ_GATING_NONE || gating > QJ_GATING_GELU_TANH) {
+      fail(Fault::argument,
+           "it needs a `gating`, and {} is none; use QJ_GATING_SILU, QJ_GATING_GELU or "
+           "QJ_GATING_GELU_TANH",
+           gating);
+    }
+    if (!(from.limit >= 0)) fail(Fault::argument, "`limit` is {}; give a positive one", from.limit);
+    if (from.limit != 0) {
+      call.gate_functions.add({Function::clamp, -INFINITY, from.limit});
+      call.functions.add({Function::clamp, -from.limit, from.limit});
+    }
+    if (from.shift != 0) call.functions.add({Function::affine, 1, from.shift});
+    (from.gate != nullptr ? call.gate_functions : call.functions)
+        .add({static_cast<Function::Kind>(Function::silu + gating - QJ_GATING_SILU),
+              from.slope != 0 ? from.slope : 1});
+  }
+
+  void read_summing(const qj_matmul& from, std::uint64_t slots) {
+    if (from.summed == 0 && from.factors == nullptr) return;
+    if (from.summed == 0 || from.chosen == 0 || slots % from.summed != 0 ||
+        enum_value(from.y_type) != QJ_FLOAT_F32) {
+      fail(Fault::argument,
+           "a sum with `factors` needs experts, y in F32, and a divisor of their {} rows as "
+           "`summed`, which is {}",
+           slots, from.summed);
+    }
+    call.summed = static_cast<std::int64_t>(from.summed);
   }
 
   const float* read_bias(const char* name, const float* bias, std::uint64_t length) const {
@@ -181,6 +225,12 @@ qj_status qj_matmul_compute(qj_context* context, const qj_matmul* call, const vo
         required_span(static_cast<const std::uint8_t*>(workspace), size, "workspace");
     checked.check_workspace(bytes, product);
     context->compute(product, bytes, {ith, nth});
+  });
+}
+
+qj_status qj_graph_add_matmul(qj_graph* graph, const qj_matmul* call) {
+  return guarded([&] {
+    add_product(required(graph, "graph"), CheckedProduct(call, kInput | kOutput | kInTurn).call);
   });
 }
 

@@ -70,7 +70,7 @@ Context::Context(const ContextOptions& options)
 }
 
 void Context::run(const Operation& operation) {
-  const ScratchPool::Lease prepared(prepared_, operation.prepared_bytes());
+  const ScratchPool::Lease prepared(workspaces, operation.prepared_bytes());
   const auto in_shares = [&](std::uint64_t count, const auto& step) {
     if (count == 1) return step(Share());
     pool.run(count, [&](std::size_t index) { step(Share{index, count}); });
@@ -79,7 +79,7 @@ void Context::run(const Operation& operation) {
   in_shares(alone ? 1 : operation.prepare_shares(pool.threads()),
             [&](Share share) { operation.prepare(prepared.data(), share); });
   in_shares(alone ? 1 : operation.compute_shares(pool.threads()),
-            [&](Share share) { operation.compute(prepared.data(), scratch_, share); });
+            [&](Share share) { operation.compute(prepared.data(), scratch, share); });
 }
 
 void Context::multiply(const ProductCall& call) {
@@ -143,7 +143,7 @@ void Context::compute(const Operation& operation, std::span<const std::uint8_t> 
          "the workspace was not prepared for this format, shape and activation mode; "
          "prepare it for this call first");
   }
-  operation.compute(start + kHeaderBytes, scratch_, share);
+  operation.compute(start + kHeaderBytes, scratch, share);
 }
 
 }  // namespace qj

@@ -37,11 +37,11 @@ class Context {
 
   KernelTable table;
   ThreadPool pool;
+  ScratchPool workspaces{ScratchPool::Choice::first_free};
+  ScratchPool scratch{ScratchPool::Choice::same_as_before};
 
  private:
   std::uint64_t nodes_;
-  ScratchPool prepared_{ScratchPool::Choice::first_free};
-  ScratchPool scratch_{ScratchPool::Choice::same_as_before};
 };
 
 }  // namespace qj

@@ -16,15 +16,20 @@ void Epilogue::finish(float* values, std::int64_t count, std::int64_t row, std::
                       std::byte* to) const {
   // The last step writes straight to y, if that holds binary32.
   const bool is_wide = y.type == FloatType::f32;
-  auto steps = (bias != nullptr) + functions.size() + (factors != nullptr) + accumulate;
+  auto steps = (bias != nullptr) + functions.size() + (factors != nullptr) +
+               (row_factors != nullptr) + accumulate;
   const bool ends_in_y = is_wide && steps != 0;
-  const auto result = [&] { return --steps == 0 && is_wide ? reinterpret_cast<float*>(to) : values; };
+  const auto result = [&] {
+    return --steps == 0 && is_wide ? reinterpret_cast<float*>(to) : values;
+  };
   const auto combine = [&](Arithmetic how, const float* other) {
     kernels.combine(how, values, other, 1, result(), count);
   };
   if (bias != nullptr) combine(Arithmetic::add, bias + column);
   for (const Function& function : functions) kernels.apply(function, values, result(), count);
   if (factors != nullptr) combine(Arithmetic::multiply, factors + row * outputs.size() + column);
+  if (row_factors != nullptr)
+    kernels.combine(Arithmetic::multiply, values, &row_factors[y_rows[row]], 0, result(), count);
   if (accumulate) {
     StripValues before;
     if (!is_wide) kernels.widen(y.type, to, before.data(), count);
@@ -37,7 +42,8 @@ void Epilogue::write(StripSums sums, std::int64_t strips, Range rows,
                      std::int64_t first_output) const {
   const bool only_copies = y.type == FloatType::f32 && bias == nullptr && functions.empty() &&
                            factors == nullptr && !accumulate;
-  const std::int64_t columns = strips <= kStripsAtOnce ? strips : kStripsAtOnce / sums.column_strips;
+  const std::int64_t columns =
+      strips <= kStripsAtOnce ? strips : kStripsAtOnce / sums.column_strips;
   for_parts({0, strips}, columns * sums.column_strips, [&](Range part) {
     const Range whole = {first_output + part.first * kPanelRows,
                          first_output + part.last * kPanelRows};
@@ -45,7 +51,7 @@ void Epilogue::write(StripSums sums, std::int64_t strips, Range rows,
     const std::int64_t column = kept.first - outputs.first;
     StripSums own = sums;
     for (std::int64_t row = rows.first; row < rows.last; ++row, own.first += kPanelRows) {
-      std::byte* to = y.at(y_rows != nullptr ? y_rows[row] : row, column);
+      std::byte* to = y.at(y_rows != nullptr ? y_rows[row] / summed : row, column);
       if (only_copies && kept == whole) {
         kernels.collect(own, part.size(), reinterpret_cast<float*>(to));
       } else {

@@ -20,6 +20,9 @@ struct Epilogue {
   const float* bias = nullptr;
   std::span<const Function> functions;  // in turn
   const float* factors = nullptr;       // for each row, one for each output
+  // If not null, one for each of y_rows, of which every `summed` share a row of y.
+  const float* row_factors = nullptr;
+  std::int64_t summed = 1;
   bool accumulate = false;
 
   // `sums` are the first row's, and each further row's lie 16 floats on.

@@ -17,50 +17,6 @@ constexpr double kFetchingStrips = 0.4;
 constexpr double kMostSharesPerThread = 4;
 constexpr double kLeastExtraShare = 16;
 
-// One rectangle of the sequence, which is walked column by column.
-struct Band {
-  Range rows;
-  Range strips;
-  std::int64_t tile_rows;
-  std::int64_t tile_strips;
-
-  std::int64_t strip_cost() const { return rows.size() + kDecodingRows; }
-  std::int64_t cost() const { return strips.size() * strip_cost(); }
-  Range column_at(std::int64_t strip) const { return strips.within({strip, strip + tile_strips}); }
-
-  struct Corner {
-    std::int64_t strip;
-    std::int64_t row;
-  };
-
-  // The start of the tile that is nearest to so much of the band's cost.
-  Corner corner_at(std::int64_t spent) const {
-    if (spent <= 0) return {strips.first, rows.first};
-    if (spent >= cost()) return {strips.last, rows.first};
-    const std::int64_t before = spent / (tile_strips * strip_cost()) * tile_strips;
-    const Range column = column_at(strips.first + before);
-    const std::int64_t whole = column.size() * strip_cost();
-    const std::int64_t tiles =
-        (2 * (spent - before * strip_cost()) * rows.size() + whole * tile_rows) /
-        (2 * whole * tile_rows);
-    if (tiles * tile_rows >= rows.size()) return {column.last, rows.first};
-    return {column.first, rows.first + tiles * tile_rows};
-  }
-
-  // Calls visit(rows, strips) for the end of a column, whole columns, and the start of one.
-  template <class Visit>
-  void cut(Range costs, Visit visit) const {
-    Corner from = corner_at(costs.first);
-    const Corner to = corner_at(costs.last);
-    if (from.strip < to.strip && from.row != rows.first) {
-      visit(Range{from.row, rows.last}, column_at(from.strip));
-      from = {column_at(from.strip).last, rows.first};
-    }
-    if (from.strip < to.strip) visit(rows, Range{from.strip, to.strip});
-    if (from.row < to.row) visit(Range{from.row, to.row}, column_at(to.strip));
-  }
-};
-
 }  // namespace
 
 std::uint64_t count_shares(const Blocking& blocking, std::int64_t rows, std::int64_t matrices,

@@ -26,9 +26,9 @@ class Product::Block {
   Block(const Product& product, const Side& side, const Batch& batch, Range rows)
       : product_(product),
         matrix_(side.weights.matrix_of(batch.matrix)),
-        loops_(side.kernels, matrix_, batch.rows.size(), rows.size()),
-        offset_(batch.rows.size() <= side.kernels.tuning().direct_rows ? side.direct_offset
-                                                                       : side.batched_offset),
+        is_direct_(batch.rows.size() <= side.kernels.tuning().direct_rows),
+        loops_(side.kernels, matrix_, is_direct_ ? rows.size() : batch.rows.size(), rows.size()),
+        section_(is_direct_ ? side.direct_section : side.batched_section),
         rows_{batch.rows.first + rows.first, batch.rows.first + rows.last} {}
 
   std::uint64_t scratch_bytes() const { return loops_.scratch_bytes(); }
@@ -41,31 +41,38 @@ class Product::Block {
   }
 
   // Returns the tiles, which may have to be gathered into `spare`.
-  const std::uint8_t* find_x(const std::uint8_t* prepared, std::uint8_t* spare) const {
+  const std::uint8_t* find_x(const Prepared& prepared, std::uint8_t* spare) const {
     const std::int64_t chosen = product_.call_.chosen;
     const TileLayout& layout = loops_.layout();
-    if (chosen == 0) return prepared + offset_ + layout.offset(rows_.first);
-    const std::span slots = product_.routing().slots(prepared).subspan(rows_.first, rows_.size());
-    if (slots.size() == 1) return prepared + offset_ + layout.untiled().offset(slots[0] / chosen);
-    layout.gather(prepared + offset_, slots, chosen, spare);
+    const std::uint8_t* x = prepared.sections[section_];
+    if (chosen == 0) return x + layout.offset(rows_.first);
+    const std::span slots =
+        product_.routing().slots(prepared.routing).subspan(rows_.first, rows_.size());
+    if (slots.size() == 1) return x + layout.untiled().offset(slots[0] / chosen);
+    layout.gather(x, slots, chosen, spare);
     return spare;
   }
 
-  Epilogue to_y(const std::uint8_t* prepared, std::int64_t matrix, Range outputs) const {
+  Epilogue to_y(const Prepared& prepared, std::int64_t matrix, Range outputs) const {
     const ProductCall& call = product_.call_;
     const bool routed = call.chosen != 0;
-    return {.kernels = product_.rows_, .outputs = outputs,
+    return {.kernels = product_.rows_,
+            .outputs = outputs,
             .y = {call.y.at(routed ? 0 : rows_.first, outputs.first), call.y.type, call.y.stride},
-            .y_rows = routed ? &product_.routing().slots(prepared)[rows_.first] : nullptr,
+            .y_rows = routed ? &product_.routing().slots(prepared.routing)[rows_.first] : nullptr,
             .bias = bias_from(call.bias, matrix, outputs),
-            .accumulate = call.accumulate};
+            .functions = call.functions.all(),
+            .row_factors = call.factors,
+            .summed = std::max<std::int64_t>(call.summed, 1),
+            .accumulate = call.accumulate || call.summed != 0};
   }
 
   Epilogue to_gates(float* gates, std::int64_t matrix, Range outputs) const {
-    return {.kernels = product_.rows_, .outputs = outputs,
+    return {.kernels = product_.rows_,
+            .outputs = outputs,
             .y = {reinterpret_cast<std::byte*>(gates), FloatType::f32, outputs.size()},
             .bias = bias_from(product_.call_.gate_bias, matrix, outputs),
-            .functions = {&product_.call_.gating, 1}};
+            .functions = product_.call_.gate_functions.all()};
   }
 
   void run(const std::uint8_t* x, std::uint8_t* scratch, const Epilogue& epilogue) const {
@@ -79,8 +86,9 @@ class Product::Block {
 
   const Product& product_;
   Matrix matrix_;
+  bool is_direct_;
   LoopNest loops_;
-  std::uint64_t offset_;
+  std::size_t section_;
   Range rows_;
 };
 
@@ -109,21 +117,20 @@ Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t node
 }
 
 void Product::add_sections(Side& side) {
-  side.batched_offset = section_for(side, call_.m);
-  side.direct_offset = call_.chosen != 0 ? section_for(side, 1) : side.batched_offset;
+  side.batched_section = section_for(side, call_.m);
+  side.direct_section = call_.chosen != 0 ? section_for(side, 1) : side.batched_section;
 }
 
 // Most kernels take x alike, and then share a section.
-std::uint64_t Product::section_for(const Side& side, std::int64_t batch) {
+std::size_t Product::section_for(const Side& side, std::int64_t batch) {
   TileLayout layout(side.weights.first_matrix(), call_.mode, side.kernels.for_batch(batch));
   if (call_.chosen != 0) layout = layout.untiled();
-  for (const Section& section : std::span(sections_).first(section_count_)) {
-    if (section.layout.signature() == layout.signature()) return section.offset;
+  for (std::size_t i = 0; i < section_count_; ++i) {
+    if (sections_[i].layout.signature() == layout.signature()) return i;
   }
-  const std::uint64_t offset = prepared_bytes_;
-  sections_[section_count_++] = {layout, offset};
-  prepared_bytes_ = checked_size(1, offset, layout.bytes(call_.m));
-  return offset;
+  sections_[section_count_] = {layout, prepared_bytes_};
+  prepared_bytes_ = checked_size(1, prepared_bytes_, layout.bytes(call_.m));
+  return section_count_++;
 }
 
 // A cut must fall between the tiles of both sides.
@@ -140,7 +147,7 @@ Routing Product::routing() const {
 
 std::uint64_t Product::signature() const {
   std::uint64_t signature = signature_of(call_.m, call_.chosen, call_.weights->experts());
-  for (const Section& section : std::span(sections_).first(section_count_))
+  for (const Section& section : sections())
     signature = signature_of(signature, section.layout.signature());
   return signature;
 }
@@ -154,22 +161,78 @@ std::uint64_t Product::prepare_shares(std::uint64_t threads) const {
 
 std::uint64_t Product::compute_shares(std::uint64_t threads) const {
   const Matrix& matrix = call_.weights->first_matrix();
-  return count_shares(blocking_, call_.m * std::max<std::int64_t>(call_.chosen, 1),
-                      call_.weights->experts(), matrix.rows, matrix.stored.in * (gate_ ? 2 : 1),
-                      threads);
+  const std::uint64_t shares =
+      count_shares(blocking_, call_.slots(), call_.weights->experts(), matrix.rows,
+                   matrix.stored.in * (gate_ ? 2 : 1), threads);
+  // Each share of a sum gathers all of x anew.
+  return call_.summed != 0 ? std::min(shares, 2 * threads) : shares;
 }
 
 void Product::prepare(std::uint8_t* prepared, Share share) const {
   if (call_.chosen != 0 && share.index == 0) routing().sort(call_.experts, prepared);
-  for (const auto& [layout, offset] : std::span(sections_).first(section_count_))
+  for (const auto& [layout, offset] : sections())
     layout.pack(rows_, call_.x, call_.m, prepared + offset, share);
 }
 
+// Calls visit(batch, rows, strips) for each expert that those rows of y have chosen.
+template <class Visit>
+void Product::for_summed_blocks(const Prepared& prepared, Range y_rows, Range strips,
+                                const Visit& visit) const {
+  const std::span all_slots = routing().slots(prepared.routing);
+  for (const Batch& batch : routing().batches(prepared.routing)) {
+    const std::span slots = all_slots.subspan(batch.rows.first, batch.rows.size());
+    const auto row_at = [&](std::int64_t y_row) {
+      return std::ranges::lower_bound(slots, y_row * call_.summed) - slots.begin();
+    };
+    for_parts({row_at(y_rows.first), row_at(y_rows.last)},
+              round_up(blocking_.block_rows, blocking_.tile_rows),
+              [&](Range rows) { visit(batch, rows, strips); });
+  }
+}
+
+// Where rows are summed, the shares divide y, so that each sum is taken by one of them.
+template <class Visit>
+void Product::for_blocks(const Prepared& prepared, Share share, const Visit& visit) const {
+  const std::int64_t strips = Strips(call_.weights->first_matrix()).count();
+  if (call_.summed != 0) {
+    return for_rectangles(
+        blocking_, call_.slots() / call_.summed, strips, share,
+        [&](Range rows, Range own) { for_summed_blocks(prepared, rows, own, visit); });
+  }
+  const Batch dense = {0, {0, call_.m}};
+  const std::span batches =
+      call_.chosen != 0 ? routing().batches(prepared.routing) : std::span(&dense, 1);
+  Partition(blocking_, batches, strips, nodes_, share).for_each(visit);
+}
+
+std::span<const std::uint8_t> Product::first_weights(const Prepared& prepared, Share share) const {
+  const Side& side = gate_ ? *gate_ : main_;
+  std::span<const std::uint8_t> first;
+  if (side.weights.first_matrix().stored.order == Order::input_major) return first;
+  for_blocks(prepared, share, [&](const Batch& batch, Range /*rows*/, Range own) {
+    if (!first.empty()) return;
+    const Matrix matrix = side.weights.matrix_of(batch.matrix);
+    const auto offset_of = [&](std::int64_t strip) {
+      return std::min(
+          Strips(matrix).address(strip, 0) - reinterpret_cast<std::uintptr_t>(matrix.data),
+          matrix.stored.size);
+    };
+    first = {matrix.data + offset_of(own.first), matrix.data + offset_of(own.last)};
+  });
+  return first;
+}
+
 void Product::compute(const std::uint8_t* prepared, ScratchPool& scratch, Share share) const {
+  Prepared parts = {prepared};
+  for (std::size_t i = 0; i < section_count_; ++i)
+    parts.sections[i] = prepared + sections_[i].offset;
+  compute(parts, scratch, share);
+}
+
+void Product::compute(const Prepared& prepared, ScratchPool& scratch, Share share) const {
   const Strips strips(call_.weights->first_matrix());
   if (call_.m == 0 || call_.weights->first_matrix().rows == 0) return;
-  const Batch dense = {0, {0, call_.m}};
-  const std::span batches = call_.chosen != 0 ? routing().batches(prepared) : std::span(&dense, 1);
+  if (call_.chosen != 0 && !call_.accumulate) zero_unwritten(prepared, share);
 
   const auto multiply = [&](const Batch& batch, Range rows, Range columns) {
     const Block block(*this, main_, batch, rows);
@@ -199,15 +262,23 @@ void Product::compute(const std::uint8_t* prepared, ScratchPool& scratch, Share 
       block.run(x, lease.data() + loops_at, epilogue);
     });
   };
-  const Partition partition(blocking_, batches, strips.count(), nodes_, share);
-  gate_ ? partition.for_each(multiply_gated) : partition.for_each(multiply);
-  if (call_.chosen != 0 && !call_.accumulate) zero_unrouted(prepared, share);
+  gate_ ? for_blocks(prepared, share, multiply_gated) : for_blocks(prepared, share, multiply);
 }
 
-void Product::zero_unrouted(const std::uint8_t* prepared, Share share) const {
-  const std::span batches = routing().batches(prepared);
+// The start of each sum, or else the rows that have no expert.
+void Product::zero_unwritten(const Prepared& prepared, Share share) const {
+  if (call_.summed != 0) {
+    const Strips strips(call_.weights->first_matrix());
+    return for_rectangles(
+        blocking_, call_.slots() / call_.summed, strips.count(), share, [&](Range rows, Range own) {
+          const Range outputs = strips.outputs_of(own);
+          for (std::int64_t row = rows.first; row < rows.last; ++row)
+            std::memset(call_.y.at(row, outputs.first), 0, outputs.size() * sizeof(float));
+        });
+  }
+  const std::span batches = routing().batches(prepared.routing);
   const std::span slots =
-      routing().slots(prepared).subspan(batches.empty() ? 0 : batches.back().rows.last);
+      routing().slots(prepared.routing).subspan(batches.empty() ? 0 : batches.back().rows.last);
   const Range own = share.of(std::ssize(slots));
   for (const std::int64_t slot : slots.subspan(own.first, own.size())) {
     std::memset(call_.y.at(slot, 0), 0,

@@ -6,8 +6,8 @@
 
 #include "formats/arithmetic.hpp"
 #include "formats/reference/interpreter.hpp"
-#include "runtime/simd/activation_packer.hpp"
 #include "runtime/ops/operation.hpp"
+#include "runtime/simd/activation_packer.hpp"
 
 namespace qj {
 
@@ -39,15 +39,29 @@ std::uint64_t TileLayout::bytes(std::int64_t rows) const {
                                  kLineBytes);
 }
 
+// Formats that differ only in their weights' bits take x alike.
 std::uint64_t TileLayout::signature() const {
-  const std::uint64_t common = signature_of(format_->content_hash, mode_, in_, unit_bytes_,
-                                            input_order_ != nullptr ? input_order_->hash : 0);
+  const bool is_own = plan_ == nullptr || !format_->transform.stages.empty();
+  const std::uint64_t common =
+      signature_of(is_own ? format_->content_hash : 0, mode_, in_, row_bytes(),
+                   input_order_ != nullptr ? input_order_->hash : 0);
   if (plan_ == nullptr) return common;
-  return signature_of(common, tile_rows_, plan_->wide_seeds, plan_->words, plan_->scaled_codes,
-                      plan_->paired_offsets, plan_->mode);
+  const DotPlan& plan = *plan_;
+  return signature_of(common, tile_rows_, plan.mode, plan.factoring.has_value(), plan.group,
+                      plan.stretch, plan.run, plan.offset_span, plan.paired_offsets, plan.planes,
+                      plan.words, plan.bias, plan.wide_seeds);
 }
 
-void TileLayout::pack(const RowKernels& kernels, const InputRows& x, std::int64_t rows, std::uint8_t* to, Share share) const {
+void TileLayout::pack_row(const RowKernels& kernels, const InputRows& x, std::int64_t row,
+                          std::int64_t rows, std::uint8_t* to) const {
+  const std::int64_t within = row % tile_rows_;
+  pack_units(kernels, x, static_cast<int>(within),
+             static_cast<int>(std::min(tile_rows_, rows - row + within)), {0, units_},
+             to + offset(row));
+}
+
+void TileLayout::pack(const RowKernels& kernels, const InputRows& x, std::int64_t rows,
+                      std::uint8_t* to, Share share) const {
   if (units_ == 0) return;
   const std::int64_t piece_units =
       share.count == 1 ? units_ : kLineBytes / std::gcd<std::int64_t>(unit_bytes_, kLineBytes);
@@ -59,13 +73,14 @@ void TileLayout::pack(const RowKernels& kernels, const InputRows& x, std::int64_
                             .within({0, units_});
     const auto height = static_cast<int>(std::min(tile_rows_, rows - tile * tile_rows_));
     for (int row = 0; row < height; ++row) {
-      pack_units(kernels, x.from_row(tile * tile_rows_ + row), row, height, units, to + tile * tile_bytes());
+      pack_units(kernels, x.from_row(tile * tile_rows_ + row), row, height, units,
+                 to + tile * tile_bytes());
     }
   }
 }
 
-void TileLayout::pack_units(const RowKernels& kernels, const InputRows& x, int row, int rows, Range units,
-                            std::uint8_t* tile) const {
+void TileLayout::pack_units(const RowKernels& kernels, const InputRows& x, int row, int rows,
+                            Range units, std::uint8_t* tile) const {
   const bool widens = x.type != FloatType::f32 || input_order_ != nullptr;
   std::array<float, kLargestUnit> widened;
   for_parts(units, widens ? kLargestUnit / format_->unit_weights : units.size(), [&](Range part) {
@@ -95,8 +110,9 @@ void TileLayout::gather(const std::uint8_t* from, std::span<const std::int64_t> 
       if (plan_ == nullptr) {
         std::memcpy(to, source, row_bytes());
       } else {
-        group_packer(plan_->target).copy(*plan_, units_ * format_->unit_weights / plan_->group, source,
-                         static_cast<int>(row - tile.first), static_cast<int>(tile.size()), to);
+        group_packer(plan_->target)
+            .copy(*plan_, units_ * format_->unit_weights / plan_->group, source,
+                  static_cast<int>(row - tile.first), static_cast<int>(tile.size()), to);
       }
     }
     to += tile_bytes();

@@ -27,14 +27,19 @@ class TileLayout {
   std::uint64_t signature() const;
 
   // Each share writes one stretch of whole cache lines, so even a single row can be shared.
-  void pack(const RowKernels& kernels, const InputRows& x, std::int64_t rows, std::uint8_t* to, Share share) const;
+  void pack(const RowKernels& kernels, const InputRows& x, std::int64_t rows, std::uint8_t* to,
+            Share share) const;
+  // The first row of x, as row `row` of `rows`.
+  void pack_row(const RowKernels& kernels, const InputRows& x, std::int64_t row, std::int64_t rows,
+                std::uint8_t* to) const;
   // Row i becomes row slots[i] / slots_per_row of `from`, which has the untiled layout.
   void gather(const std::uint8_t* from, std::span<const std::int64_t> slots,
               std::int64_t slots_per_row, std::uint8_t* to) const;
 
  private:
   std::uint64_t tile_bytes() const;
-  void pack_units(const RowKernels& kernels, const InputRows& x, int row, int rows, Range units, std::uint8_t* tile) const;
+  void pack_units(const RowKernels& kernels, const InputRows& x, int row, int rows, Range units,
+                  std::uint8_t* tile) const;
 
   const Format* format_ = nullptr;
   const DotPlan* plan_ = nullptr;

@@ -42,7 +42,8 @@ void drive_on_trial(const Kernel& kernel, const Matrix& weights, std::span<const
   };
   const std::span prepared = room("x as it is prepared", rows * loops.layout().row_bytes());
   const RowKernels& row_kernels = unchecked_row_kernels(kernel.plan.target);
-  loops.layout().pack(row_kernels, {std::as_bytes(x).data(), FloatType::f32, in}, rows, prepared.data(), {});
+  loops.layout().pack(row_kernels, {std::as_bytes(x).data(), FloatType::f32, in}, rows,
+                      prepared.data(), {});
   const LoopNest::Scratch<std::uint64_t> sizes = loops.scratch_sizes();
   const LoopNest::Scratch<std::uint8_t*> scratch = {
       room("its sums", sizes.sums).data(), room("the expanded weights", sizes.expanded).data(),
@@ -51,7 +52,9 @@ void drive_on_trial(const Kernel& kernel, const Matrix& weights, std::span<const
   const std::uint8_t* tile = buffers.input("the prepared x", prepared).data();
   if (__builtin_cpu_supports("avx512f")) clear_mask_registers();
   loops.run(tile, scratch,
-            {.kernels = row_kernels, .outputs = {0, out}, .y = {std::as_writable_bytes(y).data(), FloatType::f32, out}});
+            {.kernels = row_kernels,
+             .outputs = {0, out},
+             .y = {std::as_writable_bytes(y).data(), FloatType::f32, out}});
   buffers.require_intact();
 }
 

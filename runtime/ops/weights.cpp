@@ -155,26 +155,44 @@ float Weights::get(std::uint64_t row, std::uint64_t input) const {
   return Interpreter(matrix_).get(row, input);
 }
 
-void Weights::dequantize(std::span<float> values) const {
-  const std::uint64_t in = matrix_.stored.in;
-  const std::uint64_t needed = experts_ * matrix_.rows * in;
-  if (values.size() < needed) {
-    fail(Fault::argument, "these weights have {} values, but the buffer holds {}", needed,
+void Weights::require_room(std::span<float> values, std::uint64_t rows) const {
+  const std::uint64_t needed = checked_size(rows, matrix_.stored.in);
+  if (values.size() < needed)
+    fail(Fault::argument, "{} values are asked for, but the buffer holds {}", needed,
          values.size());
-  }
   if (overlaps(values.first(needed))) {
     fail(Fault::argument,
          "dequantizing cannot work in place; pass a buffer apart from the weights");
   }
-  std::vector<float> stored(input_order_ ? in : 0);
-  for (std::uint64_t index = 0; index < experts_ && needed != 0; ++index) {
-    Interpreter interpreter(matrix_of(index));
-    for (std::uint64_t row = 0; row < matrix_.rows; ++row) {
-      float* own = &values[(index * matrix_.rows + row) * in];
-      interpreter.dequantize_row(row, input_order_ ? stored.data() : own);
-      for (std::size_t j = 0; j < stored.size(); ++j) own[input_order_->inputs[j]] = stored[j];
-    }
+}
+
+template <class Rows>
+void Weights::decode(const Matrix& matrix, const Rows& rows, float* values) const {
+  if (matrix.stored.in == 0 || std::ranges::empty(rows)) return;
+  std::vector<float> stored(input_order_ ? matrix.stored.in : 0);
+  Interpreter interpreter(matrix);
+  for (const std::uint64_t row : rows) {
+    interpreter.dequantize_row(row, input_order_ ? stored.data() : values);
+    for (std::size_t j = 0; j < stored.size(); ++j) values[input_order_->inputs[j]] = stored[j];
+    values += matrix.stored.in;
   }
+}
+
+void Weights::dequantize(std::span<float> values) const {
+  require_room(values, experts_ * matrix_.rows);
+  const std::uint64_t each = matrix_.rows * matrix_.stored.in;
+  for (std::uint64_t index = 0; index < experts_ && each != 0; ++index)
+    decode(matrix_of(index), std::views::iota(std::uint64_t{0}, matrix_.rows),
+           &values[index * each]);
+}
+
+void Weights::look_up(std::span<const std::int32_t> rows, std::span<float> values) const {
+  require_room(values, rows.size());
+  for (const std::int32_t row : rows) {
+    if (row < 0 || row >= matrix_.rows)
+      fail(Fault::argument, "there is no row {} in weights with {} rows", row, matrix_.rows);
+  }
+  decode(matrix(), rows, values.data());
 }
 
 }  // namespace qj

@@ -43,6 +43,7 @@ class Weights {
   Weights prepack(Order order, std::span<std::uint8_t> buffer, const Filler& filler) const;
   float get(std::uint64_t row, std::uint64_t input) const;
   void dequantize(std::span<float> values) const;
+  void look_up(std::span<const std::int32_t> rows, std::span<float> values) const;
 
   const FormatPtr& format() const { return format_; }
   // Throws if there are several experts.
@@ -56,6 +57,9 @@ class Weights {
 
  private:
   [[noreturn]] void reject_size(std::uint64_t size) const;
+  void require_room(std::span<float> values, std::uint64_t rows) const;
+  template <class Rows>
+  void decode(const Matrix& matrix, const Rows& rows, float* values) const;
 
   FormatPtr format_;
   Matrix matrix_;

@@ -6,6 +6,7 @@
 
 #include "jit/target.hpp"
 #include "runtime/simd/float_rows.hpp"
+#include "runtime/simd/recurrences.hpp"
 
 namespace qj {
 
@@ -14,12 +15,14 @@ class KernelTable;
 enum class Arithmetic { add, subtract, multiply, divide };
 
 struct Function {
-  enum Kind { affine, clamp, silu, gelu, gelu_tanh };
+  enum Kind { affine, clamp, silu, gelu, gelu_tanh, sigmoid, tanh, exp, softplus, root, sin, cos };
 
   Kind kind = affine;
   float a = 1;  // affine: a * x + b; clamp: from a to b; silu: x * sigmoid(a * x)
   float b = 0;
 };
+
+enum class Normalization { rms, layer, l2, softmax };
 
 // The sums of one row of x, as kernels leave them: 16 for each strip.
 struct StripSums {
@@ -37,6 +40,16 @@ struct RowKernels {
   void (*combine)(Arithmetic how, const float* a, const float* b, int b_step, float* y,
                   std::int64_t count);
   void (*apply)(const Function& function, const float* x, float* y, std::int64_t count);
+  // `a` is a norm's epsilon, or the factor on a softmax's x.
+  void (*normalize)(Normalization how, float a, const float* x, float* y, std::int64_t count);
+  float (*sum)(const float* x, std::int64_t count);
+  // Turns each pair by its angle. A pair is two neighbours, or one value of each half.
+  void (*rotate)(bool by_halves, const float* x, const float* cosines, const float* sines, float* y,
+                 std::int64_t pairs);
+
+  void (*delta_rule)(const Recurrence& call);
+  void (*scan)(const Recurrence& call);
+  void (*convolve)(const Convolution& call);
 };
 
 extern const RowKernels kReferenceRows;

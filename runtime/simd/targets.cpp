@@ -26,12 +26,15 @@ HWY_BEFORE_NAMESPACE();
 #include "runtime/simd/highway/vectors.hpp"
 #include "runtime/simd/highway/functions.hpp"
 #include "runtime/simd/highway/rows.hpp"
+#include "runtime/simd/highway/norms.hpp"
+#include "runtime/simd/highway/recurrences.hpp"
 #include "runtime/simd/highway/rounding.hpp"
 #include "runtime/simd/highway/packing.hpp"
 // clang-format on
 
 namespace qj::HWY_NAMESPACE {
-constexpr RowKernels kRows = {widen, narrow, collect, combine, apply};
+constexpr RowKernels kRows = {widen, narrow, collect,    combine, apply,   normalize,
+                              sum,   rotate, delta_rule, scan,    convolve};
 constexpr GroupPacker kPacker = {pack_groups, copy_groups};
 }  // namespace qj::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

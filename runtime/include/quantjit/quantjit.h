@@ -284,7 +284,7 @@ typedef struct qj_matmul {
   uint64_t accumulate; /* unless 0, the result is added to y */
 
   const qj_weights* gate; /* NULL, or of the same shape, in any format and order */
-  qj_gating gating;
+  qj_gating gating;       /* without a gate, it is applied to x * W^T + bias */
   const float* gate_bias;
   uint64_t gate_bias_length;
 
@@ -293,6 +293,17 @@ typedef struct qj_matmul {
   uint64_t chosen;
   const int32_t* experts;
   uint64_t experts_length;
+
+  /* Unless `summed` is 0, each so many of those rows, times their factors, are summed into one row
+   * of y, which must be F32. That is a token's weighted sum over its experts. */
+  uint64_t summed;
+  const float* factors; /* one for each of `experts` */
+  uint64_t factors_length;
+
+  /* With a gate: gating(min(g, limit)) * (clamp(u, -limit, limit) + shift), as in gpt-oss. */
+  float limit; /* 0 means none */
+  float shift;
+  float slope; /* SiLU becomes g * sigmoid(slope * g); 0 means 1 */
 } qj_matmul;
 
 /* Multiplies on the context's threads. */

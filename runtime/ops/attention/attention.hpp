@@ -16,9 +16,10 @@ namespace qj {
 
 class Attention final : public Operation {
  public:
-  // It keeps a reference to `call`.
   Attention(KernelTable& table, const AttentionCall& call);
 
+  // Only its arrays and the addresses of its formats may be changed.
+  AttentionCall& call() { return call_; }
   const AttentionKernels& kernels() const { return kernels_; }
   // The most prepared_bytes() of a call like this with no more rows, at any number of positions.
   std::uint64_t most_prepared_bytes() const;
@@ -54,7 +55,7 @@ class Attention final : public Operation {
   float* partial_at(std::uint8_t* workspace, std::int64_t index, std::int64_t band) const;
   void merge_if_last(const AttentionBlock& block, std::uint8_t* workspace) const;
 
-  const AttentionCall& call_;
+  AttentionCall call_;
   AttentionKernels kernels_;
   std::int64_t bands_ = 1;
   // With several bands, the workspace holds packed queries, partial results, and a count of the

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dispatch/kernels/attention_kernel.hpp"
+#include "formats/error.hpp"
 #include "formats/range.hpp"
 #include "runtime/simd/row_kernels.hpp"
 
@@ -59,6 +60,21 @@ struct AttentionCall {
     if (listed_rows == nullptr) return position;
     const std::int64_t row = listed_rows[sequence * positions + position];
     return row < keys.positions ? row : -1;
+  }
+  void check_lengths() const {
+    for (std::int64_t i = 0; lengths != nullptr && i < sequences; ++i) {
+      if (lengths[i] >= 0 && lengths[i] <= positions) continue;
+      fail(Fault::argument, "sequence {} has length {}; give from 0 to {}", i, lengths[i],
+           positions);
+    }
+  }
+  // This reads the whole list, so only one share does it. The others take a bad row for none.
+  void check_listed_rows() const {
+    for (std::int64_t i = 0; listed_rows != nullptr && i < sequences * positions; ++i) {
+      if (listed_rows[i] < keys.positions) continue;
+      fail(Fault::argument, "`rows` lists position {}, but the cache has {}; use -1 for none",
+           listed_rows[i], keys.positions);
+    }
   }
 
   const RowKernels* row_kernels = nullptr;

@@ -18,6 +18,10 @@ HWY_INLINE Floats sigmoid(Floats x) {
   return hn::IfThenElse(x < all(0), small, all(1)) / (all(1) + small);
 }
 
+HWY_INLINE Floats softplus(Floats x) {
+  return hn::IfThenZeroElse(x < all(0), x) + hn::Log1p(kFloats, exponential(hn::Neg(hn::Abs(x))));
+}
+
 // By the fit for erfc in Numerical Recipes, whose relative error stays under 1.2e-7.
 HWY_INLINE Floats normal_distribution(Floats x) {
   const Floats z = hn::Abs(x) * all(1 / std::numbers::sqrt2_v<float>);
@@ -37,18 +41,22 @@ void apply(const Function& function, const float* from, float* to, std::int64_t 
   const Floats a = all(function.a);
   const Floats b = all(function.b);
   switch (function.kind) {
-    case Function::affine:
-      return map([&](Floats x) { return hn::MulAdd(a, x, b); });
+    case Function::affine: return map([&](Floats x) { return hn::MulAdd(a, x, b); });
     case Function::clamp:
       return map([&](Floats x) { return hn::IfThenElse(x > b, b, hn::IfThenElse(x < a, a, x)); });
-    case Function::silu:
-      return map([&](Floats x) { return x * sigmoid(a * x); });
-    case Function::gelu:
-      return map([&](Floats x) { return x * normal_distribution(x); });
+    case Function::silu: return map([&](Floats x) { return x * sigmoid(a * x); });
+    case Function::gelu: return map([&](Floats x) { return x * normal_distribution(x); });
     case Function::gelu_tanh:
-      return map([&](Floats x) {
-        return x * sigmoid(x * polynomial(x * x, 0.044715F * kSlope, kSlope));
-      });
+      return map(
+          [&](Floats x) { return x * sigmoid(x * polynomial(x * x, 0.044715F * kSlope, kSlope)); });
+    case Function::sigmoid: return map([&](Floats x) { return sigmoid(x); });
+    case Function::tanh:
+      return map([&](Floats x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kFloats, x)); });
+    case Function::exp: return map([&](Floats x) { return exponential(x); });
+    case Function::softplus: return map([&](Floats x) { return softplus(x); });
+    case Function::root: return map([&](Floats x) { return hn::Sqrt(x); });
+    case Function::sin:  // Highway's are only for angles smaller than those of a long context
+    case Function::cos: return kReferenceRows.apply(function, from, to, count);
   }
 }
 

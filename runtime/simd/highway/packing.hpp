@@ -49,9 +49,9 @@ HWY_INLINE void pack_plane(const DotPlan& plan, RowInTile place, const std::int8
   for (int i = 0; i < groups * place.stretches * runs; i += kLanes) {
     const Ints sums = hn::Load(kInts, seeds + i);
     const auto narrow = hn::BitCast(kShorts, sums) * hn::Set(kShorts, -plan.bias);
-    hn::Store(plan.wide_seeds ? totals_of(sums) * hn::Set(kInts, -plan.bias)
-                              : hn::BitCast(kInts, narrow),
-              kInts, seeds + i);
+    hn::Store(
+        plan.wide_seeds ? totals_of(sums) * hn::Set(kInts, -plan.bias) : hn::BitCast(kInts, narrow),
+        kInts, seeds + i);
   }
   for (const std::int32_t* seed = seeds; groups != 0; --groups, to += place.group_step) {
     for (int s = 0; s < place.stretches; ++s, codes += stretch, seed += runs) {

@@ -8,9 +8,8 @@ constexpr hn::ScalableTag<std::int16_t> kShorts;
 // Compared as integers, magnitudes keep their order and a NaN is the largest.
 HWY_INLINE Ints largest_magnitudes(const float* x, int count) {
   Ints largest = hn::Zero(kInts);
-  for_vectors(count, [&](auto at) {
-    largest = hn::Max(largest, hn::BitCast(kInts, hn::Abs(at.from(x))));
-  });
+  for_vectors(
+      count, [&](auto at) { largest = hn::Max(largest, hn::BitCast(kInts, hn::Abs(at.from(x)))); });
   return largest;
 }
 
@@ -35,7 +34,7 @@ HWY_INLINE void find_scales(const float* x, int groups, int group, float* scales
 HWY_INLINE void round_group(const float* x, int group, float inverse, std::int8_t* codes,
                             float* residues) {
   constexpr hn::Rebind<std::uint8_t, decltype(kFloats)> kLowBytes;
-  constexpr int kAheadFloats = 1024;  // a large x comes from memory
+  constexpr int kAheadFloats = 1024;      // a large x comes from memory
   const Floats rounder = all(0x1.8p23F);  // leaves the nearest integer in the low bits
   for_vectors(group, [&](auto at) {
     hwy::Prefetch(x + at.start + kAheadFloats);
@@ -71,7 +70,8 @@ HWY_INLINE void split_codes(const std::int8_t* codes, int count, bool as_words, 
 // as a kernel's lanes see them.
 HWY_INLINE void sum_pairs(const std::int8_t* codes, int count, int span, std::int32_t* sums) {
   for (int i = 0; i < count; i += 4 * kLanes)
-    hn::StoreU(hn::BitCast(kInts, even_codes(codes + i) + odd_codes(codes + i)), kInts, sums + i / kQuad);
+    hn::StoreU(hn::BitCast(kInts, even_codes(codes + i) + odd_codes(codes + i)), kInts,
+               sums + i / kQuad);
   const int quads = span / kQuad;
   if (std::has_single_bit<unsigned>(quads)) {
     return fold(sums, count / kQuad, quads, [](Ints a, Ints b) {

@@ -21,9 +21,9 @@ void widen(FloatType type, const std::byte* x, float* y, std::int64_t count) {
 HWY_INLINE auto to_bfloats(Floats x) {
   const auto bits = hn::BitCast(kWords, x);
   const auto is_odd = hn::ShiftRight<16>(bits) & hn::Set(kWords, 1);
-  const auto rounded = hn::IfThenElse(hn::RebindMask(kWords, hn::IsNaN(x)),
-                                      bits | hn::Set(kWords, 1U << 22),
-                                      bits + hn::Set(kWords, 0x7FFF) + is_odd);
+  const auto rounded =
+      hn::IfThenElse(hn::RebindMask(kWords, hn::IsNaN(x)), bits | hn::Set(kWords, 1U << 22),
+                     bits + hn::Set(kWords, 0x7FFF) + is_odd);
   return hn::TruncateTo(kCodes, hn::ShiftRight<16>(rounded));
 }
 

@@ -18,6 +18,7 @@ struct WholeVector {
 
   Floats from(const float* row) const { return load(row + start); }
   void put(Floats values, float* row) const { store(values, row + start); }
+  static Floats keep(Floats values, Floats /*others*/) { return values; }
 };
 
 // Its other lanes read as zero.
@@ -28,6 +29,9 @@ struct LastVector {
   Floats from(const float* row) const { return hn::MaskedLoad(present, kFloats, row + start); }
   void put(Floats values, float* row) const {
     hn::BlendedStore(values, present, kFloats, row + start);
+  }
+  Floats keep(Floats values, Floats others) const {
+    return hn::IfThenElse(present, values, others);
   }
 };
 
@@ -47,7 +51,8 @@ HWY_INLINE Vector join_pairs(Vector first, Vector second, Join join) {
 }
 
 // Joins each `span` neighbours into one, at the start of `values`. That costs far less than a
-// reduction of each vector. The span is a power of two, and the array has room for pairs of vectors.
+// reduction of each vector. The span is a power of two, and the array has room for pairs of
+// vectors.
 template <class T, class Join>
 HWY_INLINE void fold(T* values, int count, int span, Join join) {
   const hn::ScalableTag<T> tag;

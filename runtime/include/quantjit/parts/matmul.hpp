@@ -3,6 +3,7 @@
 
 #include <quantjit/parts/weights.hpp>
 
+#include <algorithm>
 #include <concepts>
 #include <type_traits>
 
@@ -87,6 +88,11 @@ struct MatmulOptions {
   std::span<const float> gate_bias = {};
   std::uint64_t chosen = 0;
   std::span<const std::int32_t> experts = {};
+  std::uint64_t summed = 0;
+  std::span<const float> factors = {};
+  float limit = 0;
+  float shift = 0;
+  float slope = 0;
 };
 // NOLINTEND(readability-redundant-member-init)
 
@@ -106,7 +112,10 @@ class Matmul {
 
   // The same two, in any float types and with options.
   Matmul(InputSpan x, const AnyWeights& w, OutputSpan y, const MatmulOptions& options)
-      : Matmul(detail::count_rows(x.size(), w, y.size(), options.chosen), x, 0, w, y, 0, options) {}
+      : Matmul(
+            detail::count_rows(x.size(), w, y.size() * std::max<std::uint64_t>(options.summed, 1),
+                               options.chosen),
+            x, 0, w, y, 0, options) {}
   Matmul(std::uint64_t m, InputSpan x, std::uint64_t x_stride, AnyWeights w, OutputSpan y,
          std::uint64_t y_stride, const MatmulOptions& options)
       : Matmul(m, {}, x_stride, std::move(w), {}, y_stride, options.activations) {
@@ -123,6 +132,12 @@ class Matmul {
     call_.chosen = options.chosen;
     call_.experts = options.experts.empty() ? nullptr : options.experts.data();
     call_.experts_length = options.experts.size();
+    call_.summed = options.summed;
+    call_.factors = options.factors.empty() ? nullptr : options.factors.data();
+    call_.factors_length = options.factors.size();
+    call_.limit = options.limit;
+    call_.shift = options.shift;
+    call_.slope = options.slope;
   }
 
   const qj_matmul* get() const { return &call_; }
