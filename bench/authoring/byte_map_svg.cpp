@@ -37,7 +37,7 @@ int bit_width_of(const MappedByte& byte) {
 class Drawing {
  public:
   void add_line(std::string_view text, bool bold) {
-    add_text(kMargin, bottom_ + kFontSize, text, bold ? R"( font-weight="bold")" : "");
+    body_ += svg_text(kMargin, bottom_ + kFontSize, text, bold ? R"(font-weight="bold")" : "");
     right_ = std::max(right_, kMargin + kCharacterWidth * static_cast<int>(text.size()));
     bottom_ += kLineHeight + kGap;
   }
@@ -51,7 +51,7 @@ class Drawing {
         x = kMargin;
         bottom_ += kRowHeight;
       }
-      add_text(x, bottom_ + kFontSize, fmt::format("byte {}", index), R"( fill="#555555")");
+      body_ += svg_text(x, bottom_ + kFontSize, fmt::format("byte {}", index), R"(fill="#555555")");
       add_byte(region.bytes[index], x, bit_width);
       right_ = std::max(right_, x + width);
       x += width + kGap;
@@ -70,10 +70,6 @@ class Drawing {
   }
 
  private:
-  void add_text(int x, int y, std::string_view text, std::string_view attributes) {
-    body_ += fmt::format("<text x=\"{}\" y=\"{}\"{}>{}</text>\n", x, y, attributes, escaped(text));
-  }
-
   void add_byte(const MappedByte& byte, int x, int bit_width) {
     const int top = bottom_ + kLineHeight;
     for (const Segment& segment : byte) {
@@ -82,7 +78,7 @@ class Drawing {
           fmt::format(R"(<rect x="{}" y="{}" width="{}" height="{}" fill="{}" stroke="#333333")"
                       " stroke-width=\"{}\"/>\n",
                       x, top, width, kCellHeight, fill_of(segment), segment.marked ? 3 : 0.5);
-      add_text(x + width / 2, top + kLineHeight, segment.label, R"( text-anchor="middle")");
+      body_ += svg_text(x + width / 2, top + kLineHeight, segment.label, R"(text-anchor="middle")");
       x += width;
     }
   }

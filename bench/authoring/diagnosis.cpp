@@ -6,9 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "authoring/misplaced_bits.hpp"
-#include "authoring/permutation.hpp"
-#include "authoring/wrong_offset.hpp"
+#include "authoring/causes.hpp"
 
 namespace jitbench {
 namespace {

@@ -1,5 +1,3 @@
-#include "authoring/misplaced_bits.hpp"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -8,6 +6,7 @@
 
 #include "authoring/block_edits.hpp"
 #include "authoring/byte_map.hpp"
+#include "authoring/causes.hpp"
 #include "authoring/slice_advice.hpp"
 
 namespace jitbench {

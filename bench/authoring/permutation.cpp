@@ -1,5 +1,3 @@
-#include "authoring/permutation.hpp"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -8,6 +6,7 @@
 #include <numeric>
 
 #include "authoring/block_edits.hpp"
+#include "authoring/causes.hpp"
 #include "authoring/slice_advice.hpp"
 
 namespace jitbench {

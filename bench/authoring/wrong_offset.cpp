@@ -1,5 +1,3 @@
-#include "authoring/wrong_offset.hpp"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include <sstream>
 
 #include "authoring/block_edits.hpp"
+#include "authoring/causes.hpp"
 
 namespace jitbench {
 namespace {

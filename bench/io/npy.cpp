@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
-#include <cmath>
 #include <string_view>
 
+#include "formats/half.hpp"
 #include "io/input_file.hpp"
 #include "io/terminal.hpp"
 
@@ -30,17 +30,9 @@ std::uint64_t load_unsigned(std::string_view bytes, bool big_endian = false) {
   return value;
 }
 
-float half_to_float(std::uint64_t bits) {
-  const int exponent = bits >> 10 & 0x1F;
-  const float fraction = bits & 0x3FF;
-  float magnitude = std::ldexp(exponent == 0 ? 2 * fraction : 1024 + fraction, exponent - 25);
-  if (exponent == 0x1F) magnitude = fraction == 0 ? INFINITY : NAN;
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
 float load_float(std::string_view bytes, bool big_endian) {
   const std::uint64_t bits = load_unsigned(bytes, big_endian);
-  if (bytes.size() == 2) return half_to_float(bits);
+  if (bytes.size() == 2) return qj::half_to_float(bits);
   if (bytes.size() == 4) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
   return static_cast<float>(std::bit_cast<double>(bits));
 }

@@ -1,7 +1,5 @@
 #include "io/output_file.hpp"
 
-#include <sstream>
-
 #include <random>
 #include "io/terminal.hpp"
 #include "runtime/system/environment.hpp"
@@ -13,9 +11,8 @@ namespace fs = std::filesystem;
 
 bool would_be_read_as_descriptor(const fs::path& path) {
   if (!qj::equal_ignoring_case(path.extension().string(), ".toml")) return false;
-  std::istringstream folders(qj::environment_variable("QUANTJIT_FORMAT_PATH"));
   std::error_code ignored;
-  for (std::string folder; std::getline(folders, folder, ':');) {
+  for (const std::string& folder : qj::folders_in_variable("QUANTJIT_FORMAT_PATH")) {
     if (fs::equivalent(fs::absolute(path).parent_path(), folder, ignored)) return true;
   }
   return false;

@@ -3,26 +3,16 @@
 #include <fmt/format.h>
 
 #include <bit>
+#include "formats/control_characters.hpp"
 
 namespace jitbench {
 namespace {
 
-bool is_printable(char32_t code) {
-  const auto within = [code](char32_t first, char32_t last) {
-    return code >= first && code <= last;
-  };
-  const bool control = code < 0x20 || within(0x7F, 0x9F);
-  const bool reorders_text =
-      code == 0x61C || within(0x200E, 0x200F) || within(0x2028, 0x202E) || within(0x2066, 0x2069);
-  const bool invalid = within(0xD800, 0xDFFF) || code > 0x10FFFF;
-  return !control && !reorders_text && !invalid;
-}
-
-// The bytes of the first character of `text`; 0 if it is unprintable or not UTF-8.
-std::size_t printable_length(std::string_view text) {
+// The bytes of the first character of `text`; 0 if it is not UTF-8.
+std::size_t character_length(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text.front());
   const std::size_t length = std::countl_one(lead);
-  if (length == 0) return is_printable(lead) ? 1 : 0;
+  if (length == 0) return 1;
   if (length == 1 || length > 4 || length > text.size()) return 0;
 
   char32_t code = lead & (0x7FU >> length);
@@ -31,7 +21,15 @@ std::size_t printable_length(std::string_view text) {
     code = code << 6 | (byte & 0x3F);
   }
   constexpr char32_t kSmallestCode[] = {0, 0, 0x80, 0x800, 0x10000};
-  return code >= kSmallestCode[length] && is_printable(code) ? length : 0;
+  const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
+  return code >= kSmallestCode[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
+}
+
+// The same, or 0 if it could steer a terminal.
+std::size_t printable_length(std::string_view text) {
+  std::string character(text.substr(0, character_length(text)));
+  qj::mask_control_characters(character);
+  return text.starts_with(character) ? character.size() : 0;
 }
 
 }  // namespace

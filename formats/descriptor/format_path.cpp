@@ -8,17 +8,16 @@
 #include <map>
 #include <mutex>
 #include <set>
-#include <sstream>
 
 #include "formats/descriptor/descriptor.hpp"
 #include "formats/toml/toml_limits.hpp"
 #include "formats/toml/toml_reader.hpp"
-#include "runtime/system/environment.hpp"
 #include "runtime/system/files.hpp"
 
 namespace qj {
 namespace {
 
+constexpr const char* kFormatPath = "QUANTJIT_FORMAT_PATH";
 // A lookup looks at the folders and at the files that bear on its name. An edit in place can also
 // give another file that name, so all are swept: a few at every lookup, and many at intervals.
 constexpr std::size_t kAlwaysSweptFiles = 16;
@@ -144,7 +143,7 @@ class FormatPath {
   }
 
   bool folders_have_changed() const {
-    return environment_variable("QUANTJIT_FORMAT_PATH") != listed_for_ ||
+    return environment_variable(kFormatPath) != listed_for_ ||
            !std::ranges::all_of(folders_, [](const auto& folder) {
              return FileStamp(folder.first).confirms(folder.second);
            });
@@ -154,9 +153,7 @@ class FormatPath {
   void list_folders() {
     std::map<std::string, FileStamp> folders;
     std::set<std::string> paths;
-    std::istringstream list(environment_variable("QUANTJIT_FORMAT_PATH"));
-    for (std::string folder; std::getline(list, folder, ':');) {
-      if (folder.empty()) continue;
+    for (const std::string& folder : folders_in_variable(kFormatPath)) {
       folders.emplace(folder, FileStamp(folder));
       std::error_code error;
       for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
@@ -172,7 +169,7 @@ class FormatPath {
     std::erase_if(files_, [&](const auto& file) { return !paths.contains(file.first); });
     for (const std::string& path : paths) files_.try_emplace(path, path);
     folders_ = std::move(folders);
-    listed_for_ = list.str();
+    listed_for_ = environment_variable(kFormatPath);
   }
 
   void sweep() {
@@ -237,14 +234,6 @@ std::string read_descriptor_text(const std::string& path) {
          dangles ? "it is a link that leads to no file" : cause);
   }
   return text;
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& symbol : lower) {
-    if (symbol >= 'A' && symbol <= 'Z') symbol += 'a' - 'A';
-  }
-  return lower;
 }
 
 }  // namespace qj

@@ -8,6 +8,7 @@
 
 #include "formats/descriptor/format.hpp"
 #include "formats/error.hpp"
+#include "runtime/system/environment.hpp"
 
 namespace qj {
 
@@ -31,7 +32,5 @@ FormatsOnPath formats_on_path();
 bool may_set(std::string_view text, std::string_view key, std::string_view value);
 
 std::string read_descriptor_text(const std::string& path);
-// Names are found in any case.
-std::string lower_case(std::string_view text);
 
 }  // namespace qj

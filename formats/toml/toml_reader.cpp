@@ -4,10 +4,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 
 #include "formats/toml/toml_limits.hpp"
+#include "runtime/system/environment.hpp"
 
 namespace qj {
 namespace {
@@ -44,9 +44,7 @@ std::string TomlValue::text() const {
 }
 
 std::size_t TomlValue::choice(std::span<const char* const> options) const {
-  std::string word = text();
-  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
-  const auto found = std::find(options.begin(), options.end(), word);
+  const auto found = std::find(options.begin(), options.end(), lower_case(text()));
   if (found == options.end())
     reject("'{}' is unknown; use {}", text(), fmt::join(options.begin(), options.end(), ", "));
   return found - options.begin();

@@ -107,18 +107,6 @@ qj_status qj_weights_random(const qj_format* format, const qj_layout* layout, ui
   });
 }
 
-qj_status qj_weights_quantize(const qj_format* format, const qj_layout* layout, const float* values,
-                              uint64_t length, void* buffer, uint64_t size, qj_weights** weights) {
-  return qj_context_quantize(nullptr, format, layout, values, length, buffer, size, weights);
-}
-
-qj_status qj_context_quantize(qj_context* context, const qj_format* format, const qj_layout* layout,
-                              const float* values, uint64_t length, void* buffer, uint64_t size,
-                              qj_weights** weights) {
-  return qj_context_quantize_with(context, format, layout, values, length, nullptr, buffer, size,
-                                  weights);
-}
-
 qj_status qj_context_quantize_with(qj_context* context, const qj_format* format,
                                    const qj_layout* layout, const float* values, uint64_t length,
                                    const qj_quantize_options* options, void* buffer, uint64_t size,
@@ -147,11 +135,6 @@ qj_status qj_weights_with_input_order(const qj_weights* weights, const uint32_t*
 
 qj_status qj_weights_expert(const qj_weights* weights, uint64_t expert, qj_weights** view) {
   return create(view, [&] { return unwrap(weights).expert(expert); });
-}
-
-qj_status qj_weights_prepack(const qj_weights* weights, qj_order order, void* buffer, uint64_t size,
-                             qj_weights** packed) {
-  return qj_context_prepack(nullptr, weights, order, buffer, size, packed);
 }
 
 qj_status qj_context_prepack(qj_context* context, const qj_weights* weights, qj_order order,

@@ -60,10 +60,8 @@ Importance read_older_form(const std::filesystem::path& path, std::span<const st
 
 Importance read_importance(const std::filesystem::path& path) {
   const MappedFile file(path);
-  const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()),
-                              file.bytes().size());
   Importance importance =
-      text.starts_with("GGUF") ? read_gguf_form(path) : read_older_form(path, file.bytes());
+      file.text().starts_with("GGUF") ? read_gguf_form(path) : read_older_form(path, file.bytes());
   if (importance.empty()) reject_importance(path);
   return importance;
 }

@@ -10,5 +10,5 @@ target_link_libraries(quantjit_system PUBLIC fmt::fmt Threads::Threads ${CMAKE_D
 
 # Beside the public API, this is all that the hosts and bench/ may include.
 quantjit_expose(quantjit_system runtime/system
-  formats/arithmetic.hpp formats/control_characters.hpp formats/error.hpp formats/range.hpp
+  formats/arithmetic.hpp formats/control_characters.hpp formats/error.hpp formats/half.hpp formats/range.hpp
   runtime/files/checkpoint/python_json.hpp runtime/files/gguf/header.hpp)

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdlib>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace qj {
 
@@ -19,9 +19,20 @@ inline bool switched_on(const char* name) {
   return value != nullptr && *value != '\0' && std::string_view(value) != "0";
 }
 
+// The folders that a variable such as PATH lists, without the empty ones.
+std::vector<std::string> folders_in_variable(const char* name);
+
+// Names and settings are found in any case, whatever the locale.
+inline std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& symbol : lower) {
+    if (symbol >= 'A' && symbol <= 'Z') symbol += 'a' - 'A';
+  }
+  return lower;
+}
+
 inline bool equal_ignoring_case(std::string_view a, std::string_view b) {
-  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
-  return std::ranges::equal(a, b, {}, lower, lower);
+  return lower_case(a) == lower_case(b);
 }
 
 }  // namespace qj

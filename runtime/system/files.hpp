@@ -18,6 +18,9 @@ class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path);
   std::span<const std::uint8_t> bytes() const { return bytes_; }
+  std::string_view text() const {
+    return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()};
+  }
 
  private:
   std::span<const std::uint8_t> bytes_;

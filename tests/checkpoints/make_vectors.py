@@ -1,4 +1,4 @@
-"""Writes tests/data/golden/checkpoints again: for each scheme, a layer and what its library decodes."""
+"""Writes tests/data/golden/checkpoints again: a layer of each scheme, and its library's values."""
 
 import json
 from pathlib import Path

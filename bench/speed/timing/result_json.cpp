@@ -1,7 +1,5 @@
 #include <nlohmann/json.hpp>
 
-#include <sstream>
-
 #include "io/terminal.hpp"
 #include "speed/timing/result.hpp"
 
@@ -34,8 +32,7 @@ void print_result_json(const std::vector<Result>& results) {
     if (result.difference) entry["difference"] = *result.difference;
   }
   constexpr bool kAsciiOnly = true;
-  std::istringstream lines(list.dump(2, ' ', kAsciiOnly, Json::error_handler_t::replace));
-  for (std::string line; std::getline(lines, line);) print_line(line);
+  print_text(list.dump(2, ' ', kAsciiOnly, Json::error_handler_t::replace) + '\n');
 }
 
 }  // namespace jitbench

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "formats/descriptor/format_path.hpp"
+#include "formats/error.hpp"
 #include "runtime/files/checkpoint/python_json.hpp"
+#include "runtime/system/environment.hpp"
 #include "runtime/system/files.hpp"
 
 namespace qj {
@@ -70,10 +71,8 @@ nlohmann::json parse_json_object(std::string_view text, const std::string& origi
 
 nlohmann::json read_json_object(const std::filesystem::path& path) {
   const MappedFile file(path);
-  const std::string_view stored(reinterpret_cast<const char*>(file.bytes().data()),
-                                file.bytes().size());
-  check_json_limits(stored, path);
-  const std::string text = as_standard_json(stored);
+  check_json_limits(file.text(), path);
+  const std::string text = as_standard_json(file.text());
   std::string problem = "it holds some other value";
   try {
     nlohmann::json value = nlohmann::json::parse(text);

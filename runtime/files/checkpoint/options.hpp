@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "formats/descriptor/format_path.hpp"
 #include "runtime/files/checkpoint/json.hpp"
+#include "runtime/system/environment.hpp"
 
 namespace qj {
 

@@ -101,8 +101,7 @@ void check_coverage(std::vector<const StoredArray*> arrays, std::span<const std:
 
 void read_shard(const std::string& path, Safetensors& files) {
   const auto file = std::make_shared<const MappedFile>(path);
-  const std::string_view text(reinterpret_cast<const char*>(file->bytes().data()),
-                              file->bytes().size());
+  const std::string_view text = file->text();
   if (text.starts_with("version https://git-lfs"))
     fail(Fault::file, "'{}' is a Git LFS pointer, not the model; run `git lfs pull`", path);
   std::uint64_t size = 0;

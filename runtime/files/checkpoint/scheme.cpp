@@ -3,8 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <sstream>
 
 #include "formats/descriptor/embedded.hpp"
 #include "formats/descriptor/format_path.hpp"
@@ -189,10 +187,7 @@ void Scheme::check(const Options& options, const std::string& origin) const {
 
 std::vector<Scheme> all_schemes() {
   std::vector<Scheme> schemes;
-  const char* path = std::getenv("QUANTJIT_FORMAT_PATH");
-  std::istringstream folders(path != nullptr ? path : "");
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    if (folder.empty()) continue;
+  for (const std::string& folder : folders_in_variable("QUANTJIT_FORMAT_PATH")) {
     std::set<std::filesystem::path> files;
     std::error_code error;
     for (const auto& entry : std::filesystem::directory_iterator(folder + "/schemes", error)) {

@@ -27,8 +27,8 @@ typedef struct qj_cache {
 } qj_cache;
 
 /* Quantizes [any number of positions, heads, width] finite values into one sequence of a cache
- * whose bytes are writable, from `position` on. It is quicker than qj_weights_quantize, and less
- * exact. */
+ * whose bytes are writable, from `position` on. It is quicker than qj_context_quantize_with, and
+ * less exact. */
 QJ_API qj_status qj_cache_store(const qj_cache* cache, uint64_t sequence, uint64_t position,
                                 const float* values, uint64_t length);
 

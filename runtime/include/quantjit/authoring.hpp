@@ -28,9 +28,7 @@ class Field {
     return detail::query<qj_field_place>(qj_field_locate, format_.handle(), index_, i);
   }
   float decode(std::uint32_t code, std::uint64_t column = 0) const {
-    float value = 0;
-    detail::check(qj_field_decode(format_.handle(), index_, code, column, &value));
-    return value;
+    return detail::number<float>(qj_field_decode, format_.handle(), index_, code, column);
   }
 
   // `bytes` is one block, or the row header for a field of that scope.
@@ -103,9 +101,7 @@ inline double cross_check(const Context& context, qj_cross_check_options c_optio
   c_options.struct_size = sizeof c_options;
   c_options.activations = static_cast<qj_activations>(options.activations);
   c_options.m = options.m;
-  double error = 0;
-  check(qj_cross_check(context.handle(), &c_options, &error));
-  return error;
+  return number<double>(qj_cross_check, context.handle(), &c_options);
 }
 
 }  // namespace detail

@@ -130,11 +130,6 @@ QJ_API qj_status qj_weights_view(const qj_format* format, const qj_layout* layou
 /* Seeded random weights with finite values, for tests and benchmarks. */
 QJ_API qj_status qj_weights_random(const qj_format* format, const qj_layout* layout, uint64_t seed,
                                    qj_weights** weights);
-/* Quantizes experts * out * in finite values, given row by row. `buffer` is as for prepacking. A
- * format whose codes are vectors gives QJ_ERROR_UNSUPPORTED. */
-QJ_API qj_status qj_weights_quantize(const qj_format* format, const qj_layout* layout,
-                                     const float* values, uint64_t length, void* buffer,
-                                     uint64_t size, qj_weights** weights);
 QJ_API qj_status qj_weights_rows(const qj_weights* weights, uint64_t first, uint64_t count,
                                  qj_weights** view);
 /* A view whose stored column j is column inputs[j] of W, as when a quantizer grouped the inputs by
@@ -143,10 +138,6 @@ QJ_API qj_status qj_weights_rows(const qj_weights* weights, uint64_t first, uint
 QJ_API qj_status qj_weights_with_input_order(const qj_weights* weights, const uint32_t* inputs,
                                              uint64_t length, qj_weights** view);
 QJ_API qj_status qj_weights_expert(const qj_weights* weights, uint64_t expert, qj_weights** view);
-/* A lossless copy in `order`, without padding between rows. With a NULL `buffer` the library
- * allocates; otherwise it holds qj_packed_size bytes and does not overlap the source. */
-QJ_API qj_status qj_weights_prepack(const qj_weights* weights, qj_order order, void* buffer,
-                                    uint64_t size, qj_weights** packed);
 QJ_API void qj_weights_destroy(qj_weights* weights);
 QJ_API qj_status qj_weights_get_info(const qj_weights* weights, qj_weights_info* info);
 QJ_API qj_status qj_weights_get(const qj_weights* weights, uint64_t o, uint64_t i, float* value);
@@ -205,13 +196,13 @@ typedef struct qj_context_info {
 QJ_API qj_status qj_context_create(const qj_context_options* options, qj_context** context);
 QJ_API void qj_context_destroy(qj_context* context);
 QJ_API qj_status qj_context_get_info(const qj_context* context, qj_context_info* info);
-/* qj_weights_prepack and qj_weights_quantize on the context's threads, with the same bytes. Each
- * thread is the first to touch the rows that it will multiply. NULL means the caller's thread. */
+
+/* A lossless copy in `order`, without padding between rows. With a NULL `buffer` the library
+ * allocates; otherwise it holds qj_packed_size bytes and does not overlap the source. Each thread
+ * of the context is the first to touch the rows that it will multiply. A NULL `context` means the
+ * caller's thread, and gives the same bytes. */
 QJ_API qj_status qj_context_prepack(qj_context* context, const qj_weights* weights, qj_order order,
                                     void* buffer, uint64_t size, qj_weights** packed);
-QJ_API qj_status qj_context_quantize(qj_context* context, const qj_format* format,
-                                     const qj_layout* layout, const float* values, uint64_t length,
-                                     void* buffer, uint64_t size, qj_weights** weights);
 
 typedef struct qj_quantize_options {
   uint64_t struct_size;
@@ -224,7 +215,8 @@ typedef struct qj_quantize_options {
   uint64_t favour_large;
 } qj_quantize_options;
 
-/* `options` may be NULL, which makes it qj_context_quantize. */
+/* Quantizes experts * out * in finite values, given row by row. `context` and `buffer` are as for
+ * prepacking, and `options` may be NULL. A format whose codes are vectors is unsupported. */
 QJ_API qj_status qj_context_quantize_with(qj_context* context, const qj_format* format,
                                           const qj_layout* layout, const float* values,
                                           uint64_t length, const qj_quantize_options* options,

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <sstream>
+#include "runtime/system/environment.hpp"
 #include "runtime/system/linux/errors.hpp"
 
 namespace qj {
@@ -21,11 +22,18 @@ long process_id() { return getpid(); }
 
 fs::path own_program() { return fs::read_symlink("/proc/self/exe"); }
 
+std::vector<std::string> folders_in_variable(const char* name) {
+  std::vector<std::string> folders;
+  std::istringstream list(environment_variable(name));
+  for (std::string folder; std::getline(list, folder, ':');) {
+    if (!folder.empty()) folders.push_back(folder);
+  }
+  return folders;
+}
+
 fs::path find_program(const std::string& name) {
-  const char* variable = std::getenv("PATH");
-  if (variable == nullptr || name.find('/') != std::string::npos) return name;
-  std::istringstream folders(variable);
-  for (std::string folder; std::getline(folders, folder, ':');) {
+  if (name.find('/') != std::string::npos) return name;
+  for (const std::string& folder : folders_in_variable("PATH")) {
     fs::path path = fs::path(folder) / name;
     if (access(path.c_str(), X_OK) == 0) return path;
   }

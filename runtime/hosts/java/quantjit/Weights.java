@@ -27,9 +27,10 @@ public record Weights(Format format, Order order, long out, long in, MemorySegme
       Format format, Order order, long out, long in, float[] values, Arena arena) {
     MemorySegment data = allocate(arena, format.packedSize(order, out, in));
     try (Arena scratch = Arena.ofConfined()) {
-      Native.create("weights", scratch, "qj_weights_quantize", format.handle,
-          Native.struct(scratch, order.number(), out, in), scratch.allocateFrom(JAVA_FLOAT, values),
-          (long) values.length, data, data.byteSize());
+      Native.create("weights", scratch, "qj_context_quantize_with", MemorySegment.NULL,
+          format.handle, Native.struct(scratch, order.number(), out, in),
+          scratch.allocateFrom(JAVA_FLOAT, values), (long) values.length, MemorySegment.NULL, data,
+          data.byteSize());
     }
     return new Weights(format, order, out, in, data);
   }
@@ -38,8 +39,8 @@ public record Weights(Format format, Order order, long out, long in, MemorySegme
   public Weights prepack(Order to, Arena arena) {
     MemorySegment packed = allocate(arena, format.packedSize(to, out, in));
     try (Arena scratch = Arena.ofConfined()) {
-      Native.create("weights", scratch, "qj_weights_prepack", handleIn(scratch), to.number(),
-          packed, packed.byteSize());
+      Native.create("weights", scratch, "qj_context_prepack", MemorySegment.NULL, handleIn(scratch),
+          to.number(), packed, packed.byteSize());
     }
     return new Weights(format, to, out, in, packed);
   }

@@ -10,13 +10,13 @@ from ._context import Context, default_context
 from ._product import Activations
 
 
-def _lend(call: _c.Attention, member: str, array: NDArray[Any]) -> NDArray[Any]:
+def _lend(call: _c.Struct, member: str, array: NDArray[Any]) -> NDArray[Any]:
     setattr(call, member, _c.address_of(array))
     setattr(call, f"{member}_length", array.size)
     return array
 
 
-def _lend_mask(call: _c.Attention, mask: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+def _lend_mask(call: _c.Struct, mask: Any, shape: tuple[int, ...]) -> NDArray[Any]:
     """Sequences and heads share a mask without a copy."""
     kind = _arrays.type_name((mask if _arrays.is_tensor(mask) else np.asarray(mask)).dtype)
     if kind == "bool":

@@ -4,21 +4,18 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from ctypes import c_char_p, c_float, c_int, c_int64, c_uint64, c_void_p
+from ctypes import c_float, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _headers
+
 library = ctypes.CDLL(str(Path(__file__).with_name("libquantjit.so.0")))
-library.qj_last_error.restype = c_char_p
-library.qj_version.restype = c_char_p
-library.qj_isa_name.restype = c_char_p
-library.qj_gguf_part_path.restype = c_char_p
-library.qj_gguf_tensor_count.restype = c_uint64
-library.qj_gguf_key_count.restype = c_uint64
-library.qj_checkpoint_tensor_count.restype = c_uint64
+for _function, _result in _headers.result_types().items():
+    getattr(library, _function).restype = _result
 
 
 class Error(Exception):
@@ -51,142 +48,33 @@ _ERRORS: dict[int, type[Error]] = {
 
 
 class Struct(ctypes.Structure):
-    _fields_: ClassVar[list[tuple[str, Any]]] = [("struct_size", c_uint64)]
-
     def __init__(self, **members: object) -> None:
         super().__init__(struct_size=ctypes.sizeof(self), **members)
 
 
-def _sizes(names: str) -> list[tuple[str, Any]]:
-    return [(name, c_uint64) for name in names.split()]
+def _struct(name: str) -> type[Struct]:
+    return type(name, (Struct,), {"_fields_": _headers.members(name)})
 
 
-class FormatInfo(Struct):
-    _fields_ = [
-        ("name", c_char_p),
-        ("descriptor", c_char_p),
-        ("gguf_type", c_int64),
-        *_sizes("block_weights block_bytes row_header_bytes in_multiple rotation i8_group"),
-        ("fingerprint", c_uint64),
-    ]
-
-
-class Layout(Struct):
-    _fields_ = [("order", c_int), *_sizes("outputs inputs experts")]
-
-
-class WeightsInfo(Struct):
-    _fields_ = [
-        ("format", c_void_p),
-        ("order", c_int),
-        *_sizes("outputs inputs experts"),
-        ("data", c_void_p),
-        *_sizes("size stride first_row stored_outputs input_order"),
-    ]
-
-
-class ContextOptions(Struct):
-    _fields_ = [
-        ("isa", c_int),
-        ("threads", c_uint64),
-        ("log", c_void_p),
-        ("log_data", c_void_p),
-        ("profile", c_void_p),
-        *_sizes("nodes run_team"),
-    ]
-
-
-class ContextInfo(Struct):
-    _fields_ = [
-        ("cpu", c_char_p),
-        ("isa", c_int),
-        ("isa_reason", c_char_p),
-        *_sizes("threads l1_bytes l2_bytes kernels"),
-        ("fallback", c_char_p),
-        ("tuned_values", c_uint64),
-        ("profile_problems", c_char_p),
-        ("threads_reason", c_char_p),
-    ]
-
-
-class Matmul(Struct):
-    _fields_ = [
-        ("weights", c_void_p),
-        ("activations", c_int),
-        *_sizes("m x x_length x_stride y y_length y_stride"),
-        ("x_type", c_int),
-        ("y_type", c_int),
-        *_sizes("x16 y16 bias bias_length accumulate gate"),
-        ("gating", c_int),
-        *_sizes("gate_bias gate_bias_length chosen experts experts_length"),
-    ]
-
-
-class Cache(Struct):
-    _fields_ = [
-        *_sizes("format data size sequences positions heads width"),
-        *_sizes("sequence_stride position_stride head_stride"),
-    ]
-
-
-class Attention(Struct):
-    _fields_ = [
-        *_sizes("keys values"),
-        ("activations", c_int),
-        *_sizes("sequences tokens heads q q_length q_sequence_stride q_token_stride q_head_stride"),
-        *_sizes("y y_length"),
-        ("scale", c_float),
-        ("softcap", c_float),
-        *_sizes("causal window lengths lengths_length rows rows_length mask mask_length"),
-        ("mask_type", c_int),
-        *_sizes("mask_sequence_stride mask_head_stride mask_token_stride"),
-        *_sizes("mask_factors mask_factors_length alibi alibi_length sinks sinks_length"),
-    ]
-
-
-class GgufOptions(Struct):
-    _fields_ = _sizes("types type_count")
-
-
-class TensorInfo(Struct):
-    _fields_ = [
-        ("name", c_char_p),
-        ("gguf_type", c_int64),
-        *_sizes("dimensions outputs inputs experts"),
-        ("format", c_char_p),
-        ("problem", c_char_p),
-        ("sizes", ctypes.POINTER(c_uint64)),
-        *_sizes("data size"),
-    ]
-
-
-class KeyInfo(Struct):
-    _fields_ = [("name", c_char_p), ("type", c_int), *_sizes("is_list count data size")]
-
-
-class QuantizeOptions(Struct):
-    _fields_ = _sizes("importance importance_length favour_large")
-
-
-class Recipe(Struct):
-    _fields_ = [("format", c_uint64), ("mix", c_int), *_sizes("rules rule_count")]
+Attention = _struct("qj_attention")
+Cache = _struct("qj_cache")
+ContextInfo = _struct("qj_context_info")
+ContextOptions = _struct("qj_context_options")
+FormatInfo = _struct("qj_format_info")
+GgufOptions = _struct("qj_gguf_options")
+KeyInfo = _struct("qj_key_info")
+Layout = _struct("qj_layout")
+Matmul = _struct("qj_matmul")
+PlanInfo = _struct("qj_plan_info")
+PlannedTensor = _struct("qj_planned_tensor")
+QuantizeOptions = _struct("qj_quantize_options")
+Recipe = _struct("qj_recipe")
+TensorInfo = _struct("qj_tensor_info")
+WeightsInfo = _struct("qj_weights_info")
 
 
 class ModelMatrix(ctypes.Structure):
-    _fields_ = [("name", c_char_p), ("use", c_int), *_sizes("outputs inputs experts")]
-
-
-class PlanInfo(Struct):
-    _fields_ = [*_sizes("tensor_count size"), ("choices", c_char_p), ("warnings", c_char_p)]
-
-
-class PlannedTensor(Struct):
-    _fields_ = [
-        ("name", c_char_p),
-        ("format", c_uint64),
-        ("reason", c_char_p),
-        *_sizes("weights size has_factor"),
-    ]
+    _fields_ = _headers.members("qj_model_matrix")
 
 
 class Handle:
@@ -232,8 +120,13 @@ def _argument(value: object) -> object:
     return value if value is None or isinstance(value, bytes) else ctypes.byref(value)  # type: ignore[arg-type]
 
 
+def result_of(name: str, *arguments: object) -> Any:
+    return getattr(library, name)(*map(_argument, arguments))
+
+
 def call(name: str, *arguments: object) -> None:
-    status = getattr(library, name)(*map(_argument, arguments))
+    """Calls a function that returns a status."""
+    status = result_of(name, *arguments)
     if status != 0:
         raise _ERRORS.get(status, Error)(text(library.qj_last_error()))
 
@@ -245,10 +138,7 @@ def create(kind: str, name: str, *arguments: object, keep: object = None) -> Han
     return Handle(result.value or 0, getattr(library, f"qj_{kind}_destroy"), keep)
 
 
-Info = TypeVar("Info", bound=Struct)
-
-
-def query(kind: type[Info], name: str, *arguments: object) -> Info:
+def query(kind: type[Struct], name: str, *arguments: object) -> Struct:
     """Calls a function whose last parameter is a struct to fill."""
     info = kind()
     call(name, *arguments, info)

@@ -103,7 +103,7 @@ class Cache:
         rows = Weights(self.format, shape, np.ascontiguousarray(self.data), order="row-major")
         return dequantize(rows).reshape(self.shape)
 
-    def _describe(self, positions: int) -> _c.Cache:
+    def _describe(self, positions: int) -> _c.Struct:
         data = (self._room if self._room.ndim == 4 else self._room[np.newaxis])[:, :positions]
         size = 1 + sum(
             (count - 1) * step for count, step in zip(data.shape, data.strides, strict=True)

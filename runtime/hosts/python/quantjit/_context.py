@@ -34,10 +34,10 @@ class Context:
         """The address of a function that lends threads, or 0 to have its own."""
         return 0
 
-    def _info(self) -> _c.ContextInfo:
+    def _info(self) -> _c.Struct:
         return _c.query(_c.ContextInfo, "qj_context_get_info", self._handle)
 
-    def _multiply(self, call: _c.Matmul) -> None:
+    def _multiply(self, call: _c.Struct) -> None:
         self._run("qj_matmul_wt", call)
 
     def _run(self, function: str, call: _c.Struct, stacklevel: int = 4) -> None:

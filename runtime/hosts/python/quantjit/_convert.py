@@ -147,10 +147,7 @@ def convert(
     if out is None:
         return plan
     target = Path(out).resolve()
-    parts = (
-        _c.library.qj_gguf_part_path(ctypes.c_void_p(model.address), ctypes.c_uint64(n))
-        for n in count()
-    )
+    parts = (_c.result_of("qj_gguf_part_path", model, n) for n in count())
     inputs = [os.fsdecode(path) for path in (*takewhile(bool, parts), weighing) if path]
     if target.exists() and (not target.is_file() or any(map(target.samefile, inputs))):
         raise _c.ArgumentError(f"{out} is an input, or no regular file; choose another path")

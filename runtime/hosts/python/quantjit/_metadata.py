@@ -34,8 +34,8 @@ class Metadata(Mapping[str, Any]):
 
     def __init__(self, file: _c.Handle) -> None:
         self._file = file
-        self._keys: dict[str, _c.KeyInfo] = {}
-        for index in range(_c.library.qj_gguf_key_count(ctypes.c_void_p(file.address))):
+        self._keys: dict[str, _c.Struct] = {}
+        for index in range(_c.result_of("qj_gguf_key_count", file)):
             info = _c.query(_c.KeyInfo, "qj_gguf_get_key_info", file, index)
             self._keys.setdefault(info.name.decode(errors="surrogateescape"), info)
 

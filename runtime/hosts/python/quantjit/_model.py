@@ -54,10 +54,9 @@ class Model(Mapping[str, Weights]):
         else:
             self._handle = _c.create("checkpoint", "qj_checkpoint_open", stored_path)
 
-        self._tensors: dict[str, _c.TensorInfo] = {}
+        self._tensors: dict[str, _c.Struct] = {}
         self.unusable: dict[str, str] = {}
-        count = getattr(_c.library, f"qj_{self._kind}_tensor_count")
-        for index in range(count(c_void_p(self._handle.address))):
+        for index in range(_c.result_of(f"qj_{self._kind}_tensor_count", self._handle)):
             info = _c.query(_c.TensorInfo, f"qj_{self._kind}_get_tensor_info", self._handle, index)
             name = info.name.decode(errors="surrogateescape")
             self._tensors[name] = info

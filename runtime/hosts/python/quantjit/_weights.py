@@ -57,7 +57,7 @@ def _order_number(order: Order) -> int:
     return 1 + _c.choose("order", get_args(Order), order)
 
 
-def _layout(shape: tuple[int, ...], order: Order) -> _c.Layout:
+def _layout(shape: tuple[int, ...], order: Order) -> _c.Struct:
     if len(shape) not in (2, 3) or not all(0 <= size < 2**63 for size in shape) or 0 in shape[:-2]:
         raise _c.ArgumentError(f"the shape is {shape}; weights are (out, in) or (experts, out, in)")
     experts, outputs, inputs = (1, *shape)[-3:]
@@ -133,7 +133,7 @@ class Weights(_NotAnArray):
         """Whether it is no view of other weights, or of a caller's bytes."""
         return self.order == "panel" and not self._handle.borrows
 
-    def _info(self) -> _c.WeightsInfo:
+    def _info(self) -> _c.Struct:
         return _c.query(_c.WeightsInfo, "qj_weights_get_info", self._handle)
 
     @property
@@ -160,7 +160,7 @@ class Weights(_NotAnArray):
             )
         if info.stored_outputs != info.outputs:
             return prepack(self, self.order).data
-        memory: Any = (ctypes.c_uint8 * info.size).from_address(info.data or 0)
+        memory: Any = (ctypes.c_uint8 * info.size).from_address(info.data)
         memory.owner = self._handle
         return np.frombuffer(memoryview(memory).toreadonly() if info.size else b"", np.uint8)
 

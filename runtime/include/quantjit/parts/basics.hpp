@@ -74,6 +74,14 @@ std::shared_ptr<T> make(void (*destroy)(T*), Create create, Args... args) {
   return {object, destroy};
 }
 
+// Calls a C function whose last parameter receives a number.
+template <class Number, class Get, class... Args>
+Number number(Get get, Args... args) {
+  Number result = 0;
+  check(get(args..., &result));
+  return result;
+}
+
 // Calls a C function whose last parameter is a struct to fill.
 template <class Struct, class Get, class... Args>
 Struct query(Get get, Args... args) {

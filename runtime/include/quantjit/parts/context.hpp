@@ -48,8 +48,7 @@ class Context {
 
   // As AnyWeights::prepack and AnyWeights::quantize, on the context's threads.
   AnyWeights prepack(const AnyWeights& w, Order to, Buffer buffer = std::nullopt) const {
-    return AnyWeights::create(qj_context_prepack, handle(), w.handle(), static_cast<qj_order>(to),
-                              AnyWeights::address(buffer), buffer ? buffer->size() : 0);
+    return w.prepack_on(handle(), to, buffer);
   }
   template <Order to>
   Weights<to> prepack(const AnyWeights& w, Buffer buffer = std::nullopt) const {
@@ -63,14 +62,10 @@ class Context {
 
   // The host's own threads: see qj_matmul_prepare.
   std::uint64_t workspace_size(const Matmul& call) const {
-    std::uint64_t size = 0;
-    detail::check(qj_matmul_workspace_size(handle(), call.get(), &size));
-    return size;
+    return detail::number<std::uint64_t>(qj_matmul_workspace_size, handle(), call.get());
   }
   std::uint64_t share_count(const Matmul& call, std::uint64_t threads) const {
-    std::uint64_t nth = 0;
-    detail::check(qj_matmul_share_count(handle(), call.get(), threads, &nth));
-    return nth;
+    return detail::number<std::uint64_t>(qj_matmul_share_count, handle(), call.get(), threads);
   }
   void prepare(const Matmul& call, std::span<std::byte> workspace, std::uint64_t ith,
                std::uint64_t nth) const {

@@ -62,9 +62,7 @@ class Format {
   }
   std::uint64_t packed_size(Order order, const Shape& shape) const {
     const qj_layout layout = shape.layout(order);
-    std::uint64_t size = 0;
-    detail::check(qj_packed_size(handle(), &layout, &size));
-    return size;
+    return detail::number<std::uint64_t>(qj_packed_size, handle(), &layout);
   }
   const qj_format* handle() const { return handle_.get(); }
 
@@ -136,9 +134,7 @@ class AnyWeights {
   }
 
   float get(std::uint64_t o, std::uint64_t i) const {
-    float value = 0;
-    detail::check(qj_weights_get(handle(), o, i, &value));
-    return value;
+    return detail::number<float>(qj_weights_get, handle(), o, i);
   }
   void dequantize(std::span<float> values) const {
     detail::check(qj_weights_dequantize(handle(), values.data(), values.size()));
@@ -156,8 +152,7 @@ class AnyWeights {
     return create(qj_weights_expert, handle(), index);
   }
   AnyWeights prepack(Order to, Buffer buffer = std::nullopt) const {
-    return create(qj_weights_prepack, handle(), static_cast<qj_order>(to), address(buffer),
-                  buffer ? buffer->size() : 0);
+    return prepack_on(nullptr, to, buffer);
   }
   template <Order to>
   Weights<to> prepack(Buffer buffer = std::nullopt) const {
@@ -180,6 +175,10 @@ class AnyWeights {
   template <class Create, class... Args>
   static AnyWeights create(Create function, Args... args) {
     return AnyWeights(detail::make(qj_weights_destroy, function, args...));
+  }
+  AnyWeights prepack_on(qj_context* context, Order to, Buffer buffer) const {
+    return create(qj_context_prepack, context, handle(), static_cast<qj_order>(to), address(buffer),
+                  buffer ? buffer->size() : 0);
   }
   static AnyWeights quantize_on(qj_context* context, const Format& format, Order order,
                                 const Shape& shape, std::span<const float> values, Buffer buffer,

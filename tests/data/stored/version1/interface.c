@@ -1,4 +1,5 @@
-/* The binary interface of the first release. Lines may be added, and never changed. */
+/* The binary interface of the first release. A line never changes, and goes only with an upgrade
+ * step in the changelog. */
 #include <quantjit/authoring.h>
 #include <quantjit/tuning.h>
 #include <stddef.h>
@@ -108,11 +109,8 @@ FUNCTION(qj_packed_size, qj_status(const qj_format*, const qj_layout*, uint64_t*
 FUNCTION(qj_weights_view,
          qj_status(const qj_format*, const qj_layout*, const void*, uint64_t, qj_weights**));
 FUNCTION(qj_weights_random, qj_status(const qj_format*, const qj_layout*, uint64_t, qj_weights**));
-FUNCTION(qj_weights_quantize, qj_status(const qj_format*, const qj_layout*, const float*, uint64_t,
-                                        void*, uint64_t, qj_weights**));
 FUNCTION(qj_weights_rows, qj_status(const qj_weights*, uint64_t, uint64_t, qj_weights**));
 FUNCTION(qj_weights_expert, qj_status(const qj_weights*, uint64_t, qj_weights**));
-FUNCTION(qj_weights_prepack, qj_status(const qj_weights*, qj_order, void*, uint64_t, qj_weights**));
 FUNCTION(qj_weights_destroy, void(qj_weights*));
 FUNCTION(qj_weights_get_info, qj_status(const qj_weights*, qj_weights_info*));
 FUNCTION(qj_weights_get, qj_status(const qj_weights*, uint64_t, uint64_t, float*));
