@@ -19,7 +19,7 @@ std::shared_ptr<std::byte> map_pages(std::size_t size, PageUse use = PageUse::de
 // The same, starting at a huge page.
 inline std::shared_ptr<std::byte> map_aligned_pages(std::size_t size,
                                                     PageUse use = PageUse::dense) {
-  const std::shared_ptr<std::byte> pages = map_pages(size + kHugePage, use);
+  std::shared_ptr<std::byte> pages = map_pages(size + kHugePage, use);
   return {pages, pages.get() + -reinterpret_cast<std::uintptr_t>(pages.get()) % kHugePage};
 }
 

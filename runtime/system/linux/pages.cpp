@@ -6,6 +6,7 @@
 #include <fstream>
 #include <limits>
 #include <string>
+#include <tuple>
 
 namespace qj {
 namespace {
@@ -51,7 +52,7 @@ std::error_code lock_pages(std::span<const std::byte> bytes) {
 }
 
 void release_mapped_pages(std::span<const std::byte> bytes) {
-  call_on_pages(madvise, bytes, MADV_DONTNEED);
+  std::ignore = call_on_pages(madvise, bytes, MADV_DONTNEED);  // they would only stay
 }
 
 const std::byte* file_mapping_of(std::span<const std::byte> bytes) {
