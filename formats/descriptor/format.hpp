@@ -40,7 +40,7 @@ struct EntryPlace {
   int column;
 };
 
-struct MethodOrRefusal;
+struct Method;
 
 struct Format {
   std::string name;
@@ -68,7 +68,7 @@ struct Format {
 
   // Set by the quantizer on first use.
   mutable std::mutex method_mutex;
-  mutable std::shared_ptr<const MethodOrRefusal> method;
+  mutable std::shared_ptr<const Method> method;
 
   int root() const { return value.size() - 1; }
   double bits_per_weight() const { return 8.0 * block_bytes / block_weights; }

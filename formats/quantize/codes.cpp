@@ -4,24 +4,26 @@
 #include <set>
 
 #include "formats/arithmetic.hpp"
-#include "formats/quantize/refusal.hpp"
+#include "formats/error.hpp"
 
 namespace qj {
 
 void require_scalar_codes(const Format& format) {
   for (const Field& field : format.fields) {
     if (field.is_computed()) {
-      refuse_to_quantize(format, fmt::format("the code of '{}' is computed from its bits, and only "
-                                             "stored codes can be searched",
-                                             field.name));
+      fail(Fault::unsupported,
+           "the code of '{}' is computed from its bits, and only "
+           "stored codes can be searched",
+           field.name);
     }
     std::set<std::pair<int, int>> places;
     for (const Entry& entry : field.entries) places.emplace(entry.cell, entry.column);
     const bool is_vector = field.columns > 1 && field.type != FieldType::base3;
     if (!is_vector && places.size() == field.entries.size()) continue;
-    refuse_to_quantize(format, fmt::format("a code of '{}' stands for a vector of values, and only "
-                                           "scalar codes can be searched",
-                                           field.name));
+    fail(Fault::unsupported,
+         "a code of '{}' stands for a vector of values, and only "
+         "scalar codes can be searched",
+         field.name);
   }
 }
 

@@ -29,13 +29,6 @@ double relative_gap(const Levels& levels) {
   return std::min(ratio(levels.outer_gap(), levels.highest() / 2 - levels.lowest() / 2), 1.0);
 }
 
-// Point i of a sequence that covers [0, 1), and with the other axes a cube, evenly at any length.
-double scattered(int i, int axis) {
-  constexpr std::array kSteps = {0.8191725134, 0.6710436067, 0.5497004779};
-  const double position = 0.5 + i * kSteps[axis];
-  return position - static_cast<int>(position);
-}
-
 // A line as floats. Under a scale of zero any code would do; all take the one nearest to zero.
 struct FloatLine {
   explicit FloatLine(Line line)
@@ -44,6 +37,8 @@ struct FloatLine {
         inverse(scale == 0 ? 0 : std::clamp(1 / scale, -FLT_MAX, FLT_MAX)) {}
 
   Floats position(Floats values) const { return (values - offset) * inverse; }
+  // In the order of decoding, so that a huge offset costs the digits that it costs there.
+  Floats miss(Floats values, Floats levels) const { return values - (levels * scale + offset); }
 
   float scale;
   float offset;
@@ -88,7 +83,6 @@ Fit Fitter::fit(const Bounds& bounds, const Starts& starts) const {
     for (const float end : {levels.lowest(), levels.highest()})
       best = better(best, fit_near({covering.line, end}, bounds, starts));
   }
-  for (int i = 0; i < starts.far; ++i) best = better(best, refine(far_line(i, covering), bounds));
   // A short run seldom changes its levels after the first correction.
   if (starts.rounds == 1 && values.size() <= kShortRun) return best;
   return better(best, refine(best.line, bounds));
@@ -134,17 +128,6 @@ Fit Fitter::fit_near(const Fit& covering, const Bounds& bounds, const Starts& st
     if (round >= starts.rounds && !is_gaining) break;
   }
   return best;
-}
-
-// Puts some value on some level. Clipping can pay, and so can using only levels that lie close.
-Line Fitter::far_line(int index, const Fit& covering) const {
-  const double widest = std::clamp(levels.spread(), 4.0, 1024.0);
-  const double share = scattered(index, 0);
-  const double scale = covering.line.scale * std::pow(4 * widest, share) / 4;
-  const auto pick = [&](int axis, auto count) {
-    return static_cast<decltype(count)>(scattered(index, axis) * static_cast<double>(count));
-  };
-  return {scale, values[pick(1, values.size())] - scale * levels.at(pick(2, levels.count())).value};
 }
 
 // Rounds by `line`, then moves it to the least squares for those levels.
@@ -199,13 +182,9 @@ Line Fitter::far_line(int index, const Fit& covering) const {
 
 [[gnu::flatten]] double Fitter::squared_error(Line line) const {
   const FloatLine rounding(line);
-  // In the order of decoding, so that a huge offset costs the digits that it costs there.
-  const auto misses = [&](Floats some, Floats level) {
-    return some - (level * rounding.scale + rounding.offset);
-  };
   Floats sum{};
   round_run(*this, rounding, [&](Floats some, Floats level, Floats weight) {
-    const Floats miss = misses(some, level);
+    const Floats miss = rounding.miss(some, level);
     sum += weight * miss * miss;
   });
   double error = lanes::total(sum);
@@ -214,7 +193,7 @@ Line Fitter::far_line(int index, const Fit& covering) const {
   // The squares may have overflowed or vanished as floats.
   error = 0;
   round_run(*this, rounding, [&](Floats some, Floats level, Floats weight) {
-    const Floats miss = misses(some, level);
+    const Floats miss = rounding.miss(some, level);
     for (std::size_t i = 0; i < lanes::kCount; ++i) error += weight[i] * square(miss[i]);
   });
   return std::isnan(error) ? INFINITY : error;

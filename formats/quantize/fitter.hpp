@@ -28,13 +28,12 @@ struct Fit {
   double offset_for(double scale) const { return line.offset + (line.scale - scale) * mean_level; }
 };
 
-// The lines that a fit starts from. A near one puts the outermost value some gaps beyond the
-// outermost level: its *overshoot*.
+// The lines that a fit starts from. Each puts the outermost value some gaps beyond the outermost
+// level: its *overshoot*.
 struct Starts {
   float first_overshoot = 0;
   float overshoot_step = 0;
-  int rounds = 0;  // of four near lines; with none, a single line is tried
-  int far = 0;     // lines from anywhere
+  int rounds = 0;  // of four lines; with none, a single line is tried
 };
 
 struct Fitter {
@@ -49,7 +48,6 @@ struct Fitter {
  private:
   Fit cover(const Bounds& bounds) const;
   Fit fit_near(const Fit& covering, const Bounds& bounds, const Starts& starts) const;
-  Line far_line(int index, const Fit& covering) const;
   Fit refine(Line line, const Bounds& bounds) const;
 };
 

@@ -16,9 +16,6 @@ struct Interval {
   Interval towards(double sign) const {
     return sign < 0 ? Interval{low, std::min(high, 0.0)} : Interval{std::max(low, 0.0), high};
   }
-  Interval including(Interval other) const {
-    return {std::min(low, other.low), std::max(high, other.high)};
-  }
   double extreme() const { return -low > high ? low : high; }
   double magnitude() const { return std::max(-low, high); }
 };

@@ -73,10 +73,6 @@ int ListLadder::index_borders() {
   return most;
 }
 
-lanes::Floats ListLadder::round_exactly(lanes::Floats x) const {
-  return lanes::each(x, [this](float one) { return value(rank(one)); });
-}
-
 void ListLadder::encode(std::span<const float> values, std::uint32_t* codes) const {
   if (by_exponent_) {
     for (const float x : values) *codes++ = code(rank_in(exponent_bucket(x), x));
@@ -111,10 +107,6 @@ int FloatLadder::rank(float x) const {
 
 float FloatLadder::value(int rank) const {
   return magnitude_ * field_->decode(code(rank) ^ flip_, 0) + add_;
-}
-
-lanes::Floats FloatLadder::round(lanes::Floats x) const {
-  return lanes::each(x, [this](float one) { return value(rank(one)); });
 }
 
 void FloatLadder::encode(std::span<const float> values, std::uint32_t* codes) const {

@@ -20,6 +20,13 @@ struct Level {
   std::uint32_t code = 0;
 };
 
+// Out of line, so that loops which seldom need it stay tight.
+template <class AnyLadder>
+[[gnu::noinline]] lanes::Floats round_each(const AnyLadder& ladder, lanes::Floats x) {
+  for (std::size_t i = 0; i < lanes::kCount; ++i) x[i] = ladder.value(ladder.rank(x[i]));
+  return x;
+}
+
 // Evenly spaced values, whose codes count up or down modulo a power of two.
 class EvenLadder {
  public:
@@ -66,7 +73,7 @@ class ListLadder {
   float value(int rank) const { return levels_[rank].value; }
   std::uint32_t code(int rank) const { return levels_[rank].code; }
   lanes::Floats round(lanes::Floats x) const {
-    if (value_by_bucket_.empty()) return round_exactly(x);
+    if (value_by_bucket_.empty()) return round_each(*this, x);
     const lanes::Ints bucket = buckets_.rank(x);
     const float* values = value_by_bucket_.data();
     return lanes::Floats{values[bucket[0]], values[bucket[1]], values[bucket[2]],
@@ -91,7 +98,6 @@ class ListLadder {
     if (!(x > borders[rank])) return rank;
     return std::lower_bound(borders + rank, borders + ranks[1], x) - borders;
   }
-  lanes::Floats round_exactly(lanes::Floats x) const;
   // Returns the most borders in one bucket.
   int index_borders();
 
@@ -113,7 +119,7 @@ class FloatLadder {
   int rank(float x) const;
   float value(int rank) const;
   std::uint32_t code(int rank) const;
-  lanes::Floats round(lanes::Floats x) const;
+  lanes::Floats round(lanes::Floats x) const { return round_each(*this, x); }
   void encode(std::span<const float> values, std::uint32_t* codes) const;
 
  private:

@@ -24,11 +24,6 @@ inline Floats all(float value) { return Floats{value, value, value, value}; }
 inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
 inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 
-template <class Function>
-Floats each(Floats values, Function function) {
-  return Floats{function(values[0]), function(values[1]), function(values[2]), function(values[3])};
-}
-
 inline double total(Floats sums) { return (sums[0] + sums[2]) + (sums[1] + sums[3]); }
 
 struct Extremes {

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "formats/arithmetic.hpp"
+#include "formats/error.hpp"
 #include "formats/quantize/codes.hpp"
-#include "formats/quantize/refusal.hpp"
 
 namespace qj {
 namespace {
@@ -55,8 +55,7 @@ class LadderBuilder {
 
   void require(bool holds, std::string_view problem) const {
     if (holds) return;
-    refuse_to_quantize(format_,
-                       fmt::format("`{}` {}", nodes_.text(node_, format_.field_names()), problem));
+    fail(Fault::unsupported, "`{}` {}", nodes_.text(node_, format_.field_names()), problem);
   }
 
   void require_varies(float from, float to) const {

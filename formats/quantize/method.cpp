@@ -3,13 +3,14 @@
 #include <cfloat>
 #include <cmath>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "formats/arithmetic.hpp"
 #include "formats/descriptor/catalog.hpp"
+#include "formats/error.hpp"
 #include "formats/quantize/codes.hpp"
 #include "formats/quantize/plan.hpp"
-#include "formats/quantize/refusal.hpp"
 
 namespace qj {
 namespace {
@@ -52,7 +53,7 @@ class MethodFinder {
 
  private:
   void require(bool holds, std::string_view reason) const {
-    if (!holds) refuse_to_quantize(format_, reason);
+    if (!holds) fail(Fault::unsupported, "{}", reason);
   }
 
   void require_form(bool holds) const {
@@ -153,8 +154,7 @@ class MethodFinder {
   void add_levels(Method& method, int node) {
     claim(node);
     for (std::uint32_t variant = 0; variant < 1U << code_bits(format_, selectors_); ++variant) {
-      const Levels& levels = method.variants.emplace_back(format_, nodes_, selected(node, variant));
-      method.level_range = method.level_range.including(levels.range());
+      method.variants.emplace_back(format_, nodes_, selected(node, variant));
     }
     int shift = 0;
     for (const int field : selectors_) {
@@ -250,30 +250,23 @@ Method find_method(const Format& given) {
 
 }  // namespace
 
-struct MethodOrRefusal {
-  std::optional<Method> method;
-  std::string refusal;
-};
-
-static const MethodOrRefusal& kept_with(const Format& format) {
+const Method& method_of(const Format& format) {
   const std::scoped_lock lock(format.method_mutex);
-  if (format.method) return *format.method;
-  auto found = std::make_shared<MethodOrRefusal>();
   try {
-    found->method = find_method(format);
+    if (!format.method) format.method = std::make_shared<Method>(find_method(format));
   } catch (const Error& error) {
-    found->refusal = error.what();
+    fail(Fault::unsupported, "cannot quantize to {}: {}", format.name, error.what());
   }
-  format.method = std::move(found);
   return *format.method;
 }
 
-const Method& method_of(const Format& format) {
-  const MethodOrRefusal& kept = kept_with(format);
-  if (!kept.method) throw Error(Fault::unsupported, kept.refusal);
-  return *kept.method;
+bool can_quantize(const Format& format) {
+  try {
+    method_of(format);
+  } catch (const Error&) {
+    return false;
+  }
+  return true;
 }
-
-bool can_quantize(const Format& format) { return kept_with(format).method.has_value(); }
 
 }  // namespace qj

@@ -9,7 +9,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -48,13 +47,13 @@ struct Factor {
   bool follows_fits = true;            // it and all after it can come near any line
 };
 
-// How many levels a factor tries beyond its guesses.
+// The levels that a factor tries beyond its guesses.
 struct Scan {
-  int far = 0;
-  int near = 0;   // to the best so far
-  int zooms = 0;  // each on both sides of the best, at half the last distance
+  int near = 0;     // to the best so far
+  float reach = 0;  // of those, as the logarithm of a ratio
+  int far = 0;      // in threes
 
-  int trials() const { return far + near + 2 * zooms; }
+  int trials() const { return near + 3 * far; }
 };
 
 // A *trial* is what happens inside a factor that has not made its choice yet.
@@ -70,8 +69,7 @@ struct Effort {
 };
 
 struct Method {
-  std::vector<Levels> variants;               // by the joined code of the selectors
-  Interval level_range{INFINITY, -INFINITY};  // over all variants
+  std::vector<Levels> variants;  // by the joined code of the selectors
   Line constants;
   std::vector<Factor> factors;   // in the order of choosing, once it is planned
   Bounds bounds;                 // what may be asked of the terms

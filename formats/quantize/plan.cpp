@@ -11,7 +11,7 @@
 #include <tuple>
 #include <vector>
 
-#include "formats/quantize/refusal.hpp"
+#include "formats/error.hpp"
 
 namespace qj {
 namespace {
@@ -35,15 +35,15 @@ constexpr Starts kManyStarts{-1, 0.2F, 4};
 constexpr Effort kTameSearch{.fit = {-0.8F, 0.25F, 2},
                              .trial_fit = kFewStarts,
                              .searches = true,
-                             .outer = {0, 4, 3},
-                             .inner = {0, 8, 0},
-                             .loose = {24, 16, 3},
-                             .trial_loose = {0, 2, 1}};
-constexpr Effort kWildSearch{.fit = {-1, 0.15F, 6, 64},
-                             .trial_fit = {-0.6F, 0.4F, 1, 12},
+                             .outer = {16, 0.25F},
+                             .inner = {14, 0.3F},
+                             .loose = {24, 0.3F, 8},
+                             .trial_loose = {4, 0.1F}};
+constexpr Effort kWildSearch{.fit = {-1, 0.15F, 6},
+                             .trial_fit = {-0.8F, 0.4F, 2},
                              .searches = true,
-                             .loose = {128, 64, 5},
-                             .trial_loose = {16, 8, 2}};
+                             .loose = {80, 0.4F, 42},
+                             .trial_loose = {12, 0.3F, 10}};
 
 // Whether it offers any share of its extreme, to within a few percent of that.
 bool is_dense(const Levels& levels) {
@@ -170,12 +170,10 @@ void mark_followers(Method& method) {
   });
 }
 
-double most_trials(const Method& method, const Factor& factor, Scan scan) {
+double most_trials(const Factor& factor, Scan scan) {
   const auto count = static_cast<double>(factor.levels.count());
-  if (factor.role == Role::selector) return count;
-  const int lines = factor.is_last && factor.span == method.segment() ? kGuessedFits : 2;
-  const int sides = factor.tries_both_sides ? 2 : 1;
-  return std::min<double>(count, (lines + (factor.shared ? 2 : 0)) * sides + scan.trials());
+  const int guesses = factor.tries_both_sides ? 4 : 2;
+  return factor.role == Role::selector ? count : std::min<double>(count, guesses + scan.trials());
 }
 
 // About the most work for one weight, where rounding it once counts as 1.
@@ -183,20 +181,19 @@ double most_steps(const Method& method, const Effort& effort) {
   double to_try = 1;  // the later factors
   double to_choose = 1;
   std::for_each(method.factors.rbegin(), method.factors.rend(), [&](const Factor& factor) {
-    to_choose += most_trials(method, factor, scan_of(factor, effort, false)) * to_try;
-    to_try *= most_trials(method, factor, scan_of(factor, effort, true));
-    const int starts = 4 * effort.trial_fit.rounds + effort.trial_fit.far;
-    if (factor.needs_fits) to_try += static_cast<double>(method.variants.size()) * starts;
+    to_choose += most_trials(factor, scan_of(factor, effort, false)) * to_try;
+    to_try *= most_trials(factor, scan_of(factor, effort, true));
+    if (factor.needs_fits)
+      to_try += static_cast<double>(method.variants.size()) * 4 * effort.trial_fit.rounds;
   });
   return effort.passes * to_choose * (1 + kRunOverhead / static_cast<double>(method.segment()));
 }
 
-Scan halved(Scan scan) { return {scan.far / 2, scan.near / 2, scan.zooms / 2}; }
+Scan halved(Scan scan) { return {scan.near / 2, scan.reach, scan.far / 2}; }
 
 // Trials nest, so the more factors there are, the less each may scan.
 Effort affordable_search(const Format& format, const Method& method) {
   Effort effort = is_tame(method) ? kTameSearch : kWildSearch;
-  if (method.segment() < kLongSegment && is_tame(method)) effort.fit = kManyStarts;
   effort.passes = method.factors.size() > 1 && !method.factors[0].follows_fits ? 2 : 1;
   while (most_steps(method, effort) > kEnoughSteps && effort.trial_loose.trials() > 0)
     effort.trial_loose = halved(effort.trial_loose);
@@ -209,11 +206,10 @@ Effort affordable_search(const Format& format, const Method& method) {
   for (const Factor& factor : method.factors) {
     for (const int field : factor.levels.fields()) names.push_back(format.fields[field].name);
   }
-  refuse_to_quantize(
-      format,
-      fmt::format("searching {} together could take {:.3g} steps a weight, and the limit is "
-                  "{}; use fewer of these fields, or let each hold for more weights",
-                  fmt::join(names, ", "), steps, kMaxSteps));
+  fail(Fault::unsupported,
+       "searching {} together could take {:.3g} steps a weight, and the limit is "
+       "{}; use fewer of these fields, or let each hold for more weights",
+       fmt::join(names, ", "), steps, kMaxSteps);
 }
 
 }  // namespace
@@ -243,7 +239,7 @@ Effort effort_for(const Method& method, bool weighs_inputs, bool favours_large) 
   if (method.search) return *method.search;
   // Where a few inputs matter most, a stored scale some way from the best line may suit them better
   // than its neighbours do.
-  if (weighs_inputs) return {.fit = kManyStarts, .inner = {0, 6, 0}};
+  if (weighs_inputs) return {.fit = kManyStarts, .inner = {8, 0.3F}};
   return {favours_large ? kManyStarts : kFewStarts};
 }
 

@@ -5,9 +5,6 @@
 
 namespace qj {
 
-// Of a segment's fits, the most that a factor guesses from.
-inline constexpr int kGuessedFits = 3;
-
 // Completes a method that has its levels and factors. Refuses one whose search could take too long.
 void plan(const Format& format, Method& method);
 

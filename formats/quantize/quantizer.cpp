@@ -22,8 +22,12 @@ constexpr float kLeastImportance = 1e-9F;
 constexpr std::size_t kStackBytes = 16384;
 
 Interval range_of(const Method& method) {
+  Interval levels = method.levels().range();
+  for (const Levels& variant : method.variants)
+    levels = {std::min<double>(levels.low, variant.lowest()),
+              std::max<double>(levels.high, variant.highest())};
   const auto [scales, offsets] = method.bounds;
-  const auto [low, high] = scales * method.level_range;
+  const auto [low, high] = scales * levels;
   const double most = method.factors.empty() ? FLT_MAX : kMaxScaledValue;
   const Interval finite{-most, most};
   return {finite.clamp(low + offsets.low), finite.clamp(high + offsets.high)};

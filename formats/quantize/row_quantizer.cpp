@@ -5,7 +5,6 @@
 #include <cmath>
 #include <optional>
 
-#include "formats/quantize/lanes.hpp"
 #include "formats/quantize/plan.hpp"
 
 namespace qj {
@@ -15,6 +14,8 @@ using Role = Factor::Role;
 
 // Where large values are favoured; one of the row's mean square gets 1 more.
 constexpr double kImportanceOfZero = 2;
+// Of a segment's fits, the most that a factor guesses from.
+constexpr int kGuessedFits = 3;
 // A scan goes at most this many times as far as its guess.
 constexpr double kMaxScanRatio = 4096;
 
@@ -108,28 +109,22 @@ class RowQuantizer::Choice {
         if (!is_open(fit)) continue;
         // A stored line is seldom better than the fit that it comes near.
         if (guessed == kGuessedFits || (guessed++ > 0 && fit.error >= error())) break;
-        try_around(wanted_by(fit, factor_.role));
+        const double wanted = wanted_by(fit, factor_.role);
+        try_around(wanted);
+        if (guessed == 1 && factor_.follows_fits) center_ = wanted;
       }
     } else if (row_.effort_.searches) {
       for (const double sign : {1, -1}) try_around(wanted_by_all(factor_.role, sign));
     } else {
       try_around(wanted_by_all(factor_.role, 0));
     }
-    if (factor_.shared) {
-      // The fits took the offset to be free, but this factor ties it to the scale.
-      try_around(wanted_by_all(Role::offset, 0));
-      try_nearest(reaching_scale());
-    }
+    if (factor_.shared) try_around(wanted_by_all(Role::offset, 0));
     if (tried_.empty()) try_nearest(0);
   }
 
-  // Whether the factors so far have left the fit's variant and sign within reach.
+  // Whether the selectors so far have left the fit's variant within reach.
   bool is_open(const VariantFit& fit) const {
-    if (fit.error == INFINITY || (fit.variant & factor_.settled_variant_bits) != run_.variant)
-      return false;
-    if (!row_.effort_.searches || fit.line.scale == 0) return true;
-    const Interval own = factor_.role == Role::scale ? factor_.levels.range() : Interval{1, 1};
-    return (own * factor_.later.scales).has_sign_of(fit.line.scale * run_.line.scale);
+    return fit.error != INFINITY && (fit.variant & factor_.settled_variant_bits) == run_.variant;
   }
 
   // The level with which the later factors can just reach `product`.
@@ -166,62 +161,32 @@ class RowQuantizer::Choice {
     return factor_.is_last && term == factor_.role ? sum / static_cast<double>(segments) : largest;
   }
 
-  // The last factor of the offset matters in proportion to the values, however small it is itself.
-  // Any other matters in proportion to itself, and has no such unit.
-  std::optional<double> unit_of_distance() const {
-    if (factor_.role != Role::offset || !factor_.is_last) return std::nullopt;
-    const auto [least, most] = lanes::extremes(&row_.stored_[run_.first], run_.count);
-    return 0.3 * ratio(double{most} - least, run_.line.offset);
-  }
-
-  // The level with which the outermost level of a weight just reaches the values.
-  double reaching_scale() const {
-    const auto [least, most] = lanes::extremes(&row_.stored_[run_.first], run_.count);
-    const double offset = factor_.settled_term ? run_.line.offset : 0;
-    return ratio(
-        Interval{least - offset, most - offset}.magnitude(),
-        run_.line.scale * factor_.later.scales.extreme() * row_.method_.level_range.extreme());
-  }
-
   // Point i of `count` that are evenly spaced from -1 to 1. Each pass takes other points.
   double centered(int i, int count) const {
     return 2 * (i + (row_.pass_ + 0.5) / row_.effort_.passes) / count - 1;
   }
 
   void try_scan(Scan scan) {
-    const std::optional<double> unit = unit_of_distance();
-    const auto moved = [&](double value, double distance) {
-      return unit ? value + *unit * distance : value * std::exp(distance);
-    };
     // A larger scale can pay where the smaller levels lie closer.
     const double spread = row_.method_.variants[run_.variant].spread() * factor_.later_spread;
-    const double farthest = unit ? 2.5 : std::log(std::clamp(spread, 4.0, kMaxScanRatio));
-    const double guess =
-        factor_.role == Role::scale && scan.far > 0 ? reaching_scale() : best_.value;
-    const int each = scan.far / 3;
-    for (int i = 0; i < each; ++i) {
-      const double place = centered(i, each);
-      const double value =
-          moved(guess, place * std::lerp(1, place < 0 ? 2.5 : farthest, std::abs(place)));
-      try_nearest(value);
-      try_nearest(-value);
-      // The guess itself may be far off.
+    const double farthest = std::log(std::clamp(spread, 4.0, kMaxScanRatio));
+    const double guess = best_.value;
+    for (int i = 0; i < scan.far; ++i) {
+      // They lie closest at the guess.
+      const double place = centered(i, scan.far);
+      const double stretch =
+          std::exp(place * std::lerp(1, place < 0 ? 2.5 : farthest, std::abs(place)));
+      for (const double sign : {1, -1}) try_nearest(sign * stretch * guess);
+      // The guess may also be far off.
       const auto count = static_cast<double>(factor_.levels.count());
       try_level(factor_.levels.at(static_cast<std::int64_t>((place + 1) / 2 * count)));
     }
     if (scan.far > 0) try_nearest(0);
 
-    const double center = best_.value;
-    const double reach = std::min(0.05 * scan.near, factor_.follows_fits ? 0.22 : 0.4);
+    const double center = center_.value_or(best_.value);
     for (int i = 0; i < scan.near; ++i) {
-      const double value = moved(center, reach * centered(i, scan.near));
+      const double value = center * std::exp(scan.reach * centered(i, scan.near));
       factor_.follows_fits&& factor_.is_last ? try_around(value) : try_nearest(value);
-    }
-
-    double distance = ratio(reach, scan.near);
-    for (int zoom = 0; zoom < scan.zooms; ++zoom, distance /= 2) {
-      const double value = best_.value;
-      for (const double side : {-1, 1}) try_nearest(moved(value, side * distance));
     }
   }
 
@@ -229,6 +194,7 @@ class RowQuantizer::Choice {
   const Run& run_;
   const Factor& factor_;
   std::pmr::vector<float>& tried_;
+  std::optional<double> center_;  // of the near scan, if not the best level
   Level best_;
   std::optional<double> error_;  // of `best_`
   std::optional<Level> next_;
