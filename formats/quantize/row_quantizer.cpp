@@ -181,12 +181,12 @@ class RowQuantizer::Choice {
       const auto count = static_cast<double>(factor_.levels.count());
       try_level(factor_.levels.at(static_cast<std::int64_t>((place + 1) / 2 * count)));
     }
-    if (scan.far > 0) try_nearest(0);
+    if (!center_) try_nearest(0);
 
     const double center = center_.value_or(best_.value);
     for (int i = 0; i < scan.near; ++i) {
       const double value = center * std::exp(scan.reach * centered(i, scan.near));
-      factor_.follows_fits&& factor_.is_last ? try_around(value) : try_nearest(value);
+      center_ ? try_around(value) : try_nearest(value);
     }
   }
 
@@ -194,7 +194,7 @@ class RowQuantizer::Choice {
   const Run& run_;
   const Factor& factor_;
   std::pmr::vector<float>& tried_;
-  std::optional<double> center_;  // of the near scan, if not the best level
+  std::optional<double> center_;  // of the near scan, where one fit says where to look
   Level best_;
   std::optional<double> error_;  // of `best_`
   std::optional<Level> next_;
