@@ -22,7 +22,7 @@ constexpr double kLeastFloatSum = 1e-30;
 
 double square(double value) { return value * value; }
 
-const Fit& better(const Fit& a, const Fit& b) { return b.error < a.error ? b : a; }
+Fit better(const Fit& a, const Fit& b) { return b.error < a.error ? b : a; }
 
 // Between the two outermost levels, over half their range.
 double relative_gap(const Levels& levels) {

@@ -43,7 +43,7 @@ struct Factor {
   bool tries_both_sides = false;  // of a guess
   std::uint32_t settled_variant_bits = 0;
   bool needs_fits = false;             // since it is the first, or a term has just been settled
-  std::optional<Role> settled_term{};  // that its fits hold fixed
+  std::optional<Role> settled_term;  // that its fits hold fixed
   bool follows_fits = true;            // it and all after it can come near any line
 };
 

@@ -108,10 +108,11 @@ class RowQuantizer::Choice {
       for (const VariantFit& fit : row_.fits_at(factor_, run_.first)) {
         if (!is_open(fit)) continue;
         // A stored line is seldom better than the fit that it comes near.
-        if (guessed == kGuessedFits || (guessed++ > 0 && fit.error >= error())) break;
+        if (guessed == kGuessedFits || (guessed > 0 && fit.error >= error())) break;
         const double wanted = wanted_by(fit, factor_.role);
         try_around(wanted);
-        if (guessed == 1 && factor_.follows_fits) center_ = wanted;
+        if (guessed == 0 && factor_.follows_fits) center_ = wanted;
+        ++guessed;
       }
     } else if (row_.effort_.searches) {
       for (const double sign : {1, -1}) try_around(wanted_by_all(factor_.role, sign));
