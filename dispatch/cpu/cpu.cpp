@@ -1,13 +1,13 @@
 #include "dispatch/cpu/cpu.hpp"
 
 #include <cpuinfo.h>
-#include <strings.h>
-#include <unistd.h>
 #include <xbyak/xbyak_util.h>
 
 #include <algorithm>
 
 #include "formats/error.hpp"
+#include "runtime/system/cpus.hpp"
+#include "runtime/system/environment.hpp"
 
 namespace qj {
 namespace {
@@ -40,12 +40,8 @@ CpuidBits read_cpuid() {
 Cpu detect() {
   Cpu cpu = cpu_with(read_cpuid());
   cpu.name = "an unknown CPU";
-  // cpuinfo prints errors without these files, and its getters abort if it could not start.
-  for (const char* file :
-       {"/proc/cpuinfo", "/sys/devices/system/cpu/possible", "/sys/devices/system/cpu/present"}) {
-    if (access(file, R_OK) != 0) return cpu;
-  }
-  if (!cpuinfo_initialize()) return cpu;
+  // cpuinfo prints errors without the system's files, and its getters abort if it could not start.
+  if (!system_describes_cpus() || !cpuinfo_initialize()) return cpu;
   if (const cpuinfo_package* package = cpuinfo_get_package(0); package && package->name[0] != 0) {
     cpu.name = package->name;
   }
@@ -57,7 +53,7 @@ Cpu detect() {
 std::optional<Isa> parse_variable(const char* variable) {
   if (variable == nullptr || *variable == '\0') return {};
   for (const Isa isa : kIsas) {
-    if (strcasecmp(variable, isa_name(isa)) == 0) return isa;
+    if (equal_ignoring_case(variable, isa_name(isa))) return isa;
   }
   fail(Fault::argument,
        "QUANTJIT_ISA={} names no ISA; use scalar, avx2, avx-vnni, avx512 or avx512-vnni", variable);
@@ -68,7 +64,7 @@ std::optional<Isa> parse_variable(const char* variable) {
 Cpu cpu_with(const CpuidBits& bits) {
   Cpu cpu;
   cpu.avx2 = has_bits(bits.leaf1_ecx, {/*FMA*/ 12, kOsSavesState, /*AVX*/ 28, /*F16C*/ 29}) &&
-             has_bits(bits.xcr0, {/*xmm*/ 1, /*ymm*/ 2}) && has_bits(bits.leaf7_ebx, {/*AVX2*/ 5});
+             has_bits(bits.xcr0, {/*xmm*/ 1, /*ymm*/ 2}) && has_bits(bits.leaf7_ebx, {/*BMI*/ 3, /*AVX2*/ 5, /*BMI2*/ 8});
   cpu.avx512 = cpu.avx2 && has_bits(bits.xcr0, {/*masks*/ 5, /*zmm*/ 6, /*16 more*/ 7}) &&
                has_bits(bits.leaf7_ebx, {/*F*/ 16, /*DQ*/ 17, /*BW*/ 30, /*VL*/ 31});
   cpu.avx_vnni = cpu.avx2 && has_bits(bits.leaf7_1_eax, {4});

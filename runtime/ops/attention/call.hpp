@@ -1,9 +1,9 @@
 // The checked arguments of attention, as in qj_attention, with every stride filled in.
 #pragma once
 
-#include "dispatch/attention/attention_kernel.hpp"
+#include "dispatch/kernels/attention_kernel.hpp"
 #include "formats/range.hpp"
-#include "runtime/ops/float_rows.hpp"
+#include "runtime/simd/row_kernels.hpp"
 
 namespace qj {
 
@@ -61,6 +61,7 @@ struct AttentionCall {
     return row < keys.positions ? row : -1;
   }
 
+  const RowKernels* row_kernels = nullptr;
   Activations mode = Activations::f32;
   std::int64_t sequences = 0;
   std::int64_t tokens = 0;
@@ -90,6 +91,7 @@ struct AttentionCall {
 // Some rows of some heads of one sequence, against a band of positions.
 struct AttentionBlock {
   std::int64_t sequence;
+  std::int64_t band;
   Range cache_heads;
   Range rows;
   Range positions;  // it starts with a tile
