@@ -86,14 +86,70 @@ def awq(weight: torch.Tensor, group: int) -> Layer:
     return Layer({"quantization_config": AwqConfig(group_size=group).to_dict()}, arrays, decoded.T)
 
 
-def bitsandbytes(weight: torch.Tensor, kind: str, *, nested: bool) -> Layer:
+def auto_round(weight: torch.Tensor, packing: str, *, dynamic: bool = False) -> Layer:
+    """With `dynamic`, a pattern gives this layer other options than the rest."""
+    module = "qlinear_torch" if packing == "auto_round" else "qlinear_torch_zp"
+    (out, inputs), bits, group = weight.shape, 4, 32
+    rounded, scales, zeros = round_to_groups(weight, bits, torch.arange(inputs) // group)
+    packer = submodule(f"auto_round_extension.torch.{module}").QuantLinear
+    layer = packer(bits, group, inputs, out, False)
+    layer.device = "cpu"
+    layer.pack(linear_with(rounded), scales, zeros, device="cpu")
+    arrays = {f".{name}": getattr(layer, name) for name in ("qweight", "qzeros", "scales")}
+    layer.scales = layer.scales.float()
+    own = {"bits": bits, "group_size": group, "sym": False}
+    config = {"data_type": "int", "iters": 1000, "nsamples": 512, "autoround_version": "0.16.1"}
+    if dynamic:
+        config |= {"quant_method": "gptq", "provider": "auto-round", "desc_act": False}
+        config |= {"bits": 8, "group_size": 64, "sym": True}
+        config["dynamic"] = {"-:.*head.*": {}, "+:.*layer.*": own}
+    else:
+        config |= own | {"quant_method": "auto-round", "packing_format": packing}
+        config["extra_config"] = {"head": {"bits": 16, "data_type": "float"}, "up": {"bits": 8}}
+    return Layer({"quantization_config": config}, arrays, layer(torch.eye(inputs)).T)
+
+
+def modelopt(weight: torch.Tensor) -> Layer:
+    from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format
+    from modelopt.torch.quantization.qtensor import NVFP4QTensor
+
+    packed, scales, factor = NVFP4QTensor.quantize(weight, 16)
+    arrays = {".weight": packed._quantized_data, ".weight_scale": scales, ".weight_scale_2": factor}
+    decoded = packed.dequantize(scale=scales, double_scale=factor, block_sizes={-1: 16})
+    options = {"quant_algo": "NVFP4", "group_size": 16, "kv_cache_quant_algo": "FP8"}
+    config = convert_hf_quant_config_format({"quantization": options})
+    return Layer(
+        {"quantization_config": config}, arrays | {".input_scale": torch.ones(())}, decoded
+    )
+
+
+def bitsandbytes_8(weight: torch.Tensor) -> Layer:
+    from bitsandbytes import functional, nn
+    from transformers import BitsAndBytesConfig
+
+    layer = nn.Linear8bitLt(weight.shape[1], weight.shape[0], False, has_fp16_weights=False)
+    layer.load_state_dict({"weight": weight})
+    arrays = {f".{name}": array for name, array in layer.to("cpu").state_dict().items()}
+    decoded = functional.int8_vectorwise_dequant(arrays[".weight"], arrays[".SCB"])
+    config = BitsAndBytesConfig(load_in_8bit=True).to_dict()
+    return Layer({"quantization_config": config}, arrays, decoded)
+
+
+def bitsandbytes(
+    weight: torch.Tensor, kind: str, *, nested: bool, storage: torch.dtype = torch.uint8
+) -> Layer:
     from bitsandbytes import functional
     from transformers import BitsAndBytesConfig
 
-    codes, state = functional.quantize_4bit(weight, quant_type=kind, compress_statistics=nested)
+    codes, state = functional.quantize_4bit(
+        weight, quant_type=kind, compress_statistics=nested, quant_storage=storage
+    )
     arrays = {f".weight.{name}": array for name, array in state.as_dict(packed=True).items()}
     config = BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type=kind, bnb_4bit_use_double_quant=nested
+        load_in_4bit=True,
+        bnb_4bit_quant_type=kind,
+        bnb_4bit_use_double_quant=nested,
+        bnb_4bit_quant_storage=storage,
     )
     decoded = functional.dequantize_4bit(codes, state)
     return Layer({"quantization_config": config.to_dict()}, arrays | {".weight": codes}, decoded)
@@ -110,6 +166,17 @@ def mlx(weight: torch.Tensor, bits: int, group: int) -> Layer:
     arrays = {name: torch.from_numpy(np.array(array)) for name, array in stored.items()}
     options = {"group_size": group, "bits": bits, "mode": "affine"}
     config = {"quantization": options, "quantization_config": options}
+    return Layer(config, arrays, torch.from_numpy(np.array(decoded)))
+
+
+def mlx_mxfp4(weight: torch.Tensor) -> Layer:
+    import mlx.core as mx
+
+    codes, scales = mx.quantize(mx.array(weight.numpy()), mode="mxfp4")
+    decoded = mx.dequantize(codes, scales, mode="mxfp4").astype(mx.float32)
+    stored = {".weight": codes, ".scales": scales}
+    arrays = {name: torch.from_numpy(np.array(array)) for name, array in stored.items()}
+    config = {"quantization": {"group_size": 32, "bits": 4, "mode": "mxfp4"}}
     return Layer(config, arrays, torch.from_numpy(np.array(decoded)))
 
 
@@ -189,6 +256,13 @@ SCHEMES = {
     "gptq-v2-4": _scheme(gptq, 4, 64, version=2),
     "gptq-v2-8-act-order": _scheme(gptq, 8, 64, act_order=True, version=2),
     "awq": _scheme(awq, 64),
+    "auto-round": _scheme(auto_round, "auto_round"),
+    "auto-round-gptq": _scheme(auto_round, "auto_round:auto_gptq"),
+    "gptq-dynamic": _scheme(auto_round, "auto_gptq", dynamic=True),
+    "modelopt-nvfp4": _scheme(modelopt),
+    "int8": _scheme(bitsandbytes_8),
+    "nf4-in-bf16": _scheme(bitsandbytes, "nf4", nested=False, storage=torch.bfloat16),
+    "mlx-mxfp4": _scheme(mlx_mxfp4),
     "nf4": _scheme(bitsandbytes, "nf4", nested=False),
     "nf4-nested": _scheme(bitsandbytes, "nf4", nested=True),
     "fp4-nested": _scheme(bitsandbytes, "fp4", nested=True),
@@ -206,6 +280,11 @@ SCHEMES = {
     "fp8-tensor": _scheme(compressed_tensors, "FP8"),
     "fp8-channels": _scheme(compressed_tensors, "FP8_DYNAMIC"),
     "fp8-tiles": _scheme(compressed_tensors, "FP8_BLOCK", block_structure=[16, 64]),
+    "w2a16": _scheme(compressed_tensors, "W4A16", group_size=64, num_bits=2),
+    "w2a16-asymmetric": _scheme(compressed_tensors, "W4A16_ASYM", group_size=64, num_bits=2),
+    "w3a16": _scheme(compressed_tensors, "W4A16", group_size=64, num_bits=3),
+    "w4afp8": _scheme(compressed_tensors, "W4AFP8", group_size=64),
+    "mxfp8": _scheme(compressed_tensors, "MXFP8"),
     "nvfp4": _scheme(compressed_tensors, "NVFP4A16"),
     "mxfp4-compressed": _scheme(compressed_tensors, "MXFP4A16"),
 }

@@ -1,6 +1,8 @@
-"""Writes tests/data/golden/checkpoints again: for each scheme, a layer and what its library decodes."""
+"""Writes tests/data/golden/checkpoints again: for each scheme, or each that is named, a layer
+and what its library decodes."""
 
 import json
+import sys
 from pathlib import Path
 
 import torch
@@ -14,7 +16,8 @@ KEPT_ROWS = slice(None, None, 5)
 
 
 def main() -> None:
-    for name, write in SCHEMES.items():
+    for name in sys.argv[1:] or SCHEMES:
+        write = SCHEMES[name]
         torch.manual_seed(1)
         # bitsandbytes needs over 256 blocks for a second nested scale.
         shape = (SHAPE[0] * (3 if "nested" in name else 1), SHAPE[1])

@@ -14,13 +14,11 @@ from collections.abc import Callable
 from multiprocessing import Pipe
 from typing import Any
 
-import quantjit
 import quantjit.torch as qt
 import torch
 import transformers
 from tiny import tiny_model
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-from transformers.pytorch_utils import Conv1D
 
 IDS = torch.randint(3, 90, (2, 14), generator=torch.Generator().manual_seed(1))
 PADDING = (torch.arange(14) >= torch.tensor([[3], [0]])).long()
@@ -51,23 +49,13 @@ def logits_of(model: Any) -> Any:
     return model(IDS, use_cache=False).logits
 
 
-def expanded(module: Any) -> torch.Tensor:
-    return torch.from_numpy(quantjit.dequantize(module.packed))
-
-
 def check_quantize(model: Any) -> None:
-    """The reference is the model's own modules, with the weights that the packed ones hold."""
+    """The reference has floats: those that the packed weights hold."""
     reference = copy.deepcopy(model)
     qt.quantize_(model, "q8_0", act="f32")
-    for name, module in model.named_modules():
-        if isinstance(module, qt.Experts):
-            own = reference.get_submodule(name)
-            own.gate_up_proj.copy_(torch.cat([expanded(module.gate), expanded(module.up)], dim=1))
-            own.down_proj.copy_(expanded(module.down))
-        elif isinstance(module, qt.Linear | qt.Embedding):
-            own = reference.get_submodule(name)
-            values = expanded(module).T if isinstance(own, Conv1D) else expanded(module)
-            own.weight = torch.nn.Parameter(values.contiguous())
+    for name, weight in model.named_parameters():
+        if isinstance(weight, qt.PackedTensor):
+            reference.get_parameter(name).copy_(weight.dequantize())
     require_near("the packed model", logits_of(model), logits_of(reference))
     try:
         expected = generated(reference)
@@ -108,14 +96,15 @@ def check_cache(model: Any) -> None:
     require_near("the model without its cache", logits_of(model), before)
     require_near("a text in parts", in_parts(model, cache), expected[0])
     require_near("generation", generated(model, cache=qt.Cache(model, "f32")), expected[1])
-    if not cache.nbytes:
-        raise Wrong("the cache stays empty")
+    held = (getattr(layer, "keys", None) for layer in cache.layers)
+    if any(type(keys) is torch.Tensor and keys.numel() for keys in held):
+        raise Wrong("the cache holds floats")
 
 
 def check_loading(model: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
-        loaded = qt.from_pretrained(folder, act="f32")
+        loaded = qt.from_pretrained(folder)
         require_near("the loaded model", logits_of(loaded), logits_of(model))
 
 
@@ -123,11 +112,21 @@ def check_saving(model: Any) -> None:
     check_loading(qt.quantize_(model, "q8_0", act="f32"))
 
 
+def check_packing_as_it_loads(model: Any) -> None:
+    recipe = qt.QuantjitConfig("q8_0", act="f32")
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        loaded = type(model).from_pretrained(folder, quantization_config=recipe)
+        expected = logits_of(qt.quantize_(model, "q8_0", act="f32"))
+        require_near("the loaded model", logits_of(loaded), expected)
+
+
 CHECKS = {
     "quantize_": check_quantize,
     "Cache": check_cache,
     "from_pretrained, of floats": check_loading,
     "from_pretrained, of a packed model": check_saving,
+    "from_pretrained, with a QuantjitConfig": check_packing_as_it_loads,
 }
 
 

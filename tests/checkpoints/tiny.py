@@ -40,7 +40,12 @@ _DEPTHS = (
 )
 SETTINGS: dict[str, Any] = {name: size for size, names in _SIZES.items() for name in names.split()}
 SETTINGS |= dict.fromkeys(_DEPTHS.split(), LAYERS)
-SETTINGS |= {"vocab_size": 96, "vocab_size_per_layer_input": 96, "is_decoder": True}
+SETTINGS |= {
+    "vocab_size": 96,
+    "unpadded_vocab_size": 96,
+    "vocab_size_per_layer_input": 96,
+    "is_decoder": True,
+}
 SETTINGS |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "default_language": "en_XX"}
 # Settings that some models need in place of those. None leaves one out.
 VARIANTS: tuple[dict[str, Any], ...] = (
@@ -52,11 +57,16 @@ VARIANTS: tuple[dict[str, Any], ...] = (
 )
 # By the start of a model's type: what only those need.
 _OWN: dict[str, dict[str, Any]] = {
+    "bailing_hybrid": {"layer_group_size": 2},
+    "bamba": {"attn_layer_indices": [1]},
     "blt": {"encoder_hash_byte_group_vocab": 96, "hidden_size_global": 64},
     "dory": {"n_input_layers": 1, "n_output_layers": 1},
     "dots1": {"n_shared_experts": 1},
     "dots3": {"swa_num_attention_heads": 4, "swa_num_key_value_heads": 4},
     "falcon_h1": {"mamba_d_ssm": 128},
+    "granitemoehybrid": {"layer_types": ["linear_attention", "full_attention"] * 2},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "kimi_linear": {"layer_types": ["linear_attention", "full_attention"] * 2},
     "kolibri": {"index_num_heads": 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
     "longcat": {"head_dim": 8},

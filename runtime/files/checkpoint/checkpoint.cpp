@@ -45,8 +45,8 @@ Checkpoint::Checkpoint(const std::filesystem::path& path)
 }
 
 Checkpoint::Reading Checkpoint::reading_of(const Options& options) const {
-  const auto scheme =
-      std::ranges::find_if(schemes_, [&](const Scheme& one) { return options.meet(one.when); });
+  const auto scheme = std::ranges::find_if(
+      schemes_, [&](const Scheme& one) { return !one.is_alternative && options.meet(one.when); });
   if (scheme != schemes_.end()) {
     scheme->check(options, config_.path);
     return {&*scheme, &options};
@@ -66,13 +66,22 @@ Checkpoint::Reading Checkpoint::reading_of(const Options& options) const {
 // By the part that the names of a layer's arrays share.
 std::map<std::string, std::vector<Checkpoint::Reading>> Checkpoint::find_layers() const {
   std::map<std::string, std::vector<Reading>> layers;
-  for (const Options& options : config_.general) {
-    const Reading reading = reading_of(options);
+  const auto add_readers = [&](Reading reading) {
     const std::string suffix =
-        Layer::array_name(reading.scheme->arrays.at(reading.scheme->key), options, "");
+        Layer::array_name(reading.scheme->arrays.at(reading.scheme->key), *reading.options, "");
     for (const auto& [name, array] : files_.arrays) {
       if (name.ends_with(suffix))
         layers[name.substr(0, name.size() - suffix.size())].push_back(reading);
+    }
+  };
+  for (const Options& options : config_.general) {
+    const Reading chosen = reading_of(options);
+    add_readers(chosen);
+    for (const Scheme& other : schemes_) {
+      if (!other.is_alternative || other.name != chosen.scheme->name || !options.meet(other.when))
+        continue;
+      other.check(options, config_.path);
+      add_readers({&other, &options});
     }
   }
   for (const auto& [prefix, options] : config_.by_layer) layers[prefix] = {reading_of(options)};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "formats/error.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 
 constexpr std::size_t kMostLayerKinds = 64;
 constexpr std::size_t kMostOptions = 1 << 18;
+constexpr const char* kModelOptConfigName = "hf_quant_config.json";
 
 // Null if there is none.
 nlohmann::json section_of_config(const std::filesystem::path& path) {
@@ -37,6 +39,11 @@ nlohmann::json find_section(const std::filesystem::path& folder, std::string& pa
   if (exists(folder / kConfigName, error)) {
     path = folder / kConfigName;
     section = section_of_config(path);
+  }
+  if (section.is_null() && exists(folder / kModelOptConfigName, error)) {
+    path = folder / kModelOptConfigName;
+    section = section_of_config(path);
+    section.emplace("quant_method", "modelopt");
   }
   const std::filesystem::path gptq_path = folder / kGptqConfigName;
   if (!exists(gptq_path, error) || !(section.is_null() || has_method(section, "gptq")))
@@ -69,6 +76,25 @@ bool is_layer(const std::string& name, const StoredArrays& arrays) {
   return next != arrays.end() && next->first.starts_with(name + ".");
 }
 
+// Takes out GPTQModel's and AutoRound's options for the layers that match a pattern, and gives each
+// distinct set of them. They need no patterns, since the shapes of a layer's arrays show its set.
+std::set<FlatJson> take_overrides(nlohmann::json& section) {
+  std::set<FlatJson> kinds;
+  for (const char* key : {"dynamic", "extra_config"}) {
+    if (!section[key].is_object()) continue;
+    for (const auto& [pattern, options] : section[key].items()) {
+      const bool stays_floats = options.is_object() && options["bits"] >= 16;
+      if (pattern.starts_with("-:") || stays_floats || !options.is_object()) continue;
+      // No shape shows this one.
+      if (!options["sym"].is_null() && options["sym"] != section["sym"]) section.erase("sym");
+      options.erase("sym");
+      kinds.insert(flattened(options));
+    }
+    section.erase(key);
+  }
+  return kinds;
+}
+
 }  // namespace
 
 QuantizationConfig::QuantizationConfig(const Safetensors& files) {
@@ -83,6 +109,9 @@ QuantizationConfig::QuantizationConfig(const Safetensors& files) {
   if (count_options(section) > kMostOptions)
     fail(Fault::file, "'{}' is past quantjit's limit of {} values in its quantization", path,
          kMostOptions);
+  const std::set<FlatJson> overrides = take_overrides(section);
+  if (overrides.size() >= kMostLayerKinds)
+    fail(Fault::file, "'{}' is past quantjit's limit of {} kinds of layer", path, kMostLayerKinds);
   nlohmann::json common = nlohmann::json::object();
   nlohmann::json groups;
   for (const auto& [key, value] : section.items()) {
@@ -103,6 +132,7 @@ QuantizationConfig::QuantizationConfig(const Safetensors& files) {
     general.push_back({flattened(group), shared});
   }
   if (groups.is_null()) general.push_back({{}, shared});
+  for (const FlatJson& own : overrides) general.push_back({own, shared});
 }
 
 }  // namespace qj

@@ -107,9 +107,11 @@ void read_rules(const TomlValue& root, const TomlValue& part, Scheme& scheme) {
                    "ignored_arrays", "let", "array", "field", "descriptor"});
   read_part_of_scheme(root, scheme);
   if (root.find("variant")) {
-    part.allow_keys({"when", "allowed", "accepted", "key", "layer_suffix", "ignored_arrays", "let",
-                     "array", "field", "descriptor"});
+    part.allow_keys({"when", "role", "allowed", "accepted", "key", "layer_suffix", "ignored_arrays",
+                     "let", "array", "field", "descriptor"});
     read_part_of_scheme(part, scheme);
+    if (const auto role = part.find("role"))
+      scheme.is_alternative = role->choice({"choice", "alternative"}) == 1;
   }
   if (!scheme.arrays.contains(scheme.key) || scheme.descriptor.empty())
     part.reject("needs a `descriptor`, and as its `key` the name of an array");

@@ -45,8 +45,8 @@ def test_a_layer_has_its_librarys_values_in_every_order(scheme):
     model = quantjit.load(GOLDEN / scheme)
     assert list(model) == ["decoded", "layer.weight"]
     values = quantjit.dequantize(model["layer.weight"]).reshape(-1, 192)
-    # Its library rounds to bf16, after a division that is a multiplication here.
-    tolerance = 2**-8 if scheme == "nvfp4" else 0
+    # Their libraries multiply in another order, and that of NVFP4 rounds to bf16.
+    tolerance = {"nvfp4": 2**-8, "modelopt-nvfp4": 2**-22, "int8": 2**-22}.get(scheme, 0)
     np.testing.assert_allclose(values[::5], quantjit.dequantize(model["decoded"]), rtol=tolerance)
     for order in ("row-major", "input-major", "panel"):
         w = model.read("layer.weight", order)
@@ -101,7 +101,9 @@ def test_a_layer_may_span_shards(edited):
         ("gptq-4", {"bits": 3}, "bits = 3"),
         ("gptq-4", {"quant_method": None}, "name the quant_method, which is missing"),
         ("gptq-4", {"checkpoint_format": "marlin"}, "checkpoint_format = marlin"),
-        ("gptq-4", {"dynamic": {"up": {"bits": 8}}}, "dynamic.up.bits = 8, which the scheme"),
+        ("gptq-4", {"dynamic": {"up": {"adapter": 8}}}, "adapter = 8, which the scheme"),
+        ("w4a16", {"sparsity_config": {"format": "sparse-bitmask"}}, "format = sparse-bitmask"),
+        ("auto-round", {"data_type": "mx_fp"}, "data_type = mx_fp"),
         ("w4a16", {"transform_config": {"type": "hadamard"}}, "transform_config.type"),
         ("nf4", {"load_in_4bit": False}, "load_in_4bit = false"),
         ("mlx-4", {"mode": "mxfp8"}, "mode = mxfp8"),
@@ -184,6 +186,36 @@ def test_both_configs_of_gptq_have_a_say_in_its_version(edited):
     )
     with pytest.raises(OSError, match="quantize_config.json' has .gptq_v2"):
         quantjit.load(edited("gptq-v2-4", checkpoint_format="gptq"))
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options"),
+    [
+        ("fp8", {"weight_per_tensor": False, "act_per_tensor": False, "fmt": "float8_e4m3fn"}),
+        ("w4a16", {"sparsity_config": {"format": "dense", "sparsity_structure": "2:4"}}),
+        ("gptq-4", {"provider": "auto-round", "iters": 200, "data_type": "int", "amp": True}),
+        ("awq", {"provider": "auto-round", "zero_point": False, "sym": True}),
+        ("awq", {"quant_method": "auto-round", "packing_format": "auto_round:auto_awq"}),
+    ],
+)
+def test_options_that_change_no_weight_are_known(edited, scheme, options):
+    values = (
+        quantjit.load(own)["layer.weight"] for own in (edited(scheme, **options), GOLDEN / scheme)
+    )
+    assert np.array_equal(*map(quantjit.dequantize, values))
+
+
+def test_modelopts_own_config_is_read(edited):
+    folder = edited("modelopt-nvfp4")
+    options = {"quant_algo": "NVFP4", "group_size": 16, "exclude_modules": ["lm_head"]}
+    (folder / "config.json").write_text("{}")
+    (folder / "hf_quant_config.json").write_text(json.dumps({"quantization": options}))
+    assert quantjit.load(folder)["layer.weight"].format.name == "nvfp4_pairs"
+
+
+def test_bitsandbytes_bytes_must_be_in_rows(edited):
+    assert "layer.weight" in quantjit.load(edited("int8", {"layer.weight_format": None}))
+    assert "weight_format" in problem_of(edited("int8", {"layer.weight_format": np.array(2, "u1")}))
 
 
 def test_a_whole_number_may_have_a_point(edited):

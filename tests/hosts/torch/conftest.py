@@ -59,10 +59,27 @@ def make_model():
     return make_model
 
 
+@pytest.fixture
+def whisper():
+    """With inputs."""
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 64}
+    sizes = {f"{half}_{name}": sizes[name] for half in ("encoder", "decoder") for name in sizes}
+    tokens = dict.fromkeys(("pad_token_id", "bos_token_id", "decoder_start_token_id"), 1)
+    tokens |= {"eos_token_id": 2, "vocab_size": 203, "begin_suppress_tokens": None}
+    config = transformers.WhisperConfig(
+        d_model=64, num_mel_bins=8, max_source_positions=16, init_std=0.2, **sizes, **tokens
+    )
+    torch.manual_seed(2)
+    inputs = {"input_features": torch.randn(2, 8, 32), "decoder_input_ids": IDS}
+    return transformers.WhisperForConditionalGeneration(config).eval(), inputs
+
+
 def loaded(*arguments, **options):
-    model = qt.from_pretrained(*arguments, act="f32", **options)
-    model.set_attn_implementation("eager")
-    return model
+    return qt.from_pretrained(*arguments, act="f32", attn_implementation="eager", **options)
+
+
+def is_packed(layer):
+    return isinstance(layer.weight, qt.PackedTensor)
 
 
 @torch.no_grad()

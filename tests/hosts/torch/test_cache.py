@@ -1,11 +1,16 @@
 import copy
+import pickle
 
 import pytest
 import quantjit.torch as qt
 import torch
 import transformers
 from conftest import IDS, distance, logits
+from tiny import tiny_model
 
+no_expansion = pytest.mark.filterwarnings("error:.*expands")
+may_expand = pytest.mark.filterwarnings("ignore:.*expands")
+HYBRIDS = ("qwen3_5_text", "qwen3_next", "lfm2", "nemotron_h", "jamba")
 # The first prompt is padded on the left.
 MASK = (torch.arange(11) >= torch.tensor([[3], [0]])).long()
 
@@ -16,6 +21,7 @@ def generate(model, **options):
 
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "gemma3_text", "gpt2", "gpt_oss"])
 @pytest.mark.parametrize("beams", [1, 3])
+@no_expansion
 def test_an_exact_cache_gives_the_models_own_tokens(make_model, kind, beams):
     model = make_model(kind)
     expected = generate(model, num_beams=beams), logits(model)
@@ -36,9 +42,9 @@ def test_a_packed_cache_is_small_and_near(make_model, formats, head_bytes, error
     assert 1e-4 < distance(torch.cat(parts, dim=1), expected) < error
     assert cache.nbytes == 2 * 2 * 2 * 11 * head_bytes
 
-    twin = copy.deepcopy(cache)
-    twin.crop(-1)
-    assert torch.equal(model(IDS[:, -1:], cache=twin).logits, parts[-1])
+    for twin in (copy.deepcopy(cache), pickle.loads(pickle.dumps(cache))):
+        twin.crop(-1)
+        assert torch.equal(model(IDS[:, -1:], cache=twin).logits, parts[-1])
     assert cache.get_seq_length() == 11
 
 
@@ -77,6 +83,7 @@ def test_a_cache_leaves_its_model_as_it_was(make_model, kind):
     ],
 )
 @torch.no_grad()
+@no_expansion
 def test_windows_and_flags_are_those_of_transformers(make_model, kind, implementation, options):
     def in_parts(cache):
         parts = IDS.split([6, 3, 1, 1], dim=1)
@@ -89,11 +96,10 @@ def test_windows_and_flags_are_those_of_transformers(make_model, kind, implement
 
 
 @torch.no_grad()
-def test_an_attention_that_does_more_is_refused(make_model, monkeypatch):
+def test_an_attention_that_does_more_gets_floats(make_model, monkeypatch):
     model = make_model()
-    for option in ("output_attentions", "temperature"):
-        with pytest.raises(ValueError, match=f"has no {option}"):
-            model(IDS, cache=qt.Cache(model, "f32"), **{option: True})
+    with pytest.warns(RuntimeWarning, match="reads its packed cache itself"):
+        assert model(IDS, cache=qt.Cache(model, "f32"), output_attentions=True).attentions
 
     source = transformers.models.llama.modeling_llama
     own = source.eager_attention_forward
@@ -102,14 +108,93 @@ def test_an_attention_that_does_more_is_refused(make_model, monkeypatch):
         "eager_attention_forward",
         lambda module, query, *rest, **options: own(module, query.tanh(), *rest, **options),
     )
-    with pytest.raises(ValueError, match="LlamaAttention computes another attention"):
-        model(IDS, cache=qt.Cache(model, "f32"))
+    with pytest.warns(RuntimeWarning, match="reads its packed cache itself"):
+        assert distance(model(IDS, cache=qt.Cache(model, "f32")).logits, logits(model)) < 1e-4
 
 
-@pytest.mark.parametrize("kind", ["mamba", "rwkv", "t5"])
+@pytest.mark.parametrize("kind", ["rwkv", "recurrent_gemma"])
 def test_a_model_that_needs_another_cache_is_refused(kind):
-    auto = transformers.AutoModelForSeq2SeqLM if kind == "t5" else transformers.AutoModelForCausalLM
-    with torch.device("meta"):
-        model = auto.from_config(transformers.AutoConfig.for_model(kind, num_hidden_layers=1))
     with pytest.raises(ValueError, match=f"{kind} needs .*own cache"):
-        qt.Cache(model, "q8_0")
+        qt.Cache(tiny_model(kind), "q8_0")
+
+
+def test_a_model_that_generates_without_a_cache_is_refused(make_model):
+    model = make_model(use_cache=False)
+    with pytest.raises(ValueError, match="use_cache = True"):
+        generate(model, cache=qt.Cache(model, "f32"))
+    assert torch.equal(
+        generate(model, cache=qt.Cache(model, "f32"), use_cache=True), generate(model)
+    )
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(pytest.param(kind, marks=no_expansion) for kind in HYBRIDS),
+        pytest.param("deepseek_v3", marks=may_expand),
+    ],
+)
+@torch.no_grad()
+def test_hybrids_and_latent_attention_give_their_own_tokens(kind):
+    model = tiny_model(kind)
+    options = {"max_new_tokens": 4, "do_sample": False, "num_beams": 2}
+    cache = qt.Cache(model, "f32")
+    tokens = model.generate(IDS % 96, cache=cache, **options)
+    assert cache.nbytes and torch.equal(tokens, model.generate(IDS % 96, **options))
+
+
+@torch.no_grad()
+@no_expansion
+def test_an_encoder_decoder_packs_both_of_its_caches(whisper):
+    model, inputs = whisper
+    cache = qt.Cache(model, "q8_0")
+    parts = [
+        model(inputs["input_features"], decoder_input_ids=ids, cache=cache).logits
+        for ids in IDS.split([9, 1, 1], dim=1)
+    ]
+    assert 1e-4 < distance(torch.cat(parts, dim=1), model(**inputs).logits) < 0.05
+    assert cache.nbytes == 2 * 2 * 2 * 2 * (11 + 16) * 34
+    options = {"input_features": inputs["input_features"], "max_new_tokens": 4}
+    tokens = model.generate(cache=qt.Cache(model, "f32"), **options)
+    assert torch.equal(tokens, model.generate(**options))
+
+
+@torch.no_grad()
+@no_expansion
+def test_a_window_lets_go_of_the_past(make_model):
+    model = make_model("gemma2", layer_types=["sliding_attention"] * 2, sliding_window=8)
+    ids, cache = IDS.repeat(1, 10), qt.Cache(model, "f32")
+    parts = [model(part, cache=cache).logits for part in ids.split([70] + [1] * 40, dim=1)]
+    assert distance(torch.cat(parts, dim=1), model(ids).logits) < 1e-4
+    assert cache.nbytes == 2 * 2 * 2 * 2 * 7 * 256
+    assert cache.layers[0].keys._room[0]._room.shape[1] < 3 * 8
+
+
+@torch.no_grad()
+@no_expansion
+def test_a_cropped_cache_leaves_earlier_views_alone(make_model):
+    model = make_model()
+    cache = qt.Cache(model, "q8_0")
+    for ids in IDS.split([9, 1, 1], dim=1):
+        model(ids, cache=cache)
+    keys = cache.layers[0].keys
+    expected = keys.dequantize()
+    cache.crop(-2)
+    model(IDS[:, :2], cache=cache)
+    cache.batch_repeat_interleave(2)
+    cache.batch_select_indices(torch.tensor([1, 2]))
+    assert torch.equal(keys.dequantize(), expected)
+    assert torch.equal(cache.layers[0].keys.dequantize()[:, :, :9], expected[:, :, :9])
+
+
+@may_expand
+@torch.no_grad()
+def test_a_model_with_a_cache_compiles_as_one_graph(make_model):
+    model = make_model(num_hidden_layers=1)
+    torch.compiler.reset()
+    compiled, cache = (
+        torch.compile(model, fullgraph=True, backend="aot_eager"),
+        qt.Cache(model, "f32"),
+    )
+    parts = [compiled(ids, cache=cache).logits for ids in IDS.split([7, 1, 1, 1, 1], dim=1)]
+    assert cache.nbytes and distance(torch.cat(parts, dim=1), logits(model)) < 1e-4

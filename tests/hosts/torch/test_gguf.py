@@ -5,7 +5,7 @@ import quantjit
 import quantjit.torch as qt
 import torch
 import transformers
-from conftest import IDS, distance, loaded, logits
+from conftest import IDS, distance, is_packed, loaded, logits
 from gguf_files import finish
 from quantjit.torch._scaling import scaled
 
@@ -126,7 +126,7 @@ def test_a_gguf_model_gives_the_logits_of_its_source(
     model = make_model(kind, **changes)
     write_gguf(model, tmp_path / "model.gguf", architecture)
     packed = loaded(tmp_path / "model.gguf")
-    assert isinstance(packed.lm_head, qt.Linear)
+    assert is_packed(packed.lm_head)
     assert distance(logits(packed), logits(model)) < 1e-4
     packed.save_pretrained(tmp_path / "again")
     assert torch.equal(logits(loaded(tmp_path / "again")), logits(packed))

@@ -1,16 +1,20 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import quantjit
 import quantjit.torch as qt
 import torch
 import transformers
-from conftest import IDS, distance, loaded, logits
+from conftest import IDS, distance, is_packed, loaded, logits
 from safetensors.torch import load_file, save_file
+from tiny import tiny_model
 
 GOLDEN = Path(__file__).resolve().parents[2] / "data" / "golden" / "checkpoints"
+MODELS = GOLDEN.with_name("models")
 
 
 @pytest.mark.parametrize(
@@ -35,7 +39,7 @@ def test_a_quantized_layer_stays_packed(make_model, scheme, tmp_path):
     values = quantjit.dequantize(quantjit.load(GOLDEN / scheme)["layer.weight"])
     model.get_submodule(name).weight.data = torch.from_numpy(values)
     packed = loaded(tmp_path)
-    assert isinstance(packed.get_submodule(name), qt.Linear)
+    assert is_packed(packed.get_submodule(name))
     assert packed.lm_head.weight is packed.model.embed_tokens.weight
     assert distance(logits(packed), logits(model)) < 1e-4
     packed.save_pretrained(tmp_path / "again")
@@ -91,7 +95,7 @@ def test_awqs_scales_divide_an_activation(make_model, tmp_path):
     assert torch.equal(logits(loaded(tmp_path / "again")), logits(packed))
 
 
-@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("was_packed", [False, True])
 @pytest.mark.parametrize(
     ("name", "shape"),
     [
@@ -104,9 +108,9 @@ def test_awqs_scales_divide_an_activation(make_model, tmp_path):
         ("norm.weight", (256,)),
     ],
 )
-def test_a_tensor_without_a_place_refuses_the_load(make_model, name, shape, is_packed, tmp_path):
+def test_a_tensor_without_a_place_refuses_the_load(make_model, name, shape, was_packed, tmp_path):
     model = make_model("qwen3_moe")
-    (qt.quantize_(model, "f16") if is_packed else model).save_pretrained(tmp_path)
+    (qt.quantize_(model, "f16") if was_packed else model).save_pretrained(tmp_path)
     store_more(tmp_path, {name: torch.ones(shape)})
     with pytest.raises(ValueError, match=f"(no place for|two stored).*{name}"):
         qt.from_pretrained(tmp_path)
@@ -135,11 +139,11 @@ def test_a_missing_buffer_is_named(make_model, tmp_path):
         qt.from_pretrained(tmp_path)
 
 
-@pytest.mark.parametrize("is_packed", [False, True])
-def test_the_named_file_is_what_loads(make_model, is_packed, tmp_path):
+@pytest.mark.parametrize("was_packed", [False, True])
+def test_the_named_file_is_what_loads(make_model, was_packed, tmp_path):
     base, tuned = make_model(), make_model()
     tuned.model.norm.weight.data *= -1
-    if is_packed:
+    if was_packed:
         base, tuned = (qt.quantize_(model, "q8_0", act="f32") for model in (base, tuned))
     tuned.save_pretrained(tmp_path)
     (tmp_path / "model.safetensors").rename(tmp_path / "tuned.safetensors")
@@ -161,3 +165,89 @@ def test_the_named_file_is_what_loads(make_model, is_packed, tmp_path):
     config["transformers_weights"] = "tuned.safetensors"
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert distance(logits(loaded(tmp_path)), logits(tuned)) < 1e-4
+
+
+@pytest.mark.parametrize("was_packed", [False, True])
+def test_transformers_keywords_are_taken(make_model, was_packed, tmp_path):
+    model = make_model().bfloat16()
+    (qt.quantize_(model, "q8_0") if was_packed else model).save_pretrained(tmp_path / "inner")
+    options = {"subfolder": "inner", "local_files_only": True, "use_cache": False}
+    for more, dtype in (
+        ({"device_map": "cpu"}, torch.float32),
+        ({"device_map": "auto", "dtype": "auto"}, torch.bfloat16),
+        ({"torch_dtype": torch.float16}, torch.float16),
+    ):
+        own = loaded(tmp_path, **options, **more)
+        assert {values.dtype for values in own.parameters()} == {dtype}
+        assert own.config._attn_implementation == "eager" and not own.config.use_cache
+        assert distance(logits(own), logits(model)) < 0.1
+    with pytest.raises(ValueError, match="need the cpu"):
+        loaded(tmp_path / "inner", device_map="meta")
+
+
+@torch.no_grad()
+def test_whisper_keeps_its_encoder(whisper, tmp_path):
+    model, inputs = whisper
+    for name in ("floats", "packed"):
+        model.save_pretrained(tmp_path / name)
+        assert distance(loaded(tmp_path / name)(**inputs).logits, model(**inputs).logits) < 1e-4
+        qt.quantize_(model, "q8_0", act="f32")
+
+
+def test_a_shard_is_opened_once(make_model, tmp_path, monkeypatch):
+    """Each opening reads the whole header, so one for each array would be quadratic."""
+    make_model().save_pretrained(tmp_path)
+    opened, own = [], qt._saved.safe_open
+    monkeypatch.setattr(qt._saved, "safe_open", lambda *a, **k: opened.append(a) or own(*a, **k))
+    loaded(tmp_path)
+    assert len(opened) == 1
+
+
+@pytest.mark.filterwarnings("error:.*expands")
+@pytest.mark.parametrize("kind", ["nemotron_h", "deepseek_v4", "mixtral", "mamba2"])
+@torch.no_grad()
+def test_transformers_renames_and_stacks_quantized_layers(kind, tmp_path):
+    """In FP8 with scales of one. Mamba-2 has Infinity in its config."""
+    tiny_model(kind).save_pretrained(tmp_path)
+    arrays = {name: own.clone() for name, own in load_file(tmp_path / "model.safetensors").items()}
+    names = [name for name in arrays if re.search(r"(_proj|\.w[123]|\.wq_.)\.weight$", name)]
+    codes = {name: arrays[name].to(torch.float8_e4m3fn) for name in names}
+    store_more(tmp_path, {name: own.float() for name, own in codes.items()})
+    expected = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)(IDS % 96).logits
+    store_more(tmp_path, codes | {f"{name}_scale_inv": torch.ones(1, 1) for name in names})
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": "fp8"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = loaded(tmp_path)
+    assert distance(model(IDS % 96).logits, expected) < 1e-4
+    experts = [own for name, own in model.named_parameters() if ".experts." in name]
+    assert all(isinstance(own, qt.PackedTensor) for own in experts)
+
+
+@pytest.mark.filterwarnings("ignore:.*are floats now", "error:.*expands")
+@pytest.mark.parametrize("name", sorted(path.stem for path in MODELS.glob("*.npy")))
+@torch.no_grad()
+def test_what_llama_cpp_and_mlx_lm_convert_gives_its_logits(name, tmp_path):
+    model = loaded(MODELS / (name if name.startswith("mlx") else f"{name}.gguf"))
+    ids, expected = torch.arange(3, 13)[None], torch.from_numpy(np.load(MODELS / f"{name}.npy"))
+    assert distance(model(ids).logits, expected) < 1e-4
+    large = [own for key, own in model.named_parameters() if re.search("_proj(.weight)?$", key)]
+    assert sum(isinstance(own, qt.PackedTensor) for own in large) >= len(large) - 2
+    model.save_pretrained(tmp_path)
+    assert distance(loaded(tmp_path)(ids).logits, expected) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("suffix", "shape"),
+    [("scale_inv", ()), ("scale_inv", (2, 3)), ("scale", ()), ("scale", (1,)), ("scale", (256, 1))],
+)
+def test_fp8_without_a_size_of_tiles_has_that_of_its_scales(suffix, shape, tmp_path):
+    codes, scales = torch.randn(256, 384).to(torch.float8_e4m3fn), torch.rand(shape)
+    save_file({"a.weight": codes, f"a.weight_{suffix}": scales}, tmp_path / "model.safetensors")
+    config = {"quant_method": "fp8", "activation_scheme": "static"}
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": config}))
+    tiles = torch.atleast_2d(scales)
+    expected = codes.float() * torch.kron(
+        tiles, torch.ones(256 // len(tiles), 384 // len(tiles[0]))
+    )
+    assert np.array_equal(quantjit.dequantize(quantjit.load(tmp_path)["a.weight"]), expected)

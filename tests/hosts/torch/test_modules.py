@@ -7,13 +7,13 @@ import pytest
 import quantjit
 import quantjit.torch as qt
 import torch
-from conftest import IDS, distance, logits
+from conftest import IDS, distance, is_packed, logits
 
 GOLDEN = Path(__file__).resolve().parents[2] / "data" / "golden" / "checkpoints"
 
 
 def expanded(module):
-    return torch.from_numpy(quantjit.dequantize(module.packed))
+    return module.weight.float().dequantize()
 
 
 @pytest.fixture(params=["awq", "gptq-4-act-order"])
@@ -44,7 +44,7 @@ def test_bad_input_is_named(linear):
         with pytest.raises(ValueError, match=r"of shape \(..., 192\)"):
             linear(x)
     with pytest.raises(IndexError, match="no row 32"):
-        qt.Embedding(linear)(torch.tensor([3, 32]))
+        qt.Embedding(linear.weight.packed)(torch.tensor([3, 32]))
 
 
 def test_gradients_are_those_of_the_expanded_weights(linear):
@@ -59,8 +59,25 @@ def test_gradients_are_those_of_the_expanded_weights(linear):
         gradient.sum().backward()
 
 
+def test_experts_and_embeddings_can_be_built_from_weights():
+    gate, up, down = (
+        quantjit.quantize(torch.randn(3, 32, 32), name) for name in ("q4_0", "q8_0", "f16")
+    )
+    x, chosen, shares = torch.randn(5, 32), torch.randint(3, (5, 2)), torch.rand(5, 2)
+    g, u, d = (torch.from_numpy(quantjit.dequantize(own))[chosen] for own in (gate, up, down))
+    column = x[:, None, :, None]
+    for activation in (torch.nn.SiLU(), torch.tanh):
+        expected = ((d @ (activation(g @ column) * (u @ column)))[..., 0] * shares[..., None]).sum(
+            1
+        )
+        experts = qt.Experts(gate, up, down, activation, act="f32")
+        assert distance(experts(x, chosen, shares), expected) < 1e-5
+    rows = qt.Embedding(up[1], scale=2)(torch.tensor([4]))
+    assert torch.equal(rows[0], 2 * torch.from_numpy(quantjit.dequantize(up))[1, 4])
+
+
 def test_the_operations_keep_torchs_rules(linear):
-    stored = linear.weight, linear.layout, linear.input_order
+    stored = linear.weight.parts[0].stored
     x = torch.randn(3, 192, requires_grad=True)
     torch.library.opcheck(torch.ops.quantjit.product, (x, *stored, linear.bias, None, 32, "f32"))
     torch.library.opcheck(
@@ -80,7 +97,10 @@ def test_a_model_packed_without_loss_keeps_its_logits_and_gradients(make_model, 
     model = make_model(kind)
     expected = logits(model), gradient(model)
     assert qt.quantize_(model, "f32", act="f32") is model
-    assert all(p.ndim == 1 or ".gate." in name for name, p in model.named_parameters())
+    floats = {
+        name: own for name, own in model.named_parameters() if type(own) is torch.nn.Parameter
+    }
+    assert all(own.ndim == 1 or ".gate." in name for name, own in floats.items())
     assert (
         distance(logits(model), expected[0]) < 1e-4
         and distance(gradient(model), expected[1]) < 1e-3
@@ -94,13 +114,13 @@ def test_fallbacks_are_reported_and_a_failure_changes_nothing(make_model):
     model.lm_head.weight.data[2, 5] = torch.nan
     with pytest.raises(ValueError, match=r"lm_head: element \(2, 5\)"):
         qt.quantize_(model, "q4_k")
-    assert type(model.model.embed_tokens) is torch.nn.Embedding
+    assert not is_packed(model.model.embed_tokens)
     with pytest.raises(ValueError, match="matches no layer"):
         qt.quantize_(model, "q4_k", skip=["lm_haed"])
     with pytest.warns(RuntimeWarning, match="down_proj and 1 more: rows of 320 .*; using iq4_nl"):
         qt.quantize_(model, "q4_k", pure=True, skip=["lm_head"])
-    assert type(model.lm_head) is torch.nn.Linear
-    assert model.model.layers[0].mlp.up_proj.packed.format.name == "q4_k"
+    assert not is_packed(model.lm_head)
+    assert model.model.layers[0].mlp.up_proj.weight.packed.format.name == "q4_k"
 
 
 @pytest.mark.parametrize("kind", ["qwen2", "mixtral", "qwen3_moe", "gemma2", "gpt2"])
@@ -111,14 +131,12 @@ def test_no_way_of_storing_loses_anything(make_model, kind, tmp_path):
     logits(other)
     other.load_state_dict(model.state_dict())
     model.save_pretrained(tmp_path, max_shard_size="200KB")
-    saved = qt.from_pretrained(tmp_path)
-    saved.set_attn_implementation("eager")
+    saved = type(model).from_pretrained(tmp_path, attn_implementation="eager")
     for twin in (other, copy.deepcopy(model), pickle.loads(pickle.dumps(model)), saved):
         assert torch.equal(logits(twin), expected)
         is_tied = twin.get_output_embeddings().weight is twin.get_input_embeddings().weight
         assert is_tied == model.config.tie_word_embeddings
-    with pytest.raises(Exception, match="mismatch"):
-        type(model).from_pretrained(tmp_path)
+        assert is_packed(twin.lm_head) and not twin.lm_head.weight.requires_grad
 
 
 def test_a_state_dict_keeps_the_order_of_inputs_and_its_version(linear):
@@ -129,8 +147,10 @@ def test_a_state_dict_keeps_the_order_of_inputs_and_its_version(linear):
     later = bytes(state["layout"].numpy()).replace(b'"version": 1', b'"version": 2')
     with pytest.raises(ValueError, match="upgrade quantjit"):
         other.load_state_dict(state | {"layout": torch.tensor(list(later), dtype=torch.uint8)})
-    with pytest.raises(ValueError, match="is not packed"):
-        other.load_state_dict(torch.nn.Linear(192, 32).state_dict())
+    floats = torch.nn.Linear(192, 32)
+    with pytest.warns(RuntimeWarning, match="holds floats"):
+        other.load_state_dict(floats.state_dict())
+    assert not is_packed(other) and torch.equal(other.weight, floats.weight)
 
 
 @pytest.mark.parametrize("kind", ["qwen2", "qwen3_moe"])

@@ -5,7 +5,6 @@ import logging
 import pytest
 import quantjit
 import quantjit.torch as qt
-import torch
 from conftest import distance, logits
 
 EVEN = {"intermediate_size": 512}
@@ -13,9 +12,9 @@ EVEN = {"intermediate_size": 512}
 
 def formats_of(model):
     return {
-        name: module.packed.format.name
-        for name, module in model.named_modules()
-        if hasattr(module, "packed")
+        name.removesuffix(".weight"): weight.parts[0].format.name
+        for name, weight in model.named_parameters(remove_duplicate=False)
+        if isinstance(weight, qt.PackedTensor)
     }
 
 
@@ -41,7 +40,7 @@ def test_a_plan_is_what_is_then_done(make_model):
     assert not formats_of(model) and "lm_head" in str(plan)
     qt.quantize_(model, "Q4_K_M")
     assert formats_of(model) == {tensor.name: tensor.format.name for tensor in plan.tensors}
-    held = sum(p.numel() for p in model.parameters() if p.dtype == torch.uint8)
+    held = sum(own.packed.data.size for own in model.parameters() if own.ndim == 2)
     assert plan.size == pytest.approx(held, rel=0.01)  # panels are padded
 
 
@@ -53,7 +52,7 @@ def test_patterns_choose_formats(make_model):
     assert got["model.layers.1.mlp.up_proj"] == "q3_k"
     assert got["model.embed_tokens"] == got["lm_head"] == "q5_0"
     assert got["model.layers.1.self_attn.q_proj"] == "q4_k"
-    assert type(model.model.layers[0].self_attn.k_proj) is torch.nn.Linear
+    assert "model.layers.0.self_attn.k_proj" not in got
     for pattern, cause in (("mpl", "matches no matrix"), ("*mlp", "no regular expression")):
         with pytest.raises(ValueError, match=cause):
             qt.quantize_(make_model(), "q4_0", formats={pattern: "q8_0"})
@@ -67,8 +66,8 @@ def test_small_weights_get_a_factor(make_model, format, bound):
     floats = layer.self_attn.q_proj.weight.detach(), layer.mlp.experts.down_proj.detach()
     qt.quantize_(model, format, pure=True)
     query, down = (
-        torch.from_numpy(quantjit.dequantize(module.packed))
-        for module in (layer.self_attn.q_proj, layer.mlp.experts.down)
+        layer.self_attn.q_proj.weight.dequantize(),
+        layer.mlp.experts.down_proj.dequantize(),
     )
     assert distance(query, floats[0]) < bound
     assert max(map(distance, down, floats[1])) < bound

@@ -1,7 +1,6 @@
 """PyTorch and transformers models on packed weights: `quantjit.torch.from_pretrained(folder)`."""
 
 try:
-    import accelerate  # noqa: F401
     import transformers  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
@@ -12,5 +11,17 @@ from ._cache import Cache
 from ._loading import from_pretrained
 from ._modules import Embedding, Experts, Linear
 from ._quantize import plan, quantize_
+from ._quantizer import QuantjitConfig
+from ._tensor import PackedTensor
 
-__all__ = ["Cache", "Embedding", "Experts", "Linear", "from_pretrained", "plan", "quantize_"]
+__all__ = [
+    "Cache",
+    "Embedding",
+    "Experts",
+    "Linear",
+    "PackedTensor",
+    "QuantjitConfig",
+    "from_pretrained",
+    "plan",
+    "quantize_",
+]

@@ -1,106 +1,32 @@
 """A KV cache for transformers in any format."""
 
+import warnings
 from typing import Any
 
 import torch
 import transformers
-from transformers.cache_utils import (
-    CacheLayerMixin,
-    DummyLayer,
-    DynamicLayer,
-    DynamicSlidingWindowLayer,
-)
+from transformers.cache_utils import DynamicLayer
 
 from .. import _c
 from .._format import Format, as_format
 from .._product import Activations
-from ._attention import States, serve_packed_states
+from ._attention import serve_packed_states
+from ._states import States, pack_states
 
 
-class _Layer(CacheLayerMixin):
-    """With a window, it shows attention the positions that transformers' own layer would keep."""
+class Cache(transformers.DynamicCache):
+    """Pass it to `generate` as `cache`. The model itself stays as it is.
 
-    is_croppable = True
-    supports_early_init = False
+    Its layers are transformers' own. They only start with keys and values that are packed.
+    """
 
-    def __init__(
-        self, formats: tuple[Format, Format], act: Activations, window: int | None
-    ) -> None:
-        super().__init__()
-        self._formats, self._act = formats, act
-        self.sliding_window, self.is_sliding = window, window is not None
-        self.states: list[States] = []
-
-    def lazy_initialization(self, key_states: torch.Tensor, value_states: torch.Tensor) -> None:
-        self.states = [
-            States(format, like, self._act)
-            for format, like in zip(self._formats, (key_states, value_states), strict=True)
-        ]
-        self.is_initialized = True
-
-    def update(
-        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
-    ) -> Any:
-        if not self.is_initialized:
-            self.lazy_initialization(key_states, value_states)
-        first = self._first_seen()
-        return self.states[0].append(key_states, first), self.states[1].append(value_states, first)
-
-    def _first_seen(self) -> int:
-        window = self.sliding_window
-        return max(self.get_seq_length() - window + 1, 0) if window else 0
-
-    def get_seq_length(self) -> int:
-        return len(self.states[0].rows) if self.states else 0
-
-    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        first = self._first_seen()
-        return self.get_seq_length() - first + query_length, first
-
-    def get_max_length(self) -> int:
-        return -1
-
-    def reset(self) -> None:
-        self.states, self.is_initialized = [], False
-
-    def crop(self, tokens_to_remove: int) -> None:
-        if tokens_to_remove > 0:
-            raise _c.ArgumentError(
-                f"crop got {tokens_to_remove}; give the tokens to remove as a negative number"
-            )
-        for states in self.states:
-            states.rows.truncate(max(len(states.rows) + tokens_to_remove, 0))
-
-    def reorder_cache(self, beam_idx: torch.Tensor) -> None:
-        for states in self.states:
-            states.select(beam_idx)
-
-    batch_select_indices = reorder_cache
-
-    def batch_repeat_interleave(self, repeats: int) -> None:
-        for states in self.states:
-            states.select(torch.arange(states.rows.shape[0]).repeat_interleave(repeats))
-
-
-def _own_layers(model: Any) -> list[Any]:
-    """Those of the cache that transformers would make, if all can be packed."""
-    config = model.config
-    layers: list[Any] = transformers.DynamicCache(config=config).layers
-    kinds = {type(layer) for layer in layers}
-    others = kinds - {DynamicLayer, DynamicSlidingWindowLayer, DummyLayer}
-    # The others keep their past elsewhere, and would pass over this cache.
-    takes_cache = getattr(model, "_supports_default_dynamic_cache", lambda: True)()
-    if config.is_encoder_decoder or others or not layers or not takes_cache:
-        needed = " and ".join(sorted(kind.__name__ for kind in others)) or "another kind of cache"
-        raise _c.ArgumentError(
-            f"a packed cache holds only the keys and values of a decoder, and {config.model_type} "
-            f"needs {needed}; use transformers' own cache"
-        )
-    return layers
-
-
-class Cache(transformers.Cache):
-    """Pass it to `generate` as `cache`. The model itself stays as it is."""
+    def __new__(cls, model: Any = None, *arguments: Any, **options: Any) -> Any:
+        if model is None or not model.config.is_encoder_decoder:
+            return super().__new__(cls)
+        halves = [object.__new__(cls) for _ in range(2)]
+        for half in halves:
+            cls.__init__(half, model, *arguments, **options)
+        return _EncoderDecoderCache(*halves)
 
     def __init__(
         self,
@@ -110,18 +36,57 @@ class Cache(transformers.Cache):
         *,
         act: Activations = "f32",
     ) -> None:
-        formats = as_format(format), as_format(value_format or format)
-        layers = [
-            layer
-            if type(layer) is DummyLayer
-            else _Layer(formats, act, getattr(layer, "sliding_window", None))
-            for layer in _own_layers(model)
-        ]
-        super().__init__(layers=layers)
+        # The others keep their past elsewhere, and would pass over this cache.
+        takes_cache = getattr(model, "_supports_default_dynamic_cache", lambda: True)()
+        if not takes_cache or hasattr(model.base_model, "_setup_cache"):
+            raise _c.ArgumentError(
+                f"{model.config.model_type} needs another cache; use transformers' own cache"
+            )
+        super().__init__(config=model.config)
+        if self.layers and not any(isinstance(layer, DynamicLayer) for layer in self.layers):
+            message = f"{model.config.model_type} has no keys and values, so nothing is packed"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        self._descriptors = [as_format(own).descriptor for own in (format, value_format or format)]
+        self._act = act
+        self._is_off = getattr(getattr(model, "generation_config", None), "use_cache", 1) is False
         serve_packed_states()
+
+    def update(
+        self, key_states: Any, value_states: Any, layer_idx: int, *arguments: Any, **options: Any
+    ) -> Any:
+        if torch.is_grad_enabled() and (key_states.requires_grad or value_states.requires_grad):
+            raise _c.ArgumentError(
+                "a key or value needs a gradient, which a packed cache lacks; use torch.no_grad()"
+            )
+        while self.layer_class_to_replicate and len(self.layers) <= layer_idx:
+            self.layers.append(self.layer_class_to_replicate())
+        layer = self.layers[layer_idx]
+        # Then generate gives all of the text again at each step, and also keeps what it gave.
+        if self._is_off and 1 < key_states.shape[-2] == layer.get_seq_length() + 1:
+            raise _c.ArgumentError(
+                "this model generates without a cache; set model.generation_config.use_cache = True"
+            )
+        is_plain = key_states.ndim == value_states.ndim == 4 and value_states.shape[-1] > 0
+        if isinstance(layer, DynamicLayer) and not layer.is_initialized and is_plain:
+            layer.lazy_initialization(key_states, value_states)
+            layer.keys = pack_states(key_states[:, :, :0], self._descriptors[0], self._act)
+            layer.values = pack_states(value_states[:, :, :0], self._descriptors[1], self._act)
+        return super().update(key_states, value_states, layer_idx, *arguments, **options)
+
+    def batch_repeat_interleave(self, repeats: int) -> None:
+        """transformers' own way would expand them."""
+        keys = (layer.keys for layer in self.layers if isinstance(layer, DynamicLayer))
+        sequences = next((len(own) for own in keys if own is not None), 0)
+        self.reorder_cache(torch.arange(sequences).repeat_interleave(repeats))
 
     @property
     def nbytes(self) -> int:
-        """Of the positions that it holds."""
-        layers = [layer for layer in self.layers if isinstance(layer, _Layer)]
-        return sum(states.rows.data.size for layer in layers for states in layer.states)
+        """Of the packed positions that it holds."""
+        held = (getattr(layer, name, None) for layer in self.layers for name in ("keys", "values"))
+        return sum(states.rows.numel() for states in held if isinstance(states, States))
+
+
+class _EncoderDecoderCache(transformers.EncoderDecoderCache):
+    @property
+    def nbytes(self) -> int:
+        return int(self.self_attention_cache.nbytes + self.cross_attention_cache.nbytes)

@@ -1,41 +1,23 @@
-"""safetensors checkpoints: those of any scheme, and those that a packed model has saved."""
+"""safetensors checkpoints of any scheme."""
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
-from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 from .. import _c
-from .._model import open_quietly
-from ._filling import Filler
-from ._layout import VERSION, to_weights
-from ._modules import Packed
+from .._model import Model, open_quietly
+from ._accounting import ONE_EXPERT, require_all_experts
+from ._mlx import from_mlx_lm
+from ._reading import Read, Tensors
+from ._saved import Arrays
+from ._tensor import PackedTensor
 from ._threads import context
 
 _INDEX = "model.safetensors.index.json"
-
-
-def _renamer(model: Any) -> Callable[[str], str]:
-    """From the names of a checkpoint to those of the model."""
-    renamings = [
-        step for step in get_model_conversion_mapping(model) if isinstance(step, WeightRenaming)
-    ]
-    children = dict(model.named_children())
-
-    def rename(name: str) -> str:
-        name = rename_source_key(name, renamings, [])[0]
-        prefix = f"{model.base_model_prefix}."
-        if name.split(".")[0] in children:
-            return name
-        return prefix + name if model.base_model_prefix in children else name.removeprefix(prefix)
-
-    return rename
 
 
 def _shards(file: Path) -> list[Path]:
@@ -56,6 +38,7 @@ def find_weights(path: Path, config: Any) -> Path:
                 return index
         raise _c.FileError(f"{path} is a shard, but no index lists it; download the one that does")
     if not path.is_dir():
+        _shards(path)  # refuses any other JSON file
         return path
     if named := getattr(config, "transformers_weights", None):
         return path / Path(named).name
@@ -67,70 +50,29 @@ def find_weights(path: Path, config: Any) -> Path:
     return files[0]
 
 
-class _Arrays(Mapping[str, torch.Tensor]):
-    """Reads arrays one at a time, and leaves no file mapped."""
-
-    def __init__(self, weights: Path) -> None:
-        self._shard_of: dict[str, Path] = {}
-        for shard in _shards(weights):
-            with safe_open(shard, "pt") as file:
-                if twice := self._shard_of.keys() & file.keys():
-                    raise _c.FileError(f"two shards hold {min(twice)}; remove the outdated one")
-                self._shard_of |= dict.fromkeys(file.keys(), shard)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._shard_of)
-
-    def __len__(self) -> int:
-        return len(self._shard_of)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._shard_of
-
-    def __getitem__(self, name: str) -> torch.Tensor:
-        with safe_open(self._shard_of[name], "pt") as file:
-            values: torch.Tensor = file.get_tensor(name)
-            return values
+def _read_packed(stored: Model, name: str) -> torch.Tensor:
+    weights = stored.read(name, "panel", context=context())
+    if weights.input_order is not None and ONE_EXPERT.fullmatch(name):
+        raise _c.ArgumentError(
+            f"the expert {name} has its inputs reordered; use a checkpoint without act-order"
+        )
+    return PackedTensor.of([weights])
 
 
-def _forget_head(filler: Filler, arrays: _Arrays) -> None:
-    """Whoever asks for a bare model, as AutoModel does, has no use for the stored head."""
-    prefix = f"{filler.model.base_model_prefix}."
-    if filler.model.base_model is filler.model and any(name.startswith(prefix) for name in arrays):
-        heads = {name.split(".")[0] for name in arrays if not name.startswith(prefix)}
-        filler.unexpected = [name for name in filler.unexpected if name.split(".")[0] not in heads]
+def read_checkpoint(weights: Path, config: Any) -> Tensors:
+    stored, arrays = open_quietly(weights), Arrays(_shards(weights))
+    require_all_experts(stored._tensors)
+    # A quantized layer has no data of its own.
+    layers = {name for name, info in stored._tensors.items() if not info.data}
+    vocabulary = getattr(config.get_text_config(), "vocab_size", None)
 
+    def reader(name: str, info: _c.TensorInfo) -> Read:
+        # Beside such layers, the largest floats stay as small as they are stored.
+        is_large = info.dimensions == 2 and (info.outputs == vocabulary or ONE_EXPERT.match(name))
+        if name in layers or (layers and is_large and name in stored):
+            return partial(_read_packed, stored, name)
+        return partial(arrays.__getitem__, name)
 
-def fill_from_checkpoint(filler: Filler, weights: Path) -> None:
-    stored = open_quietly(weights)
-    rename = _renamer(filler.model)
-    is_quantized = any(not info.data for info in stored._tensors.values())
-    arrays = _Arrays(weights)
-    # A quantized layer has no data of its own. The largest come first, for a low peak of memory.
-    for name, info in sorted(stored._tensors.items(), key=lambda item: -item[1].size):
-        target = rename(name)
-        if (
-            not info.data
-            or filler.is_expert(target)
-            or (is_quantized and filler.is_vocabulary(target))
-        ):
-            filler.put_packed(target, stored.read(name, "panel", context=context()))
-        else:
-            filler.put_floats(target, arrays[name])
-    _forget_head(filler, arrays)
-
-
-def fill_from_saved(filler: Filler, weights: Path, version: int) -> None:
-    if version > VERSION:
-        raise _c.ArgumentError(f"{weights} was saved in version {version}; upgrade quantjit")
-    rename = _renamer(filler.model)
-    arrays = _Arrays(weights)
-    for name in arrays:
-        path, _, member = name.rpartition(".")
-        if f"{path}.layout" not in arrays or member not in ("weight", "layout", "input_order"):
-            filler.put_floats(rename(name), arrays[name])
-        elif member == "weight":
-            order = arrays.get(f"{path}.input_order")
-            layout = bytes(arrays[f"{path}.layout"].numpy()).decode()
-            filler.put_packed(rename(name), Packed(to_weights(arrays[name], layout, order)))
-    _forget_head(filler, arrays)
+    reads = {name: reader(name, info) for name, info in stored._tensors.items()}
+    unexplained = tuple(stored.unusable.keys() - layers)
+    return Tensors(from_mlx_lm(reads, config.get_text_config().model_type), unexplained)

@@ -3,6 +3,7 @@ architecture is applied, is known to change nothing, or refuses the model."""
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,8 +15,16 @@ from .._weights import dequantize
 from ._gguf_tokens import stop_tokens
 
 ROPE_FACTORS = "rope_freqs.weight"
-_MODEL_TYPES = {name: name for name in ("llama", "qwen2", "qwen3", "gemma", "gemma2", "gpt2")}
-_MODEL_TYPES |= {"qwen3moe": "qwen3_moe", "gemma3": "gemma3_text"}
+LONG_FACTORS, SHORT_FACTORS = "rope_factors_long.weight", "rope_factors_short.weight"
+_MODEL_TYPES = {
+    **{name: name for name in ("llama", "qwen2", "qwen3", "gemma", "gemma2", "gpt2", "phi3")},
+    **{"qwen2moe": "qwen2_moe", "qwen3moe": "qwen3_moe", "qwen3next": "qwen3_next"},
+    **{"qwen35": "qwen3_5_text", "qwen35moe": "qwen3_5_moe_text", "gpt-oss": "gpt_oss"},
+    **{"gemma3": "gemma3_text", "gemma4": "gemma4_text"},
+}
+# By architecture: the tensors that go into the config.
+ROPE_TENSORS = {"llama": {ROPE_FACTORS}, "gemma4": {ROPE_FACTORS}}
+ROPE_TENSORS["phi3"] = {LONG_FACTORS, SHORT_FACTORS}
 # Only the 27B models scale their queries by another width than a head's. They have so many layers.
 _LAYERS_OF_27B = {"gemma2": 46, "gemma3": 62}
 # No logit depends on these, where an architecture does not read them. Tensors decide on the sizes.
@@ -56,7 +65,7 @@ class _Keys:
     """Those of the architecture. It remembers which have not been read."""
 
     def __init__(self, file: Model, architecture: str) -> None:
-        self._prefix = f"{architecture}."
+        self.file, self._prefix = file, f"{architecture}."
         self.values = {
             key.removeprefix(self._prefix): file.metadata[key]
             for key in file.metadata
@@ -161,13 +170,13 @@ def _rope(keys: _Keys, divisors: Any, context: int) -> dict[str, Any]:
     }
 
 
-def _rope_divisors(file: Model, width: int) -> Any:
-    if ROPE_FACTORS not in file._tensors:
+def _rope_divisors(file: Model, width: int, name: str = ROPE_FACTORS) -> Any:
+    if name not in file._tensors:
         return np.ones(width // 2)
-    divisors = dequantize(file[ROPE_FACTORS]).ravel()
+    divisors = dequantize(file[name]).ravel()
     if len(divisors) != width // 2 or not (divisors > 0).all():
         raise _c.ArgumentError(
-            f"{ROPE_FACTORS} must hold {width // 2} positive factors; convert the model again"
+            f"{name} must hold {width // 2} positive factors; convert the model again"
         )
     return divisors
 
@@ -215,7 +224,74 @@ def _gemma3(keys: _Keys, settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _experts(keys: _Keys, settings: dict[str, Any]) -> dict[str, Any]:
+def _by_layer(keys: _Keys, key: str, layers: int, default: Any) -> list[Any]:
+    values = keys.take(key, default)
+    values = values if isinstance(values, list) else [values] * layers
+    if len(values) != layers:
+        keys.refuse(key)
+    return list(values)
+
+
+def _gemma4(keys: _Keys, settings: dict[str, Any]) -> dict[str, Any]:
+    layers, tensors = settings["num_hidden_layers"], keys.file._tensors
+    windows = _windows(keys, layers, _REQUIRED, _REQUIRED)
+    slides = [kind == "sliding_attention" for kind in windows["layer_types"]]
+    if slides[-1]:
+        keys.refuse("attention.sliding_window_pattern")  # transformers would overrule it.
+    width, full_width = (keys.number(f"attention.key_length{end}", least=1) for end in ("_swa", ""))
+    for key in ("attention.value_length", "rope.dimension_count"):
+        keys.require(key, full_width, full_width)
+        keys.require(f"{key}_swa", width, width)
+    # Where the model turns only some pairs of a head, the others have a huge divisor.
+    divisors = _rope_divisors(keys.file, full_width)
+    turned = int((divisors == 1).sum())
+    if (divisors[turned:] < 1e20).any():
+        raise _c.ArgumentError(f"this loader cannot follow that {ROPE_FACTORS}; {_ADVICE}")
+    full = {"rope_type": "proportional", "partial_rotary_factor": turned / len(divisors)}
+    full["rope_theta"] = keys.number("rope.freq_base", least=1)
+    sliding = {"rope_type": "default", "rope_theta": keys.number("rope.freq_base_swa", 10000)}
+    # Tensors decide on the sizes of single layers.
+    heads = _by_layer(keys, "attention.head_count_kv", layers, _REQUIRED)
+    inner = _by_layer(keys, "feed_forward_length", layers, _REQUIRED)
+    own = windows | {
+        "head_dim": width,
+        "global_head_dim": full_width,
+        "num_key_value_heads": heads[0],
+        "num_global_key_value_heads": heads[-1],
+        "attention_k_eq_v": f"blk.{slides.index(False)}.attn_v.weight" not in tensors,
+        "intermediate_size": inner[0],
+        "use_double_wide_mlp": inner[-1] != inner[0],
+        "num_kv_shared_layers": keys.number("attention.shared_kv_layers", 0),
+        "hidden_size_per_layer_input": keys.number("embedding_length_per_layer_input"),
+        "vocab_size_per_layer_input": tensors["token_embd.weight"].outputs,
+        "rope_parameters": {"full_attention": full, "sliding_attention": sliding},
+        "final_logit_softcapping": float(keys.number("final_logit_softcapping", 30)) or None,
+    }
+    if not keys.number("expert_count", 0):
+        return own
+    return own | {
+        "enable_moe_block": True,
+        "num_experts": keys.number("expert_count"),
+        "top_k_experts": keys.number("expert_used_count", least=1),
+        "moe_intermediate_size": keys.number("expert_feed_forward_length", least=1),
+    }
+
+
+def _local_experts(keys: _Keys, _: object) -> dict[str, Any]:
+    if not (count := keys.number("expert_count", 0)):
+        return {}
+    chosen = keys.number("expert_used_count", least=1)
+    return {"num_local_experts": count, "num_experts_per_tok": chosen}
+
+
+def _gpt_oss(keys: _Keys, settings: dict[str, Any]) -> dict[str, Any]:
+    base = settings["rope_parameters"]["rope_theta"]
+    keys.require("rope.freq_base_swa", base, base)
+    inner = {"intermediate_size": keys.number("expert_feed_forward_length", least=1)}
+    return _windows(keys, settings["num_hidden_layers"], _REQUIRED, 2) | inner
+
+
+def _qwen_experts(keys: _Keys, settings: dict[str, Any]) -> dict[str, Any]:
     chosen = keys.number("expert_used_count", least=1)
     width = keys.number("expert_feed_forward_length", 0) or settings["intermediate_size"] // chosen
     return {
@@ -226,7 +302,73 @@ def _experts(keys: _Keys, settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-_OWN_SETTINGS = {"gemma2": _gemma2, "gemma3": _gemma3, "qwen3moe": _experts}
+def _shared_expert(keys: _Keys, settings: dict[str, Any]) -> dict[str, Any]:
+    width = keys.number("expert_shared_feed_forward_length", 0) or settings["intermediate_size"]
+    return {"shared_expert_intermediate_size": width}
+
+
+def _raw_expert_weights(keys: _Keys, _: object) -> dict[str, Any]:
+    keys.require("expert_weights_norm", False, False)
+    return {"norm_topk_prob": False}
+
+
+def _delta_nets(keys: _Keys, settings: dict[str, Any]) -> dict[str, Any]:
+    # The last layers may only draft tokens.
+    stored = settings["num_hidden_layers"]
+    layers = stored - keys.number("nextn_predict_layers", 0)
+    interval = keys.number("full_attention_interval", 4, least=1)
+    usual = [(layer + 1) % interval for layer in range(stored)]
+    recurrent = _by_layer(keys, "attention.recurrent_layers", stored, usual)[:layers]
+    keys.take("rope.dimension_sections", None)  # Text has one position for all sections.
+    heads = keys.number("ssm.time_step_rank", least=1)
+    return {
+        "num_hidden_layers": layers,
+        "layer_types": ["linear_attention" if own else "full_attention" for own in recurrent],
+        "linear_conv_kernel_dim": keys.number("ssm.conv_kernel", least=1),
+        "linear_num_key_heads": keys.number("ssm.group_count", least=1),
+        "linear_key_head_dim": keys.number("ssm.state_size", least=1),
+        "linear_num_value_heads": heads,
+        "linear_value_head_dim": keys.number("ssm.inner_size", least=1) // heads,
+    }
+
+
+def _phi3(keys: _Keys, settings: dict[str, Any]) -> dict[str, Any]:
+    rope, context = settings["rope_parameters"], settings["max_position_embeddings"]
+    trained = keys.number("rope.scaling.original_context_length", context)
+    if LONG_FACTORS in keys.file._tensors or SHORT_FACTORS in keys.file._tensors:
+        keys.require("rope.scaling.factor", 1, 1)
+        width = round(settings["head_dim"] * rope["partial_rotary_factor"])
+        rope = rope | {
+            "rope_type": "longrope",
+            "long_factor": _rope_divisors(keys.file, width, LONG_FACTORS).tolist(),
+            "short_factor": _rope_divisors(keys.file, width, SHORT_FACTORS).tolist(),
+            "factor": context / trained,
+            "attention_factor": float(keys.number("rope.scaling.attn_factor", 1)),
+            "original_max_position_embeddings": trained,
+        }
+    return {
+        "rope_parameters": rope,
+        "original_max_position_embeddings": trained,
+        # As in the model's source. llama.cpp lets all tokens see one another.
+        "sliding_window": keys.number("attention.sliding_window", 0) or None,
+        "pad_token_id": None,
+    }
+
+
+_OWN_SETTINGS: dict[str, list[Callable[[_Keys, Any], dict[str, Any]]]] = {
+    "llama": [_local_experts],
+    "gemma2": [_gemma2],
+    "gemma3": [_gemma3],
+    "gpt-oss": [_local_experts, _gpt_oss],
+    "phi3": [_phi3],
+    "qwen2moe": [_qwen_experts, _shared_expert, _raw_expert_weights],
+    "qwen3moe": [_qwen_experts],
+    "qwen3next": [_qwen_experts, _shared_expert, _delta_nets],
+    "qwen35": [_delta_nets],
+    "qwen35moe": [_qwen_experts, _shared_expert, _delta_nets],
+}
+# In transformers, these can turn a part of each head.
+_PARTLY_TURNED = {"phi3", "qwen3next", "qwen35", "qwen35moe"}
 
 
 def _settings(file: Model, architecture: str, keys: _Keys) -> dict[str, Any]:
@@ -236,16 +378,21 @@ def _settings(file: Model, architecture: str, keys: _Keys) -> dict[str, Any]:
     )
     if layers > len(file._tensors):
         keys.refuse("block_count")
-    width = keys.number("attention.key_length", hidden // heads, least=1)
-    keys.require("attention.value_length", width, width)
     keys.require("embedding_length_out", hidden, hidden)
-    inner = keys.number("feed_forward_length", 0)
     settings = {
         "num_hidden_layers": layers,
         "max_position_embeddings": context,
         "hidden_size": hidden,
         "num_attention_heads": heads,
     }
+    if architecture != "gpt2":
+        settings["rms_norm_eps"] = keys.number("attention.layer_norm_rms_epsilon")
+    if architecture == "gemma4":
+        return settings | _gemma4(keys, settings)
+
+    width = keys.number("attention.key_length", hidden // heads, least=1)
+    keys.require("attention.value_length", width, width)
+    inner = keys.number("feed_forward_length", 0)
     if architecture == "gpt2":
         keys.require("attention.head_count_kv", heads, heads)
         keys.require("attention.key_length", hidden // heads, width)
@@ -255,29 +402,31 @@ def _settings(file: Model, architecture: str, keys: _Keys) -> dict[str, Any]:
         epsilon = keys.number("attention.layer_norm_epsilon")
         return settings | {"n_inner": inner, "layer_norm_epsilon": epsilon}
 
-    for key in (
-        *("rope.dimension_count", "rope.dimension_count_swa"),
-        *("attention.key_length_swa", "attention.value_length_swa"),
-    ):
-        keys.require(key, width, width)
+    turned = keys.number("rope.dimension_count", width, least=2)
+    rope = _rope(keys, _rope_divisors(file, turned), context)
+    if architecture in _PARTLY_TURNED and turned <= width:
+        rope["partial_rotary_factor"] = turned / width
+    else:
+        keys.require("rope.dimension_count", width, width)
+    for key in ("rope.dimension_count", "attention.key_length", "attention.value_length"):
+        keys.require(f"{key}_swa", width, width)
     settings |= {
         "intermediate_size": inner,
         "head_dim": width,
         "num_key_value_heads": keys.number("attention.head_count_kv", heads, least=1),
-        "rms_norm_eps": keys.number("attention.layer_norm_rms_epsilon"),
-        "rope_parameters": _rope(keys, _rope_divisors(file, width), context),
+        "rope_parameters": rope,
     }
     if architecture in _LAYERS_OF_27B:
         is_27b = layers == _LAYERS_OF_27B[architecture]
         settings["query_pre_attn_scalar"] = hidden // heads if is_27b else width
-    if architecture in _OWN_SETTINGS:
-        settings |= _OWN_SETTINGS[architecture](keys, settings)
+    for more in _OWN_SETTINGS.get(architecture, ()):
+        settings |= more(keys, settings)
     return settings
 
 
 def read_config(file: Model) -> Any:
     architecture = file.metadata.get("general.architecture")
-    if architecture not in _MODEL_TYPES or file.metadata.get("llama.expert_count"):
+    if architecture not in _MODEL_TYPES:
         raise _c.ArgumentError(
             f"this GGUF model of the architecture {architecture!r} has no map to transformers, as "
             f"{', '.join(_MODEL_TYPES)} have; {_ADVICE}"
@@ -292,8 +441,9 @@ def read_config(file: Model) -> Any:
     settings = _settings(file, architecture, keys)
     keys.require_all_understood()
     stops = stop_tokens(file)
+    is_mixtral = architecture == "llama" and "num_local_experts" in settings
     return AutoConfig.for_model(
-        _MODEL_TYPES[architecture],
+        "mixtral" if is_mixtral else _MODEL_TYPES[architecture],
         vocab_size=file._tensors["token_embd.weight"].outputs,
         tie_word_embeddings="output.weight" not in file._tensors,
         bos_token_id=file.metadata.get("tokenizer.ggml.bos_token_id"),

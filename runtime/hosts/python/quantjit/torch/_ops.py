@@ -4,11 +4,12 @@ import math
 from typing import Any, get_args
 
 import torch
+from torch.autograd import forward_ad
 
 from .. import _c
-from .._product import Activations
+from .._product import Activations, Gating
 from .._weights import Weights, dequantize
-from ._layout import to_weights
+from ._layout import Part
 from ._threads import context
 
 _FLOAT_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
@@ -17,12 +18,29 @@ _MODES = {name: number for number, name in enumerate(get_args(Activations))}
 _EXPANDED_WEIGHTS = 1 << 22
 
 
+def is_watched(x: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
+    """Whether torch must see an operation. Otherwise its dispatcher only costs time."""
+    return (
+        torch.compiler.is_compiling()
+        or type(x) is not torch.Tensor
+        or (
+            torch.is_grad_enabled()
+            and (x.requires_grad or (bias is not None and bias.requires_grad))
+        )
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state() is not None
+        or torch._C._len_torch_dispatch_stack() != 0
+    )
+
+
 def multiply(
     x: torch.Tensor,
     weights: Weights,
     bias: torch.Tensor | None,
     experts: torch.Tensor | None,
     act: str,
+    gate: tuple[Weights, Gating] | None = None,
 ) -> torch.Tensor:
     """As quantjit.matmul_wt, with less to do for each call."""
     outputs, inputs = weights.shape[-2:]
@@ -52,6 +70,8 @@ def multiply(
     if bias is not None:
         bias = bias.to("cpu", torch.float32).contiguous()
         call.bias, call.bias_length = bias.data_ptr(), bias.numel()
+    if gate is not None:
+        call.gate, call.gating = gate[0]._handle.address, 1 + get_args(Gating).index(gate[1])
     y = x.new_empty((*rows, outputs))
     call.x_length, call.y_length = x.numel(), y.numel()
     if kind == 0:
@@ -96,7 +116,7 @@ def product(
     outputs: int,
     act: str,
 ) -> torch.Tensor:
-    return multiply(x, to_weights(blocks, layout, input_order), bias, experts, act)
+    return multiply(x, Part(blocks, layout, input_order).weights, bias, experts, act)
 
 
 @product.register_fake
@@ -122,7 +142,7 @@ def input_gradient(
     experts: torch.Tensor | None,
     inputs: int,
 ) -> torch.Tensor:
-    weights = to_weights(blocks, layout, input_order)
+    weights = Part(blocks, layout, input_order).weights
     rows = gradient.reshape(-1, gradient.shape[-1])
     if experts is None:
         return _times_weights(rows, weights).view(*gradient.shape[:-1], inputs).to(gradient.dtype)
@@ -166,9 +186,39 @@ def rows_at(
     width: int,
     dtype: torch.dtype,
 ) -> torch.Tensor:
-    return look_up(ids, to_weights(blocks, layout, input_order), dtype)
+    return look_up(ids, Part(blocks, layout, input_order).weights, dtype)
 
 
 @rows_at.register_fake
 def _(ids: Any, blocks: Any, layout: Any, input_order: Any, width: int, dtype: Any) -> Any:
     return ids.new_empty((*ids.shape, width), dtype=dtype)
+
+
+@torch.library.custom_op("quantjit::expand", mutates_args=(), device_types="cpu")
+def expand(blocks: torch.Tensor, layout: str, input_order: torch.Tensor | None) -> torch.Tensor:
+    return torch.from_numpy(dequantize(Part(blocks, layout, input_order).weights))
+
+
+@expand.register_fake
+def _(blocks: Any, layout: str, input_order: Any) -> Any:
+    return blocks.new_empty(Part(blocks, layout, input_order).shape, dtype=torch.float32)
+
+
+def times(
+    x: torch.Tensor, part: Part, bias: torch.Tensor | None, experts: torch.Tensor | None, act: str
+) -> torch.Tensor:
+    """x @ part.T + bias, by the cheapest way that torch allows."""
+    if not is_watched(x, bias):
+        return multiply(x, part.weights, bias, experts, act)
+
+    def apply(x: torch.Tensor, bias: torch.Tensor | None, act: str) -> Any:
+        return product(x, *part.stored, bias, experts, part.shape[-2], act)
+
+    if forward_ad._current_level < 0:
+        return apply(x, bias, act)  # type: ignore[no-any-return]
+    # A custom operation would drop the tangents.
+    x, tangent = forward_ad.unpack_dual(x)  # type: ignore[no-untyped-call]
+    y = apply(x, None, act)
+    if tangent is not None:
+        y = forward_ad.make_dual(y, apply(tangent, None, "f32"))  # type: ignore[no-untyped-call]
+    return y if bias is None else y + bias.to(y.dtype)  # type: ignore[no-any-return]
