@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar, Self
 
 import torch
@@ -23,7 +24,7 @@ class Encoded(torch.Tensor):
     @classmethod
     def _shell(cls, shape: Sequence[int], dtype: torch.dtype, **layout: Any) -> Self:
         # A view of an ordinary tensor must be one too.
-        with torch.inference_mode(False):
+        with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
             return cls._make_wrapper_subclass(cls, shape, dtype=dtype, device=_CPU, **layout)
 
     def dequantize(self) -> torch.Tensor:

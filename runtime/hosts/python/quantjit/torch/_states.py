@@ -76,6 +76,8 @@ class States(Encoded):
 
     @property
     def cache(self) -> _cache.Cache:
+        if self._room and len(self._room[0]) == self._room[1] == self.shape[2]:
+            return self._room[0]
         return _view(self.rows, parsed_format(self.descriptor), self.shape[-1])
 
     def dequantize(self) -> torch.Tensor:
