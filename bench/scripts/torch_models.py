@@ -81,7 +81,9 @@ def race(models: dict[str, Any]) -> None:
     """In interleaved rounds, after one that warms up."""
     rounds = [{name: rates(model) for name, model in models.items()} for _ in range(1 + ROUNDS)]
     for part, title in enumerate(("Prompt", "Generation")):
-        medians = {name: statistics.median(own[name][part] for own in rounds[1:]) for name in models}
+        medians = {
+            name: statistics.median(own[name][part] for own in rounds[1:]) for name in models
+        }
         ours, *others = medians.values()
         lead = f", {ours / max(others):.2f} times the fastest other" if others else ""
         print(f"{title}{lead}:", "; ".join(f"{name} {rate:.1f}" for name, rate in medians.items()))

@@ -132,7 +132,12 @@ def test_no_way_of_storing_loses_anything(make_model, kind, tmp_path):
     other.load_state_dict(model.state_dict())
     model.save_pretrained(tmp_path, max_shard_size="200KB")
     saved = type(model).from_pretrained(tmp_path, attn_implementation="eager")
-    for twin in (other, copy.deepcopy(model), pickle.loads(pickle.dumps(model)), saved):
+    for twin in (
+        other.share_memory(),
+        copy.deepcopy(model),
+        pickle.loads(pickle.dumps(model)),
+        saved,
+    ):
         assert torch.equal(logits(twin), expected)
         is_tied = twin.get_output_embeddings().weight is twin.get_input_embeddings().weight
         assert is_tied == model.config.tie_word_embeddings

@@ -77,6 +77,15 @@ def test_transformers_packs_as_it_loads(make_model, kind, tmp_path):
     assert torch.equal(logits(qt.from_pretrained(tmp_path / "again", **EAGER)), expected)
 
 
+def test_a_dequantized_model_saves_an_ordinary_checkpoint(make_model, tmp_path):
+    model = qt.quantize_(make_model("mixtral"), "q8_0", act="f32")
+    model.save_pretrained(tmp_path)
+    expected = logits(model)
+    model.dequantize().save_pretrained(tmp_path)
+    assert "quantjit" not in (tmp_path / "config.json").read_text()
+    assert distance(logits(AutoModelForCausalLM.from_pretrained(tmp_path)), expected) < 1e-4
+
+
 @pytest.mark.parametrize("change", [{"version": 2}, {"rotation": "hadamard"}])
 def test_a_later_config_is_refused(make_model, change, tmp_path):
     qt.quantize_(make_model(), "q4_0").save_pretrained(tmp_path)

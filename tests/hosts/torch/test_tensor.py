@@ -153,6 +153,14 @@ def test_a_parent_cannot_change_a_weight(write):
         pack(Reader(write))(torch.ones(1))
 
 
+@pytest.mark.filterwarnings("ignore:.*expands")
+def test_other_libraries_get_the_floats():
+    model = nn.Sequential(nn.Linear(32, 8))
+    expected, weight = model[0].weight.detach(), pack(model)[0].weight
+    for values in (weight.numpy(), weight.tolist(), torch.from_dlpack(weight).numpy()):
+        assert torch.equal(torch.tensor(values), expected)
+
+
 def test_a_packed_weight_cannot_be_trained_until_it_is_floats(make_model):
     model = pack(make_model()).requires_grad_()
     with pytest.raises(ValueError, match="packed weights are frozen"):

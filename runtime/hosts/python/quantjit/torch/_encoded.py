@@ -44,6 +44,16 @@ class Encoded(torch.Tensor):
         values.flags.writeable = False
         return values
 
+    def share_memory_(self) -> Self:
+        """That of Tensor would copy from a storage that is not there."""
+        for inner in vars(self).values():
+            if isinstance(inner, torch.Tensor):
+                inner.share_memory_()  # type: ignore[no-untyped-call]
+        return self
+
+    def __dlpack__(self, **options: Any) -> Any:  # type: ignore[override]
+        return self._floats_for("DLPack").__dlpack__(**options)
+
     def tolist(self) -> Any:
         return self._floats_for("tolist").tolist()
 

@@ -147,10 +147,10 @@ class Quantizer(HfQuantizer):
         mark_as_packed(model, self.quantization_config.act)
         return model
 
-    def _dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
+    def _dequantize(self, model: Any, dtype: torch.dtype | str | None = None) -> Any:
         packed = [values for values in model.parameters() if isinstance(values, PackedTensor)]
         replace_parameters(model, {id(own): nn.Parameter(own.dequantize()) for own in packed})
-        return model.to(dtype)
+        return model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
 
     def is_serializable(self) -> bool:
         return True
