@@ -52,19 +52,14 @@ def random_model(settings: dict[str, Any]) -> Any:
     return model.eval()
 
 
-def with_torchao(model: Any) -> dict[str, Any]:
+def with_torchao(model: Any) -> Any:
     """It leaves experts in floats."""
     from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
-    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+    from torchao.quantization import quantize_
 
-    recipes = {
-        "torchao, 4 bits": PrototypeInt4WeightOnlyConfig(group_size=128),
-        "torchao, 8 bits": Int8DynamicActivationInt8WeightConfig(),
-    }
-    models = {name: copy.deepcopy(model) for name in recipes}
-    for name, recipe in recipes.items():
-        quantize_(models[name], recipe)
-    return models
+    packed = copy.deepcopy(model)
+    quantize_(packed, PrototypeInt4WeightOnlyConfig(group_size=128))
+    return packed
 
 
 def rates(model: Any) -> tuple[float, float]:
@@ -72,7 +67,7 @@ def rates(model: Any) -> tuple[float, float]:
     start = time.perf_counter()
     output = model(PROMPT, logits_to_keep=1)
     middle = time.perf_counter()
-    for token in PROMPT[:, :TOKENS].split(1, dim=1):
+    for token in torch.split(PROMPT[:, :TOKENS], 1, dim=1):
         output = model(token, cache=output.cache)
     return PROMPT.numel() / (middle - start), TOKENS / (time.perf_counter() - middle)
 
@@ -122,7 +117,7 @@ def main() -> None:
         subprocess.run([sys.executable, __file__, folder, "--memory"], check=True)
         models = {"quantjit": quantjit.torch.from_pretrained(folder), "float32": floats}
     models["bfloat16"] = copy.deepcopy(floats).bfloat16()
-    return race(models | with_torchao(models["bfloat16"]))
+    return race(models | {"torchao": with_torchao(models["bfloat16"])})
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ def plan_matrices(
     """Each matrix has a name, a use and the shape (out, in) or (experts, out, in)."""
     items = (_c.ModelMatrix * len(matrices))(
         *(
-            (_c.c_name(name), get_args(Use).index(use), *shape[-2:], *shape[:-2])
+            _c.ModelMatrix(_c.c_name(name), get_args(Use).index(use), *shape[-2:], *shape[:-2])
             for name, use, shape in matrices
         )
     )

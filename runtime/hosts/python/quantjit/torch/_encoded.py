@@ -51,7 +51,7 @@ class Encoded(torch.Tensor):
                 inner.share_memory_()  # type: ignore[no-untyped-call]
         return self
 
-    def __dlpack__(self, **options: Any) -> Any:  # type: ignore[override]
+    def __dlpack__(self, **options: Any) -> Any:
         return self._floats_for("DLPack").__dlpack__(**options)
 
     def tolist(self) -> Any:
@@ -109,5 +109,5 @@ class _View(Encoded):
     def dequantize(self) -> torch.Tensor:
         return self._floats
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self._floats)

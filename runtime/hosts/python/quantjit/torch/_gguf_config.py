@@ -248,7 +248,7 @@ def _gemma4(keys: _Keys, settings: dict[str, Any]) -> dict[str, Any]:
     if (divisors[turned:] < 1e20).any():
         raise _c.ArgumentError(f"this loader cannot follow that {ROPE_FACTORS}; {_ADVICE}")
     full = {"rope_type": "proportional", "partial_rotary_factor": turned / len(divisors)}
-    full["rope_theta"] = keys.number("rope.freq_base", least=1)
+    full["rope_theta"] = keys.number("rope.freq_base", 10000, least=1)
     sliding = {"rope_type": "default", "rope_theta": keys.number("rope.freq_base_swa", 10000)}
     # Tensors decide on the sizes of single layers.
     heads = _by_layer(keys, "attention.head_count_kv", layers, _REQUIRED)

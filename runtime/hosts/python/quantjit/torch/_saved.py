@@ -1,8 +1,8 @@
 """Reads the safetensors files that a packed model has saved."""
 
-import ctypes
 import mmap
 from collections.abc import Iterable, Iterator, Mapping
+from ctypes import c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,13 @@ from safetensors import safe_open
 from transformers.core_model_loading import ConversionOps, WeightConverter
 
 from .. import _c
+from .._model import _LIBC
 from ._layers import ARRAYS, STEMS, Matrix, take_packed
 from ._tensor import frozen
 
 # In a file's metadata. Without it, transformers has given arrays the names of the checkpoint.
 OWN_NAMES = "quantjit.names", "model"
+_MOVED_AT_ONCE = 1 << 22
 
 
 class Arrays(Mapping[str, torch.Tensor]):
@@ -41,13 +43,16 @@ class Arrays(Mapping[str, torch.Tensor]):
         return self._file_of[name].get_tensor(name)  # type: ignore[no-any-return]
 
 
-def _moved(blocks: torch.Tensor) -> torch.Tensor:
-    """To aligned memory. The file's pages no longer count as this process's."""
-    copy, start = blocks.clone(), blocks.data_ptr()
-    lead = -start % mmap.PAGESIZE
-    size = max(blocks.nbytes - lead, 0) // mmap.PAGESIZE * mmap.PAGESIZE
-    madvise = ctypes.CDLL(None).madvise
-    madvise(ctypes.c_void_p(start + lead), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+def _moved(array: torch.Tensor) -> torch.Tensor:
+    """To aligned memory. What has been copied of the file no longer counts as this process's."""
+    copy = torch.empty_like(array)
+    for target, source in zip(
+        *(torch.split(own, _MOVED_AT_ONCE) for own in (copy, array)), strict=True
+    ):
+        target.copy_(source)
+        lead = -source.data_ptr() % mmap.PAGESIZE
+        size = max(source.nbytes - lead, 0) // mmap.PAGESIZE * mmap.PAGESIZE
+        _LIBC.madvise(c_void_p(source.data_ptr() + lead), c_size_t(size), mmap.MADV_DONTNEED)
     return copy
 
 

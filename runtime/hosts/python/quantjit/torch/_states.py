@@ -90,7 +90,7 @@ class States(Encoded):
             "saves memory, but transformers' own cache is faster"
         )
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"States({parsed_format(self.descriptor).name}, {tuple(self.shape)})"
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:

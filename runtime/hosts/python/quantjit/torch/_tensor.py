@@ -71,7 +71,7 @@ class PackedTensor(Encoded):
             "that, give the layer to quantize_ as skip"
         )
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         formats = " and ".join(part.format.name for part in self.parts)
         return f"PackedTensor({formats}, {tuple(self.shape)})"
 
