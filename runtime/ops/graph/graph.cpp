@@ -9,10 +9,7 @@ namespace qj {
 namespace {
 
 constexpr std::size_t kMostMemories = 16;
-// In a light step's values: what is worth a thread's while, and what stays in its cache.
-constexpr std::int64_t kLeastShareWork = 24 << 10;
-constexpr std::int64_t kBlockWork = 16 << 10;
-constexpr std::uint64_t kMostSharesPerThread = 4;
+constexpr std::int64_t kBlockWork = 16 << 10;  // whose values stay in a core's cache
 // A thread that waits requests this much of its next weights at most, so that they stay in its L2.
 constexpr std::size_t kMostPrefetchedBytes = 256 << 10;
 constexpr std::size_t kPrefetchedAtOnce = 1 << 10;
@@ -33,11 +30,7 @@ class StageRun {
   std::uint64_t shares_of(const Task& task) const {
     if (threads_ == 1) return 1;
     if (task.slices == 0) return task.steps[0]->shares(threads_);
-    const auto worthwhile =
-        static_cast<std::uint64_t>(std::min(task.work / kLeastShareWork, task.slices));
-    if (worthwhile <= threads_) return std::max<std::uint64_t>(worthwhile, 1);
-    return threads_ *
-           std::clamp<std::uint64_t>(worthwhile / threads_ / 16, 1, kMostSharesPerThread);
+    return shares_for(task.work, task.slices, threads_);
   }
 
   std::uint64_t shares() const {

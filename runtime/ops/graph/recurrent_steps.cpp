@@ -8,14 +8,11 @@
 namespace qj {
 namespace {
 
-using enum RecurrentCall::Array;
-
-constexpr std::int64_t kLeastShareWork = 32 << 10;
-constexpr std::uint64_t kMostSharesPerThread = 4;
-
 // The rows of a state do not depend on each other, so a share takes blocks of them through all
 // sequences and tokens. The blocks are the same for any number of shares, and so are the bits.
 class RecurrentStep final : public Step {
+  using enum RecurrentCall::Array;
+
  public:
   RecurrentStep(const RowKernels& kernels, const RecurrentCall& call)
       : kernels_(kernels), call_(call), shape_(call.arrays[kY].counts) {
@@ -37,11 +34,7 @@ class RecurrentStep final : public Step {
   }
 
   std::uint64_t shares(std::uint64_t threads) const override {
-    const auto worthwhile =
-        static_cast<std::uint64_t>(std::clamp(work / kLeastShareWork, std::int64_t{1}, blocks_));
-    return worthwhile <= threads ? worthwhile
-                                 : threads * std::clamp<std::uint64_t>(worthwhile / threads / 16, 1,
-                                                                       kMostSharesPerThread);
+    return shares_for(work, blocks_, threads);
   }
 
   void run_share(const Addresses& addresses, ScratchPool& scratch, Share share) const override {
@@ -155,6 +148,7 @@ class RecurrentStep final : public Step {
 }  // namespace
 
 void add_recurrence(Graph& graph, RecurrentCall call) {
+  using enum RecurrentCall::Array;
   const View y = call.arrays[kY];
   const View& after = call.arrays[kAfter];
   const View& before = call.arrays[kBefore];

@@ -1,6 +1,7 @@
 // What a graph knows of a step: the bytes that it touches, and how it can be cut.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -41,6 +42,14 @@ struct Addresses {
     return reinterpret_cast<T*>(starts[operand] + bytes_on);  // NOLINT(performance-no-int-to-ptr)
   }
 };
+
+// For work that has so many parts. More shares than threads let the fast ones take over from the
+// slow, but each must be worth many times a thread's while.
+inline std::uint64_t shares_for(std::int64_t work, std::int64_t parts, std::uint64_t threads) {
+  constexpr std::int64_t kWorthwhile = 24 << 10;
+  const std::uint64_t most = std::clamp<std::int64_t>(work / kWorthwhile, 1, parts);
+  return most <= threads ? most : threads * std::clamp<std::uint64_t>(most / threads / 16, 1, 4);
+}
 
 // A light step, which is cut into slices, can join others in a pass over a few slices at a time.
 // A heavy one divides its own work into shares.
