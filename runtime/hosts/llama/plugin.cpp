@@ -15,8 +15,9 @@ Plugin::Plugin(void* library, void* registry, QuantjitNuma numa)
       nodes(nodes_for(numa)),
       context({.threads = 1, .nodes = std::max<std::uint64_t>(nodes.size(), 1)}),
       load_threads(std::min(Context({.profile = Profile()}).info().threads, kMostLoadThreads)),
-      types(host, context, settings.mode, report),
-      loads(host, settings, types, report) {}
+      types(host, context, settings, report),
+      late_copies(host, {load_threads, nodes}),
+      loads(host, settings, types, late_copies, report) {}
 
 void Plugin::summarize() {
   if (const char* fallback = context.info().fallback) report.warn(fallback);

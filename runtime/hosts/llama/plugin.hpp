@@ -35,6 +35,7 @@ struct Plugin {
   const std::uint64_t load_threads;
   Report report;
   TypeMap types;
+  LateCopies late_copies;
   Loads loads;
 };
 

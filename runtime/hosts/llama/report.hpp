@@ -17,8 +17,10 @@ void say_with(void (*printer)(const char* line));
 
 class Report {
  public:
-  void count_product() { served_.fetch_add(1, std::memory_order_relaxed); }
-  void count_attention() { attended_.fetch_add(1, std::memory_order_relaxed); }
+  void count_graph(std::uint64_t products, std::uint64_t attention_nodes);
+  void count_checked_group() { ++checked_; }
+  bool has_served_nothing() const { return graphs_ != 0 && served_ == 0; }
+  void add_time(std::string_view operation, bool is_ours, double seconds);
   void decline(const std::string& tensor, const std::string& reason);
   // Says each line once, however often it comes.
   void warn(std::string_view line) noexcept;
@@ -28,11 +30,16 @@ class Report {
   void summarize();
 
  private:
+  void say_times() const;
+
+  std::atomic<std::uint64_t> graphs_ = 0;
+  std::atomic<std::uint64_t> checked_ = 0;
   std::atomic<std::uint64_t> served_ = 0;
   std::atomic<std::uint64_t> attended_ = 0;
   std::mutex mutex_;
-  std::map<std::string, std::set<std::string>> declined_;  // tensors by reason
-  std::array<std::size_t, 256> warned_{};                  // the hashes of the latest lines
+  std::array<std::map<std::string_view, double>, 2> times_;  // ggml's, and ours
+  std::map<std::string, std::set<std::string>> declined_;    // tensors by reason
+  std::array<std::size_t, 256> warned_{};                    // the hashes of the latest lines
   std::size_t warnings_ = 0;
 };
 

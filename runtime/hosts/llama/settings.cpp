@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <limits>
 #include <sstream>
+#include "attach/entry.h"
 #include "runtime/system/environment.hpp"
 
 namespace quantjit::llama {
@@ -65,6 +66,10 @@ std::optional<std::uint64_t> bytes_in(const char* variable) {
 
 Settings::Settings()
     : mode(activations_in("QUANTJIT_ACT")),
+      fuses(is_left_on("QUANTJIT_FUSE")),
+      checks(qj::switched_on("QUANTJIT_CHECK")),
+      is_required(qj::switched_on(QUANTJIT_REQUIRE_VARIABLE)),
+      is_verbose(qj::switched_on("QUANTJIT_VERBOSE")),
       serves_attention(is_left_on("QUANTJIT_ATTENTION")),
       yields_to_amx(is_left_on("QUANTJIT_AMX")),
       prepack_bytes(bytes_in("QUANTJIT_PREPACK")),

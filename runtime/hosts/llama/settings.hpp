@@ -13,6 +13,10 @@ struct Settings {
   Settings();
 
   Activations mode;
+  bool fuses;
+  bool checks;
+  bool is_required;
+  bool is_verbose;
   bool serves_attention;
   bool yields_to_amx;
   // All weights that it serves are prepacked up to so many bytes. Without a figure, those that pay.

@@ -75,7 +75,8 @@ typedef enum qj_op {
   QJ_OP_ROPE = 24,        /* a pair is two neighbours */
   QJ_OP_ROPE_HALVES = 25, /* it has one value of each half, as in transformers */
 
-  /* z holds row numbers, in I32 or I64, of the shape [i, j, k]. They are checked as it runs. */
+  /* z holds row numbers, in I32 or I64, of the shape [i, j, k]. They are checked as it runs.
+   * GATHER from x takes -1 for a row of zeros, as products do for an expert. */
   QJ_OP_GATHER = 26, /* y[., i, j, k] = x[., z[i, j, k], j, k], as by COPY, or from `weights` */
   QJ_OP_SCATTER = 27 /* y[., z[i, j, k], j, k] = x[., i, j, k], as by COPY, or into BYTE rows */
 } qj_op;

@@ -185,9 +185,13 @@ struct RowNumber {
   Element type;
   std::int64_t rows;
 
+  std::int64_t read(const std::byte* at) const {
+    return type == Element::i64 ? *reinterpret_cast<const std::int64_t*>(at)
+                                : *reinterpret_cast<const std::int32_t*>(at);
+  }
+  bool is_none(const std::byte* at) const { return read(at) == -1; }
   std::int64_t operator()(const std::byte* at) const {
-    const std::int64_t row = type == Element::i64 ? *reinterpret_cast<const std::int64_t*>(at)
-                                                  : *reinterpret_cast<const std::int32_t*>(at);
+    const std::int64_t row = read(at);
     if (row < 0 || row >= rows)
       fail(Fault::argument, "a step asks for row {}; choose from 0 to {}", row, rows - 1);
     return row;
@@ -290,12 +294,14 @@ void add_gather(Graph& graph, const View& y, const View& table, const View& numb
   const std::int64_t step = table.strides[1];
   const RowNumber number = {numbers.type, table.counts[1]};
   const RowCopy copy(graph.kernels, View::dense(0, y.type, y.counts), table);
+  const std::int64_t bytes = bytes_of(y.type);
   add_rows(graph,
            Rows<3>{.views = {y, first_rows(table, y), numbers},
                    .in_place = false,
                    .table = 1,
                    .table_bytes = (table.counts[1] - 1) * step},
            [=](auto rows, std::int64_t count) {
+             if (number.is_none(rows[2])) return void(std::memset(rows[0], 0, count * bytes));
              copy(rows[0], rows[1] + number(rows[2]) * step, count);
            });
 }

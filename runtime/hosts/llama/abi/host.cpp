@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 #include <memory>
 #include <sstream>
 #include <stdexcept>
@@ -36,12 +35,12 @@ bool matches(Layout<Slot> layout, std::type_identity_t<Layout<Slot>> plain, Word
   });
 }
 
-thread_local bool asks_for_own_work = false;
+thread_local int called_slot = 0;
 
 template <int slot>
-bool tell_slot(void* /*device*/, int* answer) {
-  *answer = slot;
-  return false;
+void* tell_slot() {
+  called_slot = slot;
+  return nullptr;
 }
 
 }  // namespace
@@ -71,25 +70,23 @@ Result Host::call(const char* name, Arguments... arguments) const {
   return find<Result(Arguments...)>(name)(arguments...);
 }
 
-Host::Host(void* library, void* registry) : library_(library), registry_(registry) {
+Host::Host(void* library, void* registry) : registry(registry), library_(library) {
   if (library == nullptr)
     throw std::runtime_error(
         "ggml's CPU backend is no shared library; use a llama.cpp where it is");
   recognize_version();
-  barrier_ = find<void(void*)>("ggml_barrier");
-  set_counter_ = find<void(void*, int)>("ggml_threadpool_chunk_set");
-  add_to_counter_ = find<int(void*, int)>("ggml_threadpool_chunk_add");
+  describe_op_ = find<const char*(const Tensor*)>("ggml_op_desc");
+  count_bytes_ = find<std::size_t(const Tensor*)>("ggml_nbytes");
   usage_of_ = find<int(Words)>("ggml_backend_buffer_get_usage");
   is_host_ = find<bool(Words)>("ggml_backend_buffer_is_host");
-  placer_ = find<void>("ggml_backend_tensor_alloc");
-  marker_ = find<void>("ggml_backend_buffer_set_usage");
+  hooked_ = {find<void>("ggml_backend_tensor_alloc"), find<void>("ggml_backend_buffer_set_usage"),
+             find<void>("ggml_graph_compute")};
   source_precision_ = function_in<int(const Tensor*, int)>(library, "ggml_prec_get_src");
   has_reference_ = qj::find_symbol(library, "ggml_backend_cpu_set_use_ref") != nullptr;
-  plan_ = find<Plan(void*, int, void*)>("ggml_graph_plan");
   device = call<void*>("ggml_backend_reg_dev_get", registry, std::size_t{0});
   recognize_buffers();
   recognize_tensors();
-  recognize_classes();
+  recognize_backends();
 }
 
 void Host::recognize_version() {
@@ -99,7 +96,7 @@ void Host::recognize_version() {
   std::array<int, 3> numbers{};
   char dot = 0;
   std::istringstream(version) >> numbers[0] >> dot >> numbers[1] >> dot >> numbers[2];
-  const int api = *static_cast<const int*>(registry_);
+  const int api = *static_cast<const int*>(registry);
   is_old_ = api < kOldestApi || (api == kOldestApi && numbers < kOldestVersion);
   require(api >= kOldestApi && api <= kNewestApi, fmt::format("a backend API, version {},", api));
 }
@@ -152,29 +149,48 @@ void Host::recognize_tensors() {
   mul_mat = y.op;
   mul_mat_id = routed.op;
   get_rows = call<Tensor*>("ggml_get_rows", context, w, ids)->op;
-  soft_max = call<Tensor*>("ggml_soft_max", context, x)->op;
-  lone_graph_ = call<void*>("ggml_new_graph_custom", context, std::size_t{1}, false);
-  call("ggml_graph_add_node", lone_graph_, &y);
-  lone_node_ = call<const Tensor**>("ggml_graph_nodes", lone_graph_);
+  viewing_ops_ = {0, view.op, call<Tensor*>("ggml_reshape_1d", context, x, std::int64_t{30})->op,
+                  call<Tensor*>("ggml_permute", context, x, 1, 0, 2, 3)->op,
+                  call<Tensor*>("ggml_transpose", context, x)->op};
+  recognize_graphs(y);
 
   Tensor* mask = make(kF16Type, 7, 64, 1);
   const Tensor& attention =
       *call<Tensor*>("ggml_flash_attn_ext", context, x, w, w, mask, 1.0F, 2.0F, 3.0F);
-  const auto parameter = [&](int index) {
-    return std::bit_cast<float>(attention.parameters[index]);
-  };
-  if (attention.sources[0] == x && attention.sources[3] == mask && parameter(0) == 1 &&
-      parameter(1) == 2 && parameter(2) == 3 && attention.counts == decltype(y.counts){5, 3, 2, 1})
+  if (attention.sources[0] == x && attention.sources[3] == mask && attention.parameter(0) == 1 &&
+      attention.parameter(1) == 2 && attention.parameter(2) == 3 &&
+      attention.counts == decltype(y.counts){5, 3, 2, 1})
     flash_attention = attention.op;
 }
 
-// Each virtual table holds two words of type data, two destructors and two functions.
-void Host::recognize_classes() const {
-  for (const char* table :
-       {"_ZTVN4ggml3cpu17extra_buffer_typeE", "_ZTVN4ggml3cpu13tensor_traitsE"}) {
-    require(qj::symbol_size(find<void>(table)) == 6 * sizeof(void*),
-            "an interface for extra buffer types");
-  }
+void Host::recognize_graphs(const Tensor& product) {
+  void* context = samples_.get();
+  Tensor* sum = call<Tensor*>("ggml_add", context, &product, &product);
+  auto* graph = call<NodeList*>("ggml_new_graph_custom", context, std::size_t{8}, false);
+  call("ggml_build_forward_expand", graph, sum);
+  call("ggml_set_output", sum);
+  require(graph->capacity == 8 && graph->node_count == 2 && graph->leaf_count == 2 &&
+              graph->nodes == call<Tensor**>("ggml_graph_nodes", graph) &&
+              graph->slot_count == call<std::size_t>("ggml_hash_size", std::size_t{16}) &&
+              graph->uses_of(&product) == 2 && graph->uses_of(sum) == 0 &&
+              (sum->flags & kOutputFlag) != 0,
+          "a layout of graphs");
+  computed_flag_ = sum->flags & kComputeFlag;
+}
+
+// A backend's own data follows its device.
+void Host::recognize_backends() {
+  const std::unique_ptr<void*, void (*)(Words)> backend(
+      call<Words>("ggml_backend_dev_init", device, nullptr),
+      find<void(Words)>("ggml_backend_free"));
+  if (!backend) throw std::bad_alloc();
+  while (options_slot_ < std::ssize(Table()) && backend.get()[options_slot_] != device)
+    ++options_slot_;
+  require(options_slot_++ < std::ssize(Table()), "a layout of backends");
+  if (!has_reference_) return;
+  const bool wanted_before = wants_reference(options_of(backend.get()));
+  call("ggml_backend_cpu_set_use_ref", backend.get(), true);
+  require(!wanted_before && wants_reference(options_of(backend.get())), "a layout of backends");
 }
 
 // The table is passed on the stack, so ggml simply reads as much of it as it knows.
@@ -213,14 +229,13 @@ Words Host::blas_support_slot() const {
 }
 
 // ggml shows the slot: it is given a table whose every function tells its own number.
-Words Host::slot_called_by(const char* name, Words table) const {
-  int called = 0;
+Words Host::slot_called_by(const char* function, void* table) const {
   Table probe = []<int... slots>(std::integer_sequence<int, slots...>) {
     return Table{reinterpret_cast<void*>(&tell_slot<slots>)...};
   }
   (std::make_integer_sequence<int, Table().size()>());
-  call(name, probe.data(), &called);
-  return table + called;
+  call(function, probe.data(), probe.data());
+  return static_cast<Words>(table) + called_slot;
 }
 
 Words Host::support_slot(Words of_device) const {
@@ -241,22 +256,6 @@ std::vector<Words> Host::remote_backends(void* scheduler) const {
   return backends;
 }
 
-// libstdc++ and libc++ both lay out a vector as three pointers.
-std::vector<Words>& Host::extra_buffer_types() const {
-  return call<std::vector<Words>&>("_Z39ggml_backend_cpu_get_extra_buffer_typesv");
-}
-
-Words Host::first_offered_type() const {
-  void* list = call<void*>("ggml_backend_reg_get_proc_address", registry_,
-                           "ggml_backend_dev_get_extra_bufts");
-  return *reinterpret_cast<Words* (*)(void*)>(list)(device);
-}
-
-std::span<Tensor* const> Host::nodes_of(void* graph) const {
-  return {call<Tensor**>("ggml_graph_nodes", graph),
-          static_cast<std::size_t>(call<int>("ggml_graph_n_nodes", graph))};
-}
-
 std::vector<const Tensor*> Host::tensors_of(void* context) const {
   std::vector<const Tensor*> tensors;
   for (auto* tensor = call<Tensor*>("ggml_get_first_tensor", context); tensor != nullptr;
@@ -265,14 +264,8 @@ std::vector<const Tensor*> Host::tensors_of(void* context) const {
   return tensors;
 }
 
-const char* Host::op_name(const Tensor& op) const {
-  return call<const char*>("ggml_op_name", op.op);
-}
-
 bool Host::only_views(const Tensor& op) const {
-  constexpr std::array<std::string_view, 5> kViews = {"NONE", "VIEW", "RESHAPE", "PERMUTE",
-                                                      "TRANSPOSE"};
-  return op.viewed != nullptr && std::ranges::count(kViews, op_name(op)) != 0;
+  return op.viewed != nullptr && std::ranges::count(viewing_ops_, op.op) != 0;
 }
 
 bool Host::has_known_form(const Tensor& op) const {
@@ -293,10 +286,6 @@ std::string Host::describe(const Tensor& tensor) const {
                      shape);
 }
 
-std::size_t Host::bytes_of(const Tensor& tensor) const {
-  return call<std::size_t>("ggml_nbytes", &tensor);
-}
-
 const TypeTraits& Host::traits_of(int type) const {
   const TypeTraits& traits = *call<const TypeTraits*>("ggml_get_type_traits", type);
   require(traits.name == call<const char*>("ggml_type_name", type) &&
@@ -311,20 +300,17 @@ bool Host::wants_exact(const Tensor& op) const {
   return precision != 0 && precision < kEightBitPrecision;
 }
 
-std::size_t Host::own_work_size(const Tensor& op, int threads) const {
-  const std::scoped_lock lock(lone_graph_mutex_);
-  *lone_node_ = &op;
-  asks_for_own_work = true;
-  const std::size_t size = plan_(lone_graph_, threads, nullptr).work_size;
-  asks_for_own_work = false;
-  return size;
+Host::Encode Host::encoder_of(int type) const {
+  return *call<const Encode*>("ggml_get_type_traits_cpu", type);
 }
 
-bool Host::is_asking_for_own_work() { return asks_for_own_work; }
-
-void Host::meet(const Worker& worker) const {
-  if (worker.index == 0) set_counter_(worker.pool, worker.count);
-  barrier_(worker.pool);
+Tensor Host::custom_node(Task task) const {
+  constexpr int kAllThreads = -1;
+  constexpr std::int64_t kOne = 1;
+  Tensor node = *call<Tensor*>("ggml_custom_4d", samples_.get(), kF32Type, kOne, kOne, kOne, kOne,
+                               nullptr, 0, task, kAllThreads, nullptr);
+  node.flags |= computed_flag_;
+  return node;
 }
 
 }  // namespace quantjit::llama

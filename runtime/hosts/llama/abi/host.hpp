@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,7 +26,6 @@ class Host {
   Layout<buffer_slot::Slot> buffer_slots;
   Words type_of(Words buffer) const { return static_cast<Words>(buffer[buffer_slots.size()]); }
   void* context_of(Words buffer) const { return buffer[buffer_slots.size() + 1]; }
-  void*& handler_of(Words type) const { return type[type_slots.size() + 1]; }
   Words slot_of(Words type, type_slot::Slot slot) const { return slot_in(type, type_slots, slot); }
   Words slot_of(Words buffer, buffer_slot::Slot slot) const {
     return slot_in(buffer, buffer_slots, slot);
@@ -45,8 +43,10 @@ class Host {
   // One without memory, as llama.cpp gives a weight that it asks about.
   Words empty_buffer(Words type) const;
   // Whether one of the functions that the hook stands in for is this ggml's, and no other copy's.
-  bool has_hooked(const void* function) const { return function == placer_ || function == marker_; }
+  bool has_hooked(const void* function) const { return std::ranges::count(hooked_, function) != 0; }
 
+  // The slot of `table` that ggml's function of that name calls.
+  Words slot_called_by(const char* function, void* table) const;
   // The slot of a device that says which operations it takes.
   Words support_slot(Words of_device) const;
   // That of ggml's BLAS; null without one.
@@ -56,13 +56,12 @@ class Host {
   std::vector<Words> remote_backends(void* scheduler) const;
   Words compute_slot(Words of_backend) const;
 
-  std::vector<Words>& extra_buffer_types() const;
-  // The first of those that llama.cpp is told of.
-  Words first_offered_type() const;
-
-  std::span<Tensor* const> nodes_of(void* graph) const;
+  static std::span<Tensor* const> nodes_of(void* graph) {
+    return static_cast<NodeList*>(graph)->all();
+  }
   std::vector<const Tensor*> tensors_of(void* context) const;
-  const char* op_name(const Tensor& op) const;
+  // Functions of one or two values have names of their own, such as SILU.
+  const char* op_name(const Tensor& op) const { return describe_op_(&op); }
   // Whether it multiplies floats with its first source, in any type and place.
   bool is_product(const Tensor& op) const {
     return (op.op == mul_mat || op.op == mul_mat_id) && op.has_float_rows() &&
@@ -70,35 +69,40 @@ class Host {
   }
   // Whether it computes nothing, and so neither reads nor writes.
   bool only_views(const Tensor& op) const;
+  // Whether ggml would run it.
+  bool computes(const Tensor& op) const {
+    return op.op != 0 && !only_views(op) && op.size() != 0 &&
+           (op.flags & computed_flag_) == computed_flag_;
+  }
   // Whether a product or a lookup of rows has only the sources and parameters known here.
   bool has_known_form(const Tensor& op) const;
   // Its name, or else its type and shape.
   std::string describe(const Tensor& tensor) const;
-  std::size_t bytes_of(const Tensor& tensor) const;
+  std::size_t bytes_of(const Tensor& tensor) const { return count_bytes_(&tensor); }
   const TypeTraits& traits_of(int type) const;
   // Whether the graph forbids rounding this product's activations to 8 bits.
   bool wants_exact(const Tensor& op) const;
 
-  // The work buffer that ggml's own code needs for a node. Meanwhile ggml asks its extra buffer
-  // types about the node again, and the plug-in must pass.
-  std::size_t own_work_size(const Tensor& op, int threads) const;
-  static bool is_asking_for_own_work();
+  // ggml's quantizer of a row; null if it has none.
+  using Encode = void (*)(const float* values, void* row, std::int64_t count);
+  Encode encoder_of(int type) const;
+
   // Whether the caller wants ggml's plainest code, to compare other code with.
-  bool wants_reference(const Worker& worker) const {
-    return has_reference_ && worker.wants_reference;
+  bool wants_reference(const void* options) const {
+    return has_reference_ && static_cast<const RunOptions*>(options)->wants_reference;
   }
+  void* options_of(Words backend) const { return backend[options_slot_]; }
 
-  // Returns once all workers have called it, and starts the count of take_item.
-  void meet(const Worker& worker) const;
-  // A worker's first item is its index, and this gives the later ones.
-  int take_item(const Worker& worker) const { return add_to_counter_(worker.pool, 1); }
+  // A node that has all of ggml's threads call `task`. It may be copied.
+  using Task = void (*)(Tensor* node, int ith, int nth, void* unused);
+  Tensor custom_node(Task task) const;
 
+  void* const registry;
   std::string version;
   void* device = nullptr;
   int mul_mat = 0;
   int mul_mat_id = 0;
   int get_rows = 0;
-  int soft_max = 0;
   int flash_attention = -1;  // if the node is laid out as expected
 
  private:
@@ -113,32 +117,21 @@ class Host {
   void recognize_version();
   void recognize_buffers();
   void recognize_tensors();
-  void recognize_classes() const;
-  // The slot of `table` that ggml's function `name` calls with its second argument.
-  Words slot_called_by(const char* name, Words table) const;
-
-  // ggml_cplan, with room to grow.
-  struct Plan {
-    std::size_t work_size;
-    std::array<void*, 31> rest;
-  };
+  void recognize_graphs(const Tensor& product);
+  void recognize_backends();
 
   void* library_;
-  void* registry_;
   bool is_old_ = false;
   bool has_reference_ = false;
   std::shared_ptr<void> samples_;  // a ggml context
-  void* lone_graph_ = nullptr;
-  const Tensor** lone_node_ = nullptr;
-  mutable std::mutex lone_graph_mutex_;
-  Plan (*plan_)(void* graph, int threads, void* pool) = nullptr;
-  void (*barrier_)(void* pool) = nullptr;
-  void (*set_counter_)(void* pool, int value) = nullptr;
-  int (*add_to_counter_)(void* pool, int value) = nullptr;
+  int computed_flag_ = 0;
+  std::ptrdiff_t options_slot_ = 0;
+  std::vector<int> viewing_ops_;
+  const char* (*describe_op_)(const Tensor* op) = nullptr;
+  std::size_t (*count_bytes_)(const Tensor* tensor) = nullptr;
   int (*usage_of_)(Words buffer) = nullptr;
   bool (*is_host_)(Words buffer) = nullptr;
-  const void* placer_ = nullptr;
-  const void* marker_ = nullptr;
+  std::array<const void*, 3> hooked_{};
   int (*source_precision_)(const Tensor* op, int source) = nullptr;  // null in older versions
 };
 

@@ -1,11 +1,13 @@
-// The layouts through which ggml's CPU backend talks to an extra buffer type. ggml installs no
-// header for most of them, and changes them without notice, so Host checks them before any is used.
+// ggml's structs. It installs no header for some of them, and changes them without notice, so Host
+// checks them before any is used.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace quantjit::llama {
@@ -14,6 +16,7 @@ inline constexpr int kF32Type = 0;
 inline constexpr int kF16Type = 1;
 inline constexpr int kBf16Type = 30;
 inline constexpr int kI32Type = 26;
+inline constexpr int kI64Type = 27;
 
 // Buffers and their types are tables of functions, followed by data. Their lengths vary.
 using Words = void**;
@@ -24,7 +27,8 @@ struct Tensor {
   std::array<std::int64_t, 4> counts;  // the fastest axis first
   std::array<std::size_t, 4> steps;    // in bytes
   int op;
-  std::array<std::int32_t, 17> parameters;
+  std::array<std::int32_t, 16> parameters;
+  std::int32_t flags;
   std::array<Tensor*, 10> sources;
   Tensor* viewed;
   std::size_t view_offset;
@@ -37,10 +41,8 @@ struct Tensor {
   const Tensor& stored() const { return viewed != nullptr ? *viewed : *this; }
   bool is_leaf() const { return op == 0 && viewed == nullptr; }
   std::int64_t rows() const { return counts[1] * counts[2] * counts[3]; }
-  // The other three indices of a row.
-  std::array<std::int64_t, 3> place_of(std::int64_t row) const {
-    return {row % counts[1], row / counts[1] % counts[2], row / counts[1] / counts[2]};
-  }
+  std::int64_t size() const { return counts[0] * rows(); }
+  float parameter(int index) const { return std::bit_cast<float>(parameters[index]); }
   bool has_float_rows() const { return type == kF32Type && steps[0] == sizeof(float); }
   bool is_contiguous(std::int64_t block_weights = 1) const {
     std::size_t step = steps[0] * (counts[0] / block_weights);
@@ -49,26 +51,44 @@ struct Tensor {
     }
     return steps[0] == stored().steps[0] && type == stored().type;
   }
-  // Whether it has no sources and no parameters beyond so many. The last word holds flags.
+  // Whether it has no sources and no parameters beyond so many.
   bool has_at_most(int source_count, int parameter_count) const {
     const auto is_unset = [](auto value) { return value == decltype(value){}; };
     return std::all_of(sources.begin() + source_count, sources.end(), is_unset) &&
-           std::all_of(parameters.begin() + parameter_count, parameters.end() - 1, is_unset);
-  }
-  template <class T>
-  T* at(std::int64_t i0, std::int64_t i1, std::int64_t i2 = 0, std::int64_t i3 = 0) const {
-    return reinterpret_cast<T*>(data + i0 * steps[0] + i1 * steps[1] + i2 * steps[2] +
-                                i3 * steps[3]);
+           std::all_of(parameters.begin() + parameter_count, parameters.end(), is_unset);
   }
 };
 
-// One thread's part in an operation.
-struct Worker {
-  int index;
-  int count;
-  std::size_t work_size;
-  std::byte* work;  // shared by all
-  void* pool;
+inline constexpr int kOutputFlag = 2;
+inline constexpr int kComputeFlag = 16;
+
+// ggml_cgraph. A part of a graph has its own nodes, but the counts of the whole.
+struct NodeList {
+  int capacity;
+  int node_count;
+  int leaf_count;
+  Tensor** nodes;
+  std::array<void*, 3> gradients_and_leaves;
+  const std::int32_t* use_counts;  // for each slot
+  std::size_t slot_count;
+  const std::uint32_t* used_slots;  // a bit for each
+  const Tensor* const* slots;
+
+  std::span<Tensor*> all() const { return {nodes, static_cast<std::size_t>(node_count)}; }
+  // How often the whole graph has the tensor as a source; -1 if that is not known.
+  int uses_of(const Tensor* tensor) const {
+    for (std::size_t tried = 0; use_counts != nullptr && tried < slot_count; ++tried) {
+      const std::size_t slot = ((reinterpret_cast<std::size_t>(tensor) >> 4) + tried) % slot_count;
+      if ((used_slots[slot / 32] >> slot % 32 & 1) == 0) break;
+      if (slots[slot] == tensor) return use_counts[slot];
+    }
+    return -1;
+  }
+};
+
+// The end of ggml_cplan, and of a CPU backend's own data.
+struct RunOptions {
+  std::array<void*, 6> threads_memory_and_callback;
   bool wants_reference;  // not in every version; ask Host
 };
 
@@ -82,21 +102,6 @@ struct TypeTraits {
   std::size_t block_bytes;
   bool is_quantized;
   void (*to_float)(const void* blocks, float* values, std::int64_t count);
-};
-
-// ggml calls these two by the order of their virtual functions.
-class TensorTraits {
- public:
-  virtual ~TensorTraits() = default;
-  virtual bool work_size(int threads, const Tensor* op, std::size_t& size) = 0;
-  virtual bool compute(const Worker* worker, Tensor* op) = 0;
-};
-
-class ExtraBufferType {
- public:
-  virtual ~ExtraBufferType() = default;
-  virtual bool supports(void* device, const Tensor* op) = 0;
-  virtual TensorTraits* traits_for(const Tensor* op) = 0;
 };
 
 }  // namespace quantjit::llama

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "abi/type_table.hpp"
+#include "attach/device.hpp"
 #include "attach/entry.h"
 #include "attach/rpc_server.hpp"
 #include "foreign/devices.hpp"
@@ -11,14 +12,21 @@
 #include "foreign/model.hpp"
 #include "foreign/opening.hpp"
 #include "foreign/tensors.hpp"
-#include "graph/router.hpp"
 #include "plugin.hpp"
+#include "runtime/system/environment.hpp"
 
 namespace quantjit::llama {
 namespace {
 
 // Never destroyed: the host may free its buffers from any static destructor.
 std::atomic<Plugin*> attached = nullptr;
+
+void end_if_required() {
+  if (!qj::switched_on(QUANTJIT_REQUIRE_VARIABLE)) return;
+  say(QUANTJIT_REQUIRE_MESSAGE);
+  std::fflush(nullptr);
+  std::_Exit(EXIT_FAILURE);
+}
 
 void announce(const Plugin& plugin) {
   const qj_context_info info = plugin.context.info();
@@ -79,13 +87,10 @@ bool open_file(const QuantjitOpening* opening, void** result) {
 }
 
 int compute_graph(int (*compute)(void* graph, void* plan), void* graph, void* plan) {
-  GraphOutcome& outcome = this_threads_graph();
-  const bool is_nested = std::exchange(outcome.is_heard, true);
-  const int status = compute(graph, plan);
-  outcome.is_heard = is_nested;
-  const bool has_failed =
-      is_nested ? outcome.has_failed.load() : outcome.has_failed.exchange(false);
-  return has_failed ? kFailure : status;
+  Plugin* plugin = attached;
+  if (plugin == nullptr || !plugin->host.has_hooked(reinterpret_cast<const void*>(compute)))
+    return compute(graph, plan);
+  return compute_directly(compute, graph, plan);
 }
 
 bool can_compute(void* scheduler, void* graph) {
@@ -144,13 +149,13 @@ void join(void* library, void* registry, QuantjitNuma numa) {
     throw std::runtime_error(
         fmt::format("ggml is faster than the interpreter, and {}", info.isa_reason));
   }
-  static Router& router = *new Router(*plugin);
-  router.install();
+  join_cpu_device(*plugin);
   attached = plugin;
   announce(*plugin);
   std::atexit([] {
     sum_up_loads();
     plugin->attempt("sum up", [] { plugin->summarize(); });
+    if (plugin->report.has_served_nothing()) end_if_required();
   });
 }
 
@@ -162,6 +167,7 @@ void attach(void* library, void* registry, QuantjitNuma numa) {
     if (seen.insert(registry).second) join(library, registry, numa);
   } catch (const std::exception& error) {
     say(std::string("not attached, because ") + error.what());
+    end_if_required();
   }
 }
 

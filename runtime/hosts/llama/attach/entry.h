@@ -7,6 +7,8 @@
 /* Holds the path of a file in that process's memory, which any descendant with ggml lengthens. */
 #define QUANTJIT_MARK_VARIABLE "QUANTJIT_RUN_MARK"
 #define QUANTJIT_MARK_NAME "quantjit-run"
+#define QUANTJIT_REQUIRE_VARIABLE "QUANTJIT_REQUIRE"
+#define QUANTJIT_REQUIRE_MESSAGE "the program ends with a failure, because QUANTJIT_REQUIRE is set"
 
 #include <stddef.h> /* NOLINT(modernize-deprecated-headers) */
 
@@ -56,7 +58,7 @@ struct QuantjitLlamaEntries {
   void (*end_loads)(void); /* NOLINT(modernize-redundant-void-arg) */
   /* The program is an RPC server. */
   void (*watch_server)(void); /* NOLINT(modernize-redundant-void-arg) */
-  /* Calls ggml_graph_compute, and returns its status, or a failure if a node of ours had one. */
+  /* Takes the place of ggml_graph_compute, for a graph that comes through no backend of ours. */
   int (*compute_graph)(int (*compute)(void* graph, void* plan), void* graph, void* plan);
 
   /* These guard the tensors whose types ggml lacks. */

@@ -53,6 +53,14 @@ void* in_ggml(const char* name, const void* user) {
   return function;
 }
 
+static void end_if_required(void) {
+  const char* required = getenv(QUANTJIT_REQUIRE_VARIABLE);
+  if (required == NULL || *required == '\0' || strcmp(required, "0") == 0) return;
+  say(QUANTJIT_REQUIRE_MESSAGE);
+  fflush(NULL);
+  _exit(EXIT_FAILURE);
+}
+
 static void open_plugin(void) {
   Dl_info self;
   char path[PATH_MAX];
@@ -71,6 +79,7 @@ static void open_plugin(void) {
   char line[kLineBytes];
   snprintf(line, sizeof line, "not attached, because the plug-in did not load: %s", dlerror());
   say(line);
+  end_if_required();
 }
 
 const struct QuantjitLlamaEntries* loaded_plugin(void) { return plugin; }
@@ -129,10 +138,13 @@ STANDS_IN void* ggml_backend_reg_get_proc_address(void* registry, const char* na
   if (strcmp(name, kExtraTypes) == 0 && found != NULL) {
     attach(registry);
     if (plugin != NULL) plugin->begin_load();
-  } else if (strcmp(name, "ggml_backend_cpu_numa_init") == 0 && found != NULL) {
+    return real(registry, name);
+  }
+  if (strcmp(name, "ggml_backend_cpu_numa_init") == 0 && found != NULL) {
     real_numa_init = (void (*)(int))found;
     return (void*)note_numa;
-  } else if (strcmp(name, "ggml_backend_set_n_threads") == 0) {
+  }
+  if (strcmp(name, "ggml_backend_set_n_threads") == 0) {
     if (plugin != NULL) plugin->end_loads();
   } else if (strcmp(name, "ggml_backend_rpc_start_server") == 0) {
     attach_unasked(CALLER);
@@ -209,6 +221,7 @@ static void explain_absence(int status, void* unused) {
               ? "its ggml is too old to have extra buffer types, or is a fork without them; "
                 "use a current llama.cpp"
               : "it loaded no model through llama.cpp's shared libraries");
+  end_if_required();
 }
 
 __attribute__((constructor)) static void await_exit(void) { on_exit(explain_absence, NULL); }

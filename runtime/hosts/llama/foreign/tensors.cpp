@@ -27,6 +27,7 @@ void free_with_bindings(Words buffer) {
   std::unique_lock lock(bindings_mutex);
   const auto entry = bindings.extract(buffer);
   lock.unlock();
+  ++weight_changes;
   if (entry.mapped().free_buffer != nullptr) entry.mapped().free_buffer(buffer);
 }
 
@@ -86,13 +87,10 @@ void bind_foreign(const Host& host, Tensor& tensor) {
   tensor.extra = &entry->second.weights.emplace_back(weights);
 }
 
-// A copy would take every thread to one shared count of owners, at every node.
-const AnyWeights& foreign_weights(const Host& host, const Tensor& tensor) {
+AnyWeights foreign_weights(const Host& host, const Tensor& tensor) {
   if (is_as_bound(host, tensor)) return bound_weights(host, tensor);
-  thread_local std::optional<AnyWeights> view;
-  view = viewed_weights(host, tensor);
-  if (!view) throw std::runtime_error(fmt::format("{} has no weights", tensor.label()));
-  return *view;
+  if (const std::optional<AnyWeights> view = viewed_weights(host, tensor)) return *view;
+  throw std::runtime_error(fmt::format("{} has no weights", tensor.label()));
 }
 
 ForeignUse foreign_use(const Host& host, const Tensor& op) {

@@ -11,9 +11,8 @@ namespace quantjit::llama {
 // Throws if they cannot be served there.
 void bind_foreign(const Host& host, Tensor& tensor);
 
-// For the first source of a product, or of a lookup of rows. The result lasts until this thread's
-// next call.
-const AnyWeights& foreign_weights(const Host& host, const Tensor& tensor);
+// For the first source of a product, or of a lookup of rows.
+AnyWeights foreign_weights(const Host& host, const Tensor& tensor);
 
 enum class ForeignUse { none, product, rows, unreadable };
 ForeignUse foreign_use(const Host& host, const Tensor& op);

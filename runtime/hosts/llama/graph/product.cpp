@@ -1,11 +1,6 @@
 #include "graph/product.hpp"
 
-#include <algorithm>
-
 #include "foreign/tensors.hpp"
-#include "formats/arithmetic.hpp"
-#include "formats/range.hpp"
-#include "weights/in_place.hpp"
 #include "weights/weight.hpp"
 
 namespace quantjit::llama {
@@ -24,144 +19,118 @@ std::uint64_t row_stride(const Tensor& tensor) {
   return step >= dense && step % sizeof(float) == 0 ? step / sizeof(float) : 0;
 }
 
-// A node, and what must be copied into the work buffer before the library can take it: each result
-// row's matrix, if there are several, and its row of x, if those are unevenly spaced.
-class Node {
- public:
-  Node(const Host& host, const Tensor& op)
-      : op_(op),
-        weights_(*op.sources[0]),
-        x_(*op.sources[1]),
-        ids_(op.op == host.mul_mat_id ? op.sources[2] : nullptr),
-        routed_(ids_ != nullptr || weights_.rows() != weights_.counts[1]),
-        shares_x_(ids_ != nullptr && x_.counts[1] == 1),
-        x_stride_(shares_x_ || x_.rows() == op.rows() ? row_stride(x_) : 0) {}
-
-  bool gathers_x() const { return x_stride_ == 0; }
-  std::size_t staged_bytes() const {
-    return choice_bytes() + (gathers_x() ? sizeof(float) * op_.rows() * x_.counts[0] : 0);
-  }
-  std::span<std::byte> workspace(std::span<std::byte> work) const {
-    return work.subspan(std::min(staged_bytes(), work.size()));
-  }
-
-  void stage_choices(std::byte* staged) const {
-    if (!routed_) return;
-    for_rows({0, op_.rows()}, [&](std::int64_t row, auto i1, auto i2, auto i3) {
-      const std::int64_t in_turn = i3 * weights_.counts[3] / op_.counts[3] * weights_.counts[2] +
-                                   i2 * weights_.counts[2] / op_.counts[2];
-      choices(staged)[row] =
-          ids_ != nullptr ? *ids_->at<std::int32_t>(i1, i2) : static_cast<std::int32_t>(in_turn);
-    });
-  }
-
-  void stage_x(std::byte* staged, qj::Share share) const {
-    for_rows(share.of(op_.rows()), [&](std::int64_t row, auto i1, auto i2, auto i3) {
-      std::copy_n(x_.at<float>(0, i1 % x_.counts[1], i2, i3), x_.counts[0],
-                  gathered(staged) + row * x_.counts[0]);
-    });
-  }
-
-  Matmul call(const AnyWeights& weights, std::byte* staged, Activations mode) const {
-    const std::uint64_t m = gathers_x() ? op_.rows() : x_.rows();
-    const std::uint64_t stride = gathers_x() ? x_.counts[0] : x_stride_;
-    MatmulOptions options = {.activations = mode};
-    if (routed_) {
-      options.chosen = shares_x_ && !gathers_x() ? op_.counts[1] : 1;
-      options.experts = std::span(choices(staged), op_.rows());
-    }
-    return {m,
-            std::span(gathers_x() ? gathered(staged) : x_.at<float>(0, 0), m * stride),
-            stride,
-            weights,
-            std::span(op_.at<float>(0, 0), op_.rows() * op_.counts[0]),
-            0,
-            options};
-  }
-
- private:
-  std::size_t choice_bytes() const {
-    return routed_ ? qj::round_up<std::size_t>(4 * op_.rows(), qj::kLineBytes) : 0;
-  }
-  static std::int32_t* choices(std::byte* staged) {
-    return reinterpret_cast<std::int32_t*>(staged);
-  }
-  float* gathered(std::byte* staged) const {
-    return staged != nullptr ? reinterpret_cast<float*>(staged + choice_bytes()) : nullptr;
-  }
-  template <class Visit>
-  void for_rows(qj::Range rows, const Visit& visit) const {
-    for (std::int64_t row = rows.first; row < rows.last; ++row) {
-      const auto [i1, i2, i3] = op_.place_of(row);
-      visit(row, i1, i2, i3);
-    }
-  }
-
-  const Tensor& op_;
-  const Tensor& weights_;
-  const Tensor& x_;
-  const Tensor* ids_;
-  bool routed_;
-  bool shares_x_;  // among a token's experts
-  std::uint64_t x_stride_;
-};
-
-}  // namespace
-
-const AnyWeights& Product::weights_of(const Tensor& op) const {
-  if (!plugin_.host.has_known_form(op)) throw std::runtime_error(kUnknownForm);
+AnyWeights weights_of(Plugin& plugin, const Tensor& op) {
+  require(plugin.host.has_known_form(op), kUnknownForm);
   const Tensor& weights = *op.sources[0];
-  if (is_foreign(&weights)) return foreign_weights(plugin_.host, weights);
-  return plugin_.host.is_ordinary(weights.stored().buffer) ? view_in_place(plugin_, weights)
-                                                           : weight_of(weights)->served();
+  if (is_foreign(&weights)) return foreign_weights(plugin.host, weights);
+  if (!plugin.host.is_ordinary(weights.stored().buffer)) return weight_of(weights)->served();
+  if (std::optional<AnyWeights> copy = plugin.late_copies.find(weights)) return *copy;
+  return view_of(*plugin.types.match(weights).format, Order::row_major, shape_of(weights),
+                 weights.data);
 }
 
 // ggml, too, rounds x to bf16 for such weights.
-Activations Product::product_mode(const Tensor& op) const {
-  const Activations mode = mode_for(op);
+Activations mode_of(const Plugin& plugin, const Tensor& op) {
+  const Activations mode = plugin.host.wants_exact(op) ? Activations::f32 : plugin.settings.mode;
   return mode == Activations::i8 && op.sources[0]->type == kBf16Type ? Activations::bf16 : mode;
 }
 
-bool Product::is_batch(const Tensor& op) const {
-  return (op.op == plugin_.host.mul_mat_id ? op.counts[2] : op.rows()) > 1;
+template <class T>
+std::span<const T> all_of(const qj_tensor& dense) {
+  return {static_cast<const T*>(dense.data),
+          dense.counts[0] * dense.counts[1] * dense.counts[2] * dense.counts[3]};
 }
 
-// ggml aborts at an expert that does not exist.
-bool Product::is_sound(const Tensor& op) const {
-  if (op.op != plugin_.host.mul_mat_id) return true;
-  for (std::int64_t row = 0; row < op.rows(); ++row) {
-    const auto id = *op.sources[2]->at<std::int32_t>(row % op.counts[1], row / op.counts[1]);
-    if (id < -1 || id >= op.sources[0]->counts[2]) return false;
+template <class T>
+std::span<const T> contiguous(Builder& to, const Tensor* tensor) {
+  if (tensor == nullptr) return {};
+  const qj_tensor given = to[tensor];
+  require(given.type == (std::is_same_v<T, float> ? QJ_ELEMENT_F32 : QJ_ELEMENT_I32), kUnknownForm);
+  if (tensor->is_contiguous()) return all_of<T>(given);
+  return all_of<T>(
+      to.add({.op = QJ_OP_COPY, .y = to.temporary(tensor->counts, given.type), .x = given}));
+}
+
+// The matrix of each row, where ggml spreads a stack of them over the batch.
+std::vector<std::int32_t> matrices_in_turn(const Tensor& op) {
+  const Tensor& weights = *op.sources[0];
+  std::vector<std::int32_t> matrices;
+  for (std::int64_t i3 = 0; i3 < op.counts[3]; ++i3) {
+    for (std::int64_t i2 = 0; i2 < op.counts[2]; ++i2) {
+      matrices.insert(matrices.end(), op.counts[1],
+                      i3 * weights.counts[3] / op.counts[3] * weights.counts[2] +
+                          i2 * weights.counts[2] / op.counts[2]);
+    }
   }
-  return true;
+  return matrices;
 }
 
-std::size_t Product::work_bytes(const Tensor& op) const {
-  const Node node(plugin_.host, op);
-  return node.staged_bytes() +
-         context().workspace_size(node.call(weights_of(op), nullptr, product_mode(op)));
+// They go to a temporary in any case, since y may take the place where they lay.
+std::span<const float> multiplied(Builder& to, const std::vector<const Tensor*>& factors) {
+  qj_tensor all =
+      to.add({.op = QJ_OP_COPY, .y = to.temporary(factors[0]->counts), .x = to[factors[0]]});
+  for (const Tensor* other : std::span(factors).subspan(1))
+    to.add({.op = QJ_OP_MULTIPLY, .y = all, .x = all, .z = to[other]});
+  return all_of<float>(all);
 }
 
-void Product::run(const Tensor& op, Turn& turn) const {
-  using Work = std::span<std::byte>;
-  const Node node(plugin_.host, op);
-  std::optional<Matmul> call;
-  const bool fits = node.staged_bytes() <= turn.work().size();
-  if (node.gathers_x()) {
-    turn.all([&](Work work, std::uint64_t ith, std::uint64_t nth) {
-      if (fits) node.stage_x(work.data(), {ith, nth});
-    });
+}  // namespace
+
+std::optional<Glu> Glu::of(std::string_view name, const Tensor& op) {
+  Glu glu = {Gating::silu, op.sources[1] == nullptr && op.parameters[1] != 0};
+  if (name == "GEGLU" || name == "GEGLU_ERF") {
+    glu.gating = name == "GEGLU" ? Gating::gelu_tanh : Gating::gelu;
+  } else if (name == "SWIGLU_OAI" || name == "SWIGLU_CLAMP") {
+    glu.limit = op.parameter(3);
+    if (name == "SWIGLU_OAI") std::tie(glu.slope, glu.shift) = std::pair(op.parameter(2), 1);
+    require(glu.limit > 0 && (glu.shift == 0 || glu.slope != 0), "its limit or its slope is zero");
+  } else if (name != "SWIGLU") {
+    return {};
   }
-  turn.all([&](Work work, std::uint64_t ith, std::uint64_t nth) {
-    // Only the first share reads the choices.
-    if (ith == 0 && fits) node.stage_choices(work.data());
-    call.emplace(node.call(weights_of(op), work.data(), product_mode(op)));
-    context().prepare(*call, node.workspace(work), ith, nth);
-  });
-  turn.take_shares([&](std::uint64_t threads) { return context().share_count(*call, threads); },
-                   [&](Work work, std::uint64_t ith, std::uint64_t nth) {
-                     context().compute(*call, node.workspace(work), ith, nth);
-                   });
+  return glu;
+}
+
+void add_product(Builder& to, const ProductParts& parts) {
+  const Tensor& op = *parts.product;
+  const Tensor& x = *op.sources[1];
+  AnyWeights weights = weights_of(to.plugin, op);
+  MatmulOptions options = {.activations = mode_of(to.plugin, op),
+                           .bias = contiguous<float>(to, parts.bias),
+                           .gating = parts.glu.gating,
+                           .gate_bias = contiguous<float>(to, parts.gate_bias),
+                           .limit = parts.glu.limit,
+                           .shift = parts.glu.shift,
+                           .slope = parts.glu.slope};
+  if (parts.gate == &op) {
+    const std::uint64_t half = weights.out() / 2;
+    options.gate = weights.rows(parts.glu.is_swapped ? half : 0, half);
+    weights = weights.rows(parts.glu.is_swapped ? 0 : half, half);
+  } else if (parts.gate != nullptr) {
+    require(mode_of(to.plugin, *parts.gate) == options.activations,
+            "its gate rounds x differently");
+    options.gate = weights_of(to.plugin, *parts.gate);
+  }
+  if (op.op == to.plugin.host.mul_mat_id) {
+    require(x.counts[1] == 1 || x.counts[1] == op.counts[1],
+            "its rows of x repeat among the experts");
+    options.chosen = op.counts[1] / x.counts[1];
+    options.experts = contiguous<std::int32_t>(to, op.sources[2]);
+  } else if (weights.experts() != 1) {
+    options.chosen = 1;
+    options.experts = to.constant(matrices_in_turn(op));
+  }
+  if (!parts.factors.empty()) {
+    options.summed = op.counts[1];
+    options.factors = multiplied(to, parts.factors);
+  }
+  require(parts.result->is_contiguous(), "its result has gaps");
+  const std::uint64_t stride = row_stride(x);
+  const std::span<const float> rows =
+      stride != 0 ? std::span<const float>(to.address<float>(x), x.rows() * stride)
+                  : contiguous<float>(to, &x);
+  to.graph.add(Matmul(x.rows(), rows, stride, weights,
+                      std::span(to.address<float>(*parts.result), parts.result->size()), 0,
+                      options));
 }
 
 }  // namespace quantjit::llama

@@ -1,23 +1,34 @@
-// MUL_MAT and MUL_MAT_ID as calls of the library. Several matrices are a mixture of experts to it,
-// whether ids choose among them or each serves its run of the batch.
+// MUL_MAT and MUL_MAT_ID as products of the library. Several matrices are a mixture of experts to
+// it, whether ids choose among them or each serves its run of the batch.
 #pragma once
 
-#include "graph/shared_op.hpp"
+#include "graph/builder.hpp"
 
 namespace quantjit::llama {
 
-class Product : public SharedOp {
- public:
-  using SharedOp::SharedOp;
+// A gated linear unit, as qj_matmul has it.
+struct Glu {
+  // Nothing for any other node.
+  static std::optional<Glu> of(std::string_view name, const Tensor& op);
 
- private:
-  Activations product_mode(const Tensor& op) const;
-  const AnyWeights& weights_of(const Tensor& op) const;
-  std::size_t work_bytes(const Tensor& op) const override;
-  void run(const Tensor& op, Turn& turn) const override;
-  void count_served() const override { plugin_.report.count_product(); }
-  bool is_batch(const Tensor& op) const override;
-  bool is_sound(const Tensor& op) const override;
+  Gating gating = Gating::none;
+  bool is_swapped = false;  // of a merged source, the second half is the gate
+  float limit = 0;
+  float shift = 0;
+  float slope = 0;
 };
+
+// The nodes that make one product. A gate may be the product itself, whose rows are then halved.
+struct ProductParts {
+  const Tensor* product;
+  const Tensor* result;
+  const Tensor* bias = nullptr;
+  const Tensor* gate = nullptr;
+  const Tensor* gate_bias = nullptr;
+  Glu glu{};
+  std::vector<const Tensor*> factors{};  // if there are any, each token's experts are summed
+};
+
+void add_product(Builder& to, const ProductParts& parts);
 
 }  // namespace quantjit::llama

@@ -191,7 +191,7 @@ void unpack_for(const Tensor& op) {
   if (is_prepacked(&op)) weight_of(op)->abandon_panels();
 }
 
-Words make_buffer_type(Plugin& shared, ExtraBufferType& handler) {
+Words make_buffer_type(Plugin& shared) {
   plugin = &shared;
   const auto layout = shared.host.type_slots;
   own_type = arrange(layout, {{type_slot::get_name, +[](Words) { return kBufferTypeName; }},
@@ -199,7 +199,6 @@ Words make_buffer_type(Plugin& shared, ExtraBufferType& handler) {
                               {type_slot::get_alignment, +[](Words) { return kAlignment; }},
                               {type_slot::get_alloc_size, tensor_size}});
   own_type[layout.size()] = shared.host.device;
-  shared.host.handler_of(own_type.data()) = &handler;
   return own_type.data();
 }
 

@@ -6,8 +6,8 @@
 
 namespace quantjit::llama {
 
-// ggml's callbacks carry no state, so this is called once. `handler` answers for its operations.
-Words make_buffer_type(Plugin& shared, ExtraBufferType& handler);
+// ggml's callbacks carry no state, so this is called once.
+Words make_buffer_type(Plugin& shared);
 
 // Whether a tensor, or the one that it views, was given panels there. It may be null.
 bool is_prepacked(const Tensor* tensor);

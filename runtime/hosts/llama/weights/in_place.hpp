@@ -8,7 +8,4 @@ namespace quantjit::llama {
 // Whether the plug-in computes `op` from the plain bytes of its first source.
 bool serves_in_place(Plugin& plugin, const Tensor& op);
 
-// For a tensor that it serves. The result lasts until this thread's next call.
-const AnyWeights& view_in_place(Plugin& plugin, const Tensor& weights);
-
 }  // namespace quantjit::llama

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "settings.hpp"
+#include "weights/late_copies.hpp"
 #include "weights/memory_budget.hpp"
 #include "weights/tally.hpp"
 #include "weights/type_map.hpp"
@@ -18,8 +19,13 @@ namespace quantjit::llama {
 
 class Loads {
  public:
-  Loads(const Host& host, const Settings& settings, TypeMap& types, Report& report)
-      : host_(host), settings_(settings), types_(types), report_(report) {}
+  Loads(const Host& host, const Settings& settings, TypeMap& types, LateCopies& late_copies,
+        Report& report)
+      : host_(host),
+        settings_(settings),
+        types_(types),
+        late_copies_(late_copies),
+        report_(report) {}
 
   // Ends this thread's last load, whether that succeeded, failed or was a rehearsal.
   void begin();
@@ -70,6 +76,7 @@ class Loads {
   const Host& host_;
   const Settings& settings_;
   TypeMap& types_;
+  LateCopies& late_copies_;
   Report& report_;
   std::mutex mutex_;
   std::map<std::thread::id, Load> current_;

@@ -24,34 +24,27 @@ void outrank_blas(Plugin& shared) {
 
 }  // namespace
 
-Placement::Rival::Rival(Placement& placement, Words type) : placement_(placement), type_(type) {
-  const Plugin& plugin = placement.plugin_;
-  empty_buffer_ = plugin.host.empty_buffer(type);
-  goes_first_ = plugin.settings.yields_to_amx && plugin.host.name_of_type(type) == kAmxTypeName;
-  handler_ = static_cast<ExtraBufferType*>(std::exchange(plugin.host.handler_of(type), this));
-}
-
-bool Placement::Rival::supports(void* device, const Tensor* op) {
-  bool is_wanted = false;
-  if (placement_.offered(*op, type_) != nullptr)
-    placement_.plugin_.attempt("look at a tensor", [&] { is_wanted = placement_.wants(*op); });
-  return !is_wanted && handler_->supports(device, op);
-}
-
-bool Placement::Rival::would_take(const Tensor& op) const {
+bool Placement::would_take(const Rival& rival, const Tensor& op) const {
   Tensor weights = *op.sources[0];
-  weights.buffer = empty_buffer_;
+  weights.buffer = rival.empty_buffer;
   Tensor example = op;
   example.sources[0] = &weights;
-  return handler_->supports(placement_.plugin_.host.device, &example);
+  return takes_op_(plugin_.host.device, &example);
 }
 
-void Placement::outrank(std::span<const Words> types) {
+void Placement::outrank(std::span<const Words> types, TakesOp takes_op) {
+  const Host& host = plugin_.host;
+  takes_op_ = takes_op;
   for (Words type : types) {
-    if (type != nullptr && plugin_.host.handler_of(type) != nullptr)
-      rivals_.emplace_back(*this, type);
+    rivals_.push_back({type, host.empty_buffer(type),
+                       plugin_.settings.yields_to_amx && host.name_of_type(type) == kAmxTypeName});
   }
   outrank_blas(plugin_);
+}
+
+bool Placement::keeps_from_rivals(const Tensor& op) const {
+  const auto is_offered = [&](const Rival& rival) { return offered(op, rival.type) != nullptr; };
+  return std::ranges::any_of(rivals_, is_offered) && wants(op);
 }
 
 const Tensor* Placement::offered(const Tensor& op, Words type) const {
@@ -66,22 +59,20 @@ const Tensor* Placement::offered(const Tensor& op, Words type) const {
 bool Placement::wants(const Tensor& op) const {
   return plugin_.host.is_product(op) && plugin_.types.format_of(*op.sources[0]) &&
          std::ranges::none_of(rivals_, [&](const Rival& rival) {
-           return rival.goes_first() && rival.would_take(op);
+           return rival.goes_first && would_take(rival, op);
          });
 }
 
 // A copy that ggml would make anyway costs the user neither time, nor memory, nor a GPU's help.
-std::string Placement::reason_against_copy(const Tensor& op) const {
-  if (plugin_.settings.prepack_bytes || is_foreign(op.sources[0]) ||
-      std::ranges::any_of(rivals_, [&](const Rival& rival) { return rival.would_take(op); }))
-    return {};
-  return "a copy would slow the load; QUANTJIT_PREPACK=1 makes one";
+bool Placement::copies_while_loading(const Tensor& op) const {
+  return plugin_.settings.prepack_bytes || is_foreign(op.sources[0]) ||
+         std::ranges::any_of(rivals_, [&](const Rival& rival) { return would_take(rival, op); });
 }
 
 bool Placement::prepacks(const Tensor& weights, const Tensor& op) {
   if (&weights != op.sources[0] || !wants(op)) return false;
-  std::string reason = reason_against_copy(op);
-  if (reason.empty()) reason = plugin_.loads.reserve(weights);
+  const std::string reason =
+      copies_while_loading(op) ? plugin_.loads.reserve(weights) : kCopiedLate;
   if (!reason.empty()) plugin_.loads.keep_in_place(weights, reason);
   return reason.empty();
 }

@@ -2,7 +2,7 @@
 // ggml's own extra buffer types, or to ordinary memory, where the plug-in serves it in place.
 #pragma once
 
-#include <list>
+#include <vector>
 
 #include "plugin.hpp"
 
@@ -12,40 +12,33 @@ class Placement {
  public:
   explicit Placement(Plugin& plugin) : plugin_(plugin) {}
 
-  // From then on, ggml's `types` refuse what the plug-in would serve in place, and so does its
-  // BLAS.
-  void outrank(std::span<const Words> types);
+  // `types` are ggml's extra ones, and `takes_op` answers for them. From then on, its BLAS refuses
+  // what the plug-in would serve in place.
+  using TakesOp = bool (*)(void* device, const Tensor* op);
+  void outrank(std::span<const Words> types, TakesOp takes_op);
+  // Whether `op` offers one of those a weight that the plug-in wants.
+  bool keeps_from_rivals(const Tensor& op) const;
 
   // The source of `op` that llama.cpp is asking about, with an empty buffer of `type`; or null.
   const Tensor* offered(const Tensor& op, Words type) const;
   bool prepacks(const Tensor& weights, const Tensor& op);
 
  private:
-  // Stands in for the handler of one of ggml's types.
-  class Rival : public ExtraBufferType {
-   public:
-    Rival(Placement& placement, Words type);
-
-    bool supports(void* device, const Tensor* op) override;
-    TensorTraits* traits_for(const Tensor* op) override { return handler_->traits_for(op); }
-    bool would_take(const Tensor& op) const;
-    bool goes_first() const { return goes_first_; }
-
-   private:
-    Placement& placement_;
-    Words type_;
-    Words empty_buffer_;
-    ExtraBufferType* handler_;
-    bool goes_first_;
+  struct Rival {
+    Words type;
+    Words empty_buffer;
+    bool goes_first;
   };
 
+  bool would_take(const Rival& rival, const Tensor& op) const;
   // Whether the plug-in wants the weights of this example of their use, in either form.
   bool wants(const Tensor& op) const;
-  // Why they are better served in place; empty if they are not.
-  std::string reason_against_copy(const Tensor& op) const;
+  // Whether a copy may delay the first token.
+  bool copies_while_loading(const Tensor& op) const;
 
   Plugin& plugin_;
-  std::list<Rival> rivals_;
+  std::vector<Rival> rivals_;
+  TakesOp takes_op_ = nullptr;
 };
 
 }  // namespace quantjit::llama

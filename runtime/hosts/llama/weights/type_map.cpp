@@ -18,7 +18,7 @@ constexpr float kTolerance = 1e-5F;
 // ggml multiplies 16-bit floats as they lie, while we first transpose them and copy x. Whoever asks
 // for finer results has put speed second.
 TypeMap::BreakEven break_even_of(const TypeTraits& traits, Activations mode) {
-  if (traits.block_weights > 1 || traits.block_bytes == 1 || mode != Activations::i8) return {};
+  if (traits.block_weights > 1 || traits.block_bytes != 2 || mode != Activations::i8) return {};
   return {.rows = 64, .outputs = 256};
 }
 
@@ -43,6 +43,10 @@ bool decodes_alike(const AnyWeights& sample, const TypeTraits& traits) {
 const TypeMap::Match& TypeMap::match(const Tensor& tensor) {
   static const Match& cut_short = *new Match{.problem = "its rows end inside a rotation"};
   static const Match& small = *new Match{.problem = "ggml is faster on small matrices of floats"};
+  static const Match& large = *new Match{.problem = "f32 is not quantized"};
+  // Such as a router, which would otherwise cut a graph in two.
+  constexpr std::int64_t kMostF32Weights = 4 << 20;
+  if (tensor.type == kF32Type && (!fuses_ || tensor.size() > kMostF32Weights)) return large;
   const Match& found = matches_.get(tensor.type, [&] { return examine(tensor.type); });
   if (tensor.counts[1] < found.break_even.outputs) return small;
   return !found.format || tensor.counts[0] % found.in_multiple == 0 ? found : cut_short;
@@ -72,7 +76,8 @@ TypeMap::Match TypeMap::examine(int type) {
   try {
     const TypeTraits& traits = host_.traits_of(type);
     name = traits.name;
-    if (traits.to_float == nullptr) return {.problem = name + " is not quantized"};
+    if (traits.to_float == nullptr && type != kF32Type)
+      return {.problem = name + " is not quantized"};
     const Format format = verified_format(traits);
     require_kernels(format);
     return {.format = format,
@@ -95,9 +100,8 @@ const TypeMap::CacheType& TypeMap::cache_type(int type) {
 TypeMap::CacheTypeOrProblem TypeMap::examine_for_cache(int type) const {
   const TypeTraits& traits = host_.traits_of(type);
   try {
-    // ggml has no decoder for f32.
-    return CacheType{type == kF32Type ? Format::find("f32") : verified_format(traits),
-                     static_cast<std::uint64_t>(traits.block_weights), traits.block_bytes};
+    return CacheType{verified_format(traits), static_cast<std::uint64_t>(traits.block_weights),
+                     traits.block_bytes};
   } catch (const std::exception& error) {
     return fmt::format("the cache is in {}, and {}", traits.name, error.what());
   }
@@ -113,6 +117,7 @@ Format TypeMap::verified_format(const TypeTraits& traits) const {
       throw std::runtime_error("no descriptor has that name; put one on QUANTJIT_FORMAT_PATH");
     }
   }();
+  if (&traits == &host_.traits_of(kF32Type)) return format;  // ggml has no decoder for it
   const qj_format_info info = format.info();
   if (info.block_weights != traits.block_weights || info.block_bytes != traits.block_bytes ||
       info.row_header_bytes != 0) {

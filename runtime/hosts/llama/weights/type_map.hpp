@@ -10,6 +10,7 @@
 
 #include "abi/host.hpp"
 #include "report.hpp"
+#include "settings.hpp"
 
 namespace quantjit::llama {
 
@@ -28,8 +29,12 @@ class TypeMap {
     BreakEven break_even{};
   };
 
-  TypeMap(const Host& host, Context context, Activations mode, Report& report)
-      : host_(host), context_(std::move(context)), mode_(mode), report_(report) {}
+  TypeMap(const Host& host, Context context, const Settings& settings, Report& report)
+      : host_(host),
+        context_(std::move(context)),
+        mode_(settings.mode),
+        fuses_(settings.fuses),
+        report_(report) {}
 
   // Without a format if the tensor's type has none, or its shape does not suit that.
   const Match& match(const Tensor& tensor);
@@ -76,6 +81,7 @@ class TypeMap {
   const Host& host_;
   Context context_;
   Activations mode_;
+  bool fuses_;
   Report& report_;
   std::mutex mutex_;
   std::set<std::uint64_t> tried_formats_;  // by fingerprint

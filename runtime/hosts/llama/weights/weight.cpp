@@ -94,7 +94,7 @@ void Weight::store_whole(const std::byte* bytes) {
     }
   });
   pages.release(source.bytes());
-  if (served_ == nullptr) served_ = &packed_;
+  if (served_ == nullptr) serve(&packed_);
 }
 
 void Weight::restore() {
@@ -109,15 +109,15 @@ void Weight::abandon_panels() {
   try {
     restore();
   } catch (...) {
-    served_ = nullptr;
+    serve(nullptr);
     throw;
   }
-  served_ = &plain_;
+  serve(&plain_);
 }
 
 void Weight::forget_panels() {
   restored_ = true;
-  served_ = &plain_;
+  serve(&plain_);
 }
 
 }  // namespace quantjit::llama

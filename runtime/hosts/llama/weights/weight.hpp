@@ -15,6 +15,9 @@ namespace quantjit::llama {
 
 inline constexpr std::uint64_t kPanelRows = 16;
 
+// It grows whenever a tensor may be served from other bytes than before, which outdates all plans.
+inline std::atomic<std::uint64_t> weight_changes = 0;
+
 Shape shape_of(const Tensor& tensor);
 AnyWeights view_of(const Format& format, Order order, const Shape& shape, const std::byte* bytes);
 
@@ -28,6 +31,9 @@ class Weight {
  public:
   // `panels` points at zeroed memory.
   Weight(const Format& format, const Tensor& tensor, std::byte* panels, Packers packers);
+  Weight(const Weight&) = delete;
+  Weight& operator=(const Weight&) = delete;
+  ~Weight() { ++weight_changes; }
 
   // Throws if a change to it was lost.
   const AnyWeights& served() const;
@@ -42,6 +48,10 @@ class Weight {
   void forget_panels();
 
  private:
+  void serve(const AnyWeights* weights) {
+    if (served_.exchange(weights) != weights) ++weight_changes;
+  }
+
   AnyWeights plain_;
   AnyWeights packed_;
   Packers packers_;
