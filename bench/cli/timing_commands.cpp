@@ -97,6 +97,31 @@ void add_options(CLI::App& app, ExpertsOptions& options) {
   app.footer("--format and --tokens take comma lists.");
 }
 
+void add_options(CLI::App& app, CompareOptions& options) {
+  LlamaWorkload& workload = options.workload;
+  const auto add_arguments = [&](const char* flag, Arguments& arguments, const char* help) {
+    return repeatable(app.add_option(flag, arguments, help))->delimiter(' ')->type_name("'A B'");
+  };
+  app.add_option("model", workload.model, "A GGUF file")->required()->type_name("MODEL.gguf");
+  app.add_option("--llama-bench", options.llama_bench, "To run with and without the plug-in")
+      ->required()
+      ->type_name("PATH");
+  add_arguments("--args", options.arguments, "Further arguments for it");
+  CLI::Option* peer =
+      app.add_option("--peer", options.peer, "Another llama-bench, such as ik_llama.cpp's")
+          ->type_name("PATH");
+  add_arguments("--peer-args", options.peer_arguments, "Further arguments for that")->needs(peer);
+  add_number(app, "--depth", workload.depth, 0, kLargestCount, "Tokens in the cache before a test")
+      ->capture_default_str();
+  app.add_option("--cache", workload.cache, "The type of K and V")
+      ->type_name("TYPE")
+      ->capture_default_str();
+  add_threads(app, workload.threads);
+  add_rounds(app, options.rounds);
+  app.add_option("--chart", options.chart, "Write the speeds as bars")->type_name("FILE.svg");
+  app.add_flag("--json", options.json, "Print the results as JSON");
+}
+
 void add_options(CLI::App& app, TuneOptions& options) {
   add_model(app, options.model);
   add_number(app, "--budget", options.budget_seconds, 0, kLongestBudget,
@@ -124,6 +149,8 @@ void add_timing_commands(CLI::App& app) {
                               "Run bench on every format, in the shapes of a layer");
   add_command<AttentionOptions>(app, "attention", "Time attention over a packed cache");
   add_command<ExpertsOptions>(app, "experts", "Time a mixture of experts against a dense product");
+  add_command<CompareOptions>(app, "compare",
+                              "Time a model in llama-bench, with and without the plug-in");
   add_command<TuneOptions>(app, "tune", "Search for this CPU's best settings, and save them");
 }
 

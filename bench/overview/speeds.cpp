@@ -30,19 +30,12 @@ std::string percent(double part, double whole) {
   return whole > 0 ? fmt::format("{:.0f}%", 100 * part / whole) : "";
 }
 
-// That a generated token reads.
-double gigabytes_of(const FormatShare& share) {
-  const AnyWeights& sample = share.sample;
-  const quantjit::Shape row = {.out = 1, .in = sample.in()};
-  return 1e-9 * share.weights_a_token * sample.format().packed_size(Order::row_major, row) / row.in;
-}
-
 Row row_of(const FormatSpeed& speed, const Limits& limits, double all_gigabytes, const char* host) {
   const auto& [share, one_row, batch] = speed;
   const Serving& serving = share->serving;
   const char* place = serving.order == Order::panel ? "prepacked" : "in place";
   Row row = {share->sample.format().name(),
-             percent(gigabytes_of(*share), all_gigabytes),
+             percent(share->gigabytes(), all_gigabytes),
              batch ? place : fmt::format("left to {}", host),
              host,
              "",
@@ -68,7 +61,7 @@ void print_expectation(const std::vector<FormatSpeed>& speeds, const Limits& lim
   double generated = 0;
   double prompt = 0;
   for (const auto& [share, one_row, batch] : speeds) {
-    generated += gigabytes_of(*share) /
+    generated += share->gigabytes() /
                  (one_row ? one_row->weight_gb_per_second() : limits.read_gb_per_second);
     const double gflops = batch ? batch->gflops() : limits.fma_gflops;
     if (gflops > 0) prompt += 2e-9 * (share->weights_a_token - share->output_weights) / gflops;
@@ -93,7 +86,7 @@ void print_speeds(const std::vector<FormatSpeed>& speeds, Limits limits,
                         limits.integer_dot_gops, limits.fma_gflops)
           : ""));
   double gigabytes = 0;
-  for (const FormatShare& share : workload.formats) gigabytes += gigabytes_of(share);
+  for (const FormatShare& share : workload.formats) gigabytes += share.gigabytes();
   std::vector<Row> rows;
   rows.reserve(speeds.size());
   for (const FormatSpeed& speed : speeds) rows.push_back(row_of(speed, limits, gigabytes, host));

@@ -59,7 +59,27 @@ FormatShare share_of(const Tensor& tensor, const Model& model) {
   return {weights.expert(0), is_expert(tensor) ? all * model.share_of_experts : all};
 }
 
+Model open_matrices(const ModelSource& source) {
+  require_whole_model(source);
+  Model model = open_model(source);
+  std::erase_if(model.tensors, [](const Tensor& tensor) { return tensor.shape.size() < 2; });
+  if (model.tensors.empty()) fail("{} holds no usable matrix", source.path.string());
+  return model;
+}
+
 }  // namespace
+
+double FormatShare::gigabytes() const {
+  const quantjit::Shape row = {.out = 1, .in = sample.in()};
+  return 1e-9 * weights_a_token * sample.format().packed_size(Order::row_major, row) / row.in;
+}
+
+double gigabytes_a_token(const ModelSource& source) {
+  const Model model = open_matrices(source);
+  double gigabytes = 0;
+  for (const Tensor& tensor : model.tensors) gigabytes += share_of(tensor, model).gigabytes();
+  return gigabytes;
+}
 
 OverviewWorkload check_built_in(const Context& context, std::uint64_t size) {
   const std::vector<Format> formats =
@@ -78,11 +98,7 @@ OverviewWorkload check_built_in(const Context& context, std::uint64_t size) {
 }
 
 OverviewWorkload check_model(const Context& context, const ModelSource& source) {
-  require_whole_model(source);
-  Model model = open_model(source);
-  std::erase_if(model.tensors, [](const Tensor& tensor) { return tensor.shape.size() < 2; });
-  if (model.tensors.empty()) fail("{} holds no usable matrix", source.path.string());
-
+  const Model model = open_matrices(source);
   const bool emits = context.info().isa != QJ_ISA_SCALAR;
   const CrossCheck cross_check({context});
   Progress progress("running tensors", model.tensors.size());

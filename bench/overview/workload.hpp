@@ -16,6 +16,7 @@ struct FormatShare {
   double output_weights = 0;   // those of them that only a prompt's last token meets
   Serving serving;
 
+  double gigabytes() const;  // that a generated token reads
   FormatShare& operator+=(const FormatShare& other) {
     weights_a_token += other.weights_a_token;
     output_weights += other.output_weights;
@@ -29,6 +30,9 @@ struct OverviewWorkload {
   std::string model_line;   // empty without a model
   bool is_complete = true;  // otherwise, some tensors are unusable
 };
+
+// Of the weights that a generated token reads.
+double gigabytes_a_token(const ModelSource& source);
 
 OverviewWorkload check_built_in(const Context& context, std::uint64_t size);
 // Runs every matrix, and cross-checks the first of each format and shape.

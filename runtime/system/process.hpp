@@ -23,6 +23,14 @@ std::string open_lasting_file(const char* name);
 // Returns only on failure. `arguments` end with a null.
 std::error_code become_program(char** arguments);
 
+struct ProgramRun {
+  std::string failure;  // such as "exited with status 1"; empty for success
+  std::string output;
+  std::string errors;
+};
+// Waits for a program that gets no input. Throws std::system_error if it cannot be started.
+ProgramRun run_program(std::vector<std::string> arguments);
+
 // Whether `question` returns true in a copy of this process, where it may crash in silence.
 bool holds_in_child(const std::function<bool()>& question);
 

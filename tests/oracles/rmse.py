@@ -21,7 +21,8 @@ def check(
     ggml = Ggml(options.library)
     samples = sample_weights(rng, (256, 4096))
     for format in SCALAR_FORMATS:
-        if format.gguf_type is None:
+        if not ggml.knows(format):
+            print(f"{format.name:15} skipped: this library has no such type")
             continue
         ratios = {}
         for name, weights in samples.items():

@@ -11,6 +11,7 @@
 #include "io/settings.hpp"
 #include "io/weight_source.hpp"
 #include "speed/attention/workload.hpp"
+#include "speed/llama/llama_bench.hpp"
 
 namespace jitbench {
 
@@ -113,6 +114,18 @@ struct ExpertsOptions {
   int rounds = 9;
 };
 void run(const ExpertsOptions& options);
+
+struct CompareOptions {
+  LlamaWorkload workload;
+  std::string llama_bench;
+  Arguments arguments;
+  std::string peer;  // empty for none
+  Arguments peer_arguments;
+  int rounds = 5;
+  bool json = false;
+  std::filesystem::path chart;  // empty for none
+};
+void run(const CompareOptions& options);
 
 struct TuneOptions {
   ModelSource model;

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <span>
 
 #include "speed/report/charts.hpp"
 #include "speed/report/markup.hpp"
@@ -24,18 +23,16 @@ std::string describe_speed(const Result& result) {
 }
 
 // Moves `baseline` past what it draws.
-std::string draw_case(std::span<const Result> results, double& baseline) {
-  const double fastest = std::ranges::max(results, {}, &Result::gflops).gflops();
-  std::string marks =
-      svg_text(0, baseline, describe_case(results.front()), R"(font-weight="bold")");
-  for (const Result& result : results) {
+std::string draw_group(const BarGroup& group, double& baseline) {
+  const double fastest = std::ranges::max(group.bars, {}, &Bar::speed).speed;
+  std::string marks = svg_text(0, baseline, group.title, R"(font-weight="bold")");
+  for (const Bar& bar : group.bars) {
     baseline += kBarPitch;
-    const double length = kLongestBar * result.gflops() / fastest;
-    marks += svg_text(kBarLeft - kPadding, baseline, result.method.engine, R"(text-anchor="end")");
-    marks +=
-        fmt::format("<rect x=\"{}\" y=\"{}\" width=\"{:.1f}\" height=\"{}\" fill=\"{}\"/>\n",
-                    kBarLeft, baseline - 0.8 * kBarHeight, length, kBarHeight, colour_of(result));
-    marks += svg_text(kBarLeft + length + kPadding, baseline, describe_speed(result));
+    const double length = kLongestBar * bar.speed / fastest;
+    marks += svg_text(kBarLeft - kPadding, baseline, bar.name, R"(text-anchor="end")");
+    marks += fmt::format("<rect x=\"{}\" y=\"{}\" width=\"{:.1f}\" height=\"{}\" fill=\"{}\"/>\n",
+                         kBarLeft, baseline - 0.8 * kBarHeight, length, kBarHeight, bar.colour);
+    marks += svg_text(kBarLeft + length + kPadding, baseline, bar.caption);
   }
   baseline += kBarPitch + kPadding;
   return marks;
@@ -43,15 +40,21 @@ std::string draw_case(std::span<const Result> results, double& baseline) {
 
 }  // namespace
 
-std::string bar_chart(const std::vector<Result>& results) {
+std::string bar_chart(const std::vector<BarGroup>& groups) {
   std::string marks;
   double baseline = kBarPitch;
-  for (auto first = results.begin(); first != results.end();) {
-    const auto next = std::ranges::find_if(first + 1, results.end(), &Result::is_ours);
-    marks += draw_case({first, next}, baseline);
-    first = next;
-  }
+  for (const BarGroup& group : groups) marks += draw_group(group, baseline);
   return svg(baseline - kBarPitch, "Speed in each case", marks);
+}
+
+std::string bar_chart(const std::vector<Result>& results) {
+  std::vector<BarGroup> groups;
+  for (const Result& result : results) {
+    if (groups.empty() || result.is_ours()) groups.push_back({.title = describe_case(result)});
+    groups.back().bars.push_back(
+        {result.method.engine, result.gflops(), describe_speed(result), colour_of(result)});
+  }
+  return bar_chart(groups);
 }
 
 }  // namespace jitbench

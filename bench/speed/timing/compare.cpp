@@ -13,11 +13,6 @@
 namespace jitbench {
 namespace {
 
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 // Thread pools spin for a while after their last job, which would slow the next contender.
 void wait_for_idle_threads() {
   constexpr std::chrono::milliseconds kNap(10);
@@ -60,6 +55,11 @@ double seconds_per_call(const std::function<void()>& call, std::int64_t calls) {
   benchmark::RunSpecifiedBenchmarks(&collector, "turn");
   if (collector.seconds <= 0) fail("Google Benchmark timed nothing; unset BENCHMARK_* variables");
   return collector.seconds;
+}
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
 double Timing::median_seconds() const { return median(seconds_by_round); }

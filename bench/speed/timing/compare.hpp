@@ -17,6 +17,8 @@ struct Pace {
   Clock::time_point deadline = Clock::time_point::max();  // after it, no further round begins
 };
 
+double median(std::vector<double> values);
+
 struct Timing {
   std::vector<double> seconds_by_round;  // for one call
 

@@ -1,12 +1,15 @@
 #include "runtime/system/process.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <sstream>
 #include "runtime/system/environment.hpp"
 #include "runtime/system/linux/errors.hpp"
@@ -15,6 +18,30 @@ namespace qj {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Unlike a pipe, it never makes its writer wait.
+class CapturedStream {
+ public:
+  CapturedStream() : file_(memfd_create("captured", MFD_CLOEXEC)) { check_call(file_ >= 0); }
+  CapturedStream(const CapturedStream&) = delete;
+  CapturedStream& operator=(const CapturedStream&) = delete;
+  ~CapturedStream() { close(file_); }
+
+  int file() const { return file_; }
+  std::string text() const {
+    std::string text(lseek(file_, 0, SEEK_END), '\0');
+    check_call(pread(file_, text.data(), text.size(), 0) == std::ssize(text));
+    return text;
+  }
+
+ private:
+  int file_;
+};
+
+std::string failure_of(int status) {
+  if (WIFSIGNALED(status)) return fmt::format("crashed ({})", strsignal(WTERMSIG(status)));
+  return status == 0 ? "" : fmt::format("exited with status {}", WEXITSTATUS(status));
+}
 
 }  // namespace
 
@@ -59,6 +86,27 @@ std::string open_lasting_file(const char* name) {
 std::error_code become_program(char** arguments) {
   execvp(*arguments, arguments);
   return {errno, std::generic_category()};
+}
+
+ProgramRun run_program(std::vector<std::string> arguments) {
+  std::vector<char*> pointers(arguments.size() + 1);
+  for (std::size_t i = 0; i < arguments.size(); ++i) pointers[i] = arguments[i].data();
+  const CapturedStream output;
+  const CapturedStream errors;
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, output.file(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, errors.file(), STDERR_FILENO);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  pid_t child = 0;
+  const int error =
+      posix_spawnp(&child, arguments.at(0).c_str(), &actions, nullptr, pointers.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0)
+    throw std::system_error(error, std::generic_category(), "cannot run " + arguments[0]);
+  int status = 0;
+  while (waitpid(child, &status, 0) != child) check_call(errno == EINTR);
+  return {failure_of(status), output.text(), errors.text()};
 }
 
 bool holds_in_child(const std::function<bool()>& question) {
