@@ -1,6 +1,8 @@
 """ggml's quantizer and its matrix product, through ctypes."""
 
 import ctypes
+import os
+import resource
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +23,13 @@ class Ggml:
     def knows(self, format: Format) -> bool:
         if format.gguf_type is None or (format.gguf_type >= FIRST_FOREIGN_TYPE and not self._is_ik):
             return False
-        name = self._call("type_name", format.gguf_type)
-        return name != 0 and ctypes.string_at(name).decode().lower() == format.name
+        # In a child, since ggml aborts or reads past its table for an id that is newer than it.
+        if (child := os.fork()) == 0:
+            os.close(2)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            name = self._call("type_name", format.gguf_type)
+            os._exit(name == 0 or ctypes.string_at(name).lower() != format.name.encode())
+        return os.waitpid(child, 0)[1] == 0
 
     def _call(self, name: str, *arguments: int | ContextParameters) -> int:
         function = self._library[f"ggml_{name}"]

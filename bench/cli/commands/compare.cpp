@@ -160,9 +160,12 @@ void run(const CompareOptions& options) {
   if (!options.chart.empty()) chart.emplace(options.chart, input_files(model));
 
   Rounds rounds = enter_programs(options, comparison.workload);
+  const auto read_speed = [&] {
+    return measure_limits(static_cast<Isa>(info.isa), info.threads).read_gb_per_second;
+  };
+  const double at_first = read_speed();
   rounds.run(options.rounds);
-  comparison.read_gb_per_second =
-      measure_limits(static_cast<Isa>(info.isa), info.threads).read_gb_per_second;
+  comparison.read_gb_per_second = std::max(at_first, read_speed());  // one moment may be busy
   for (std::size_t test = 0; test < kLlamaTests.size(); ++test) {
     if (rounds.fastest(Side::quantjit, test) != nullptr)
       comparison.tests.push_back(standings_in(rounds, test));
