@@ -54,6 +54,11 @@ bool is_low_rank_mixer(std::string_view name) {
          name.find_first_of("012", start) == start + kMixer.size() + 1;
 }
 
+// The large matrices around a convolution, such as shortconv.in_proj.weight.
+bool projects_for_convolution(std::string_view name) {
+  return name.ends_with("conv.in_proj.weight") || name.ends_with("conv.out_proj.weight");
+}
+
 // The first that is part of a name holds.
 constexpr std::pair<std::string_view, Role> kRoles[] = {{"qkv", Role::joined_attention},
                                                         {"c_attn", Role::joined_attention},
@@ -141,7 +146,8 @@ bool stays_as_it_is(const GgufRecord& tensor) {
   const auto is_part = [&](std::string_view part) { return has(tensor.name, part); };
   return tensor.out * tensor.experts <= 1 || tensor.in == 0 || !tensor.name.ends_with("weight") ||
          (tensor.type >= kFirstIntegerType && tensor.type <= kLastIntegerType) ||
-         std::ranges::any_of(kKeptNames, is_part) || is_low_rank_mixer(tensor.name);
+         (std::ranges::any_of(kKeptNames, is_part) && !projects_for_convolution(tensor.name)) ||
+         is_low_rank_mixer(tensor.name);
 }
 
 }  // namespace qj

@@ -26,6 +26,13 @@ def test_a_model_is_written_as_planned(source, tmp_path):
         assert np.std(gguf.dequantize(tensor.data, tensor.tensor_type) - VALUES) < 0.09
 
 
+def test_a_convolution_stays_but_its_projections_do_not(tmp_path):
+    names = [f"blk.0.shortconv.{part}.weight" for part in ("in_proj", "conv", "out_proj")]
+    source = write_gguf(tmp_path / "m.gguf", None, **dict.fromkeys(names, VALUES))
+    plan = quantjit.convert(source, None, "q4_0", pure=True)
+    assert [tensor.format.name for tensor in plan.tensors] == ["q4_0", "f32", "q4_0"]
+
+
 def test_a_failure_loses_nothing(source, tmp_path):
     with pytest.raises(ValueError, match="is an input"):
         quantjit.convert(source, source, "q4_0")

@@ -339,3 +339,6 @@ def test_generation_ends_with_the_turn_and_avoids_suppressed_tokens(make_model, 
     assert len(tokens) == 5
     assert generate("turn", {"tokenizer.ggml.eot_token_id": tokens[1]}) == tokens[:2]
     assert tokens[0] not in generate("suppressed", {"tokenizer.ggml.suppress_tokens": tokens[:1]})
+    own = transformers.GenerationConfig(suppress_tokens=[7])
+    model = qt.from_pretrained(tmp_path / "suppressed.gguf", generation_config=own)
+    assert model.generation_config.suppress_tokens == [7, tokens[0]]

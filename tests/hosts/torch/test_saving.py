@@ -95,3 +95,20 @@ def test_a_later_config_is_refused(make_model, change, tmp_path):
     for load in (AutoModelForCausalLM.from_pretrained, qt.from_pretrained):
         with pytest.raises(ValueError, match="upgrade quantjit"):
             load(tmp_path)
+
+
+def test_a_keyword_that_would_have_no_effect_is_refused(make_model, tmp_path):
+    model = make_model()
+    model.save_pretrained(tmp_path / "floats", variant="ema")
+    with pytest.raises(ValueError, match=r"model\.ema\.safetensors"):
+        qt.from_pretrained(tmp_path / "floats", variant="ema")
+    qt.quantize_(model, "q8_0").save_pretrained(tmp_path / "packed")
+    with pytest.raises(ValueError, match="keeps its formats"):
+        qt.from_pretrained(tmp_path / "packed", quantization_config=qt.QuantjitConfig("q4_0"))
+
+
+def test_saving_layers_of_several_modes_warns(make_model, tmp_path):
+    model = qt.quantize_(make_model(), "q8_0", act="f32", skip=["mlp"])
+    qt.quantize_(model, "q8_0", act="i8", skip=["attn"])
+    with pytest.warns(RuntimeWarning, match="all will load as i8"):
+        model.save_pretrained(tmp_path)

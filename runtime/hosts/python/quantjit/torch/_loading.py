@@ -127,6 +127,10 @@ def from_pretrained(
     Face hub, where `gguf_file` picks a file. `dtype` is that of the activations and of the other
     weights, by default float32. Other keywords are those of transformers' `from_pretrained`.
     """
+    if variant := options.pop("variant", None):
+        raise _c.ArgumentError(
+            f"variant is not applied; give its file as source, such as model.{variant}.safetensors"
+        )
     hub_options = {key: options.pop(key) for key in options.keys() & _HUB_OPTIONS}
     options["dtype"] = dtype or options.pop("torch_dtype", None) or torch.float32
     path = _locate(source, gguf_file, hub_options)
@@ -150,6 +154,10 @@ def from_pretrained(
         setattr(config, key, options.pop(key))
 
     if quantization.get("quant_method") == METHOD:
+        if options.get("quantization_config"):
+            raise _c.ArgumentError(
+                "a saved model keeps its formats; drop quantization_config, and use quantize_"
+            )
         config.quantization_config = quantization | ({"act": act} if act else {})
         config.transformers_weights = weights.name
         model, info = model_class.from_pretrained(
@@ -165,7 +173,8 @@ def from_pretrained(
         tensors = read_checkpoint(weights, config) if file is None else read_gguf(file, config)
         model, info = _load(tensors, model_class, config, options | {"quantization_config": recipe})
         if file is not None and model.can_generate():
-            model.generation_config.suppress_tokens = suppressed_tokens(file) or None
+            own = model.generation_config.suppress_tokens or ()
+            model.generation_config.suppress_tokens = [*own, *suppressed_tokens(file)] or None
     vars(model.config).pop("transformers_weights", None)
     model.name_or_path = model.config.name_or_path = str(source)
     return (model, info) if options.get("output_loading_info") else model

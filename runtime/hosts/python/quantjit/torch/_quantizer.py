@@ -1,5 +1,6 @@
 """What transformers calls as it loads and saves a model whose quant_method is "quantjit"."""
 
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
@@ -158,6 +159,10 @@ class Quantizer(HfQuantizer):
     def get_state_dict_and_metadata(self, model: Any) -> tuple[None, dict[str, str]]:
         """Converting to the names and shapes of the original checkpoint would cut up bytes."""
         model._weight_conversions = []
+        act = self.quantization_config.act
+        if any(isinstance(own, PackedTensor) and own.act != act for own in model.parameters()):
+            message = f"the layers differ in act, but a saved model has one: all will load as {act}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
         return None, dict([OWN_NAMES])
 
 
