@@ -66,7 +66,7 @@ def read_checkpoint(weights: Path, config: Any) -> Tensors:
     layers = {name for name, info in stored._tensors.items() if not info.data}
     vocabulary = getattr(config.get_text_config(), "vocab_size", None)
 
-    def reader(name: str, info: _c.TensorInfo) -> Read:
+    def reader(name: str, info: Any) -> Read:
         # Beside such layers, the largest floats stay as small as they are stored.
         is_large = info.dimensions == 2 and (info.outputs == vocabulary or ONE_EXPERT.match(name))
         if name in layers or (layers and is_large and name in stored):
