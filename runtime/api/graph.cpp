@@ -73,7 +73,7 @@ Encode encoder_for(const qj_step& step, const View& y, const View& x) {
 
 void add_any_scatter(Graph& graph, const qj_step& step, const View& y) {
   View x = checked_view("x", step.x);
-  if (x.size() == 0) return;
+  if (x.size() == 0 || y.counts[0] * y.counts[2] * y.counts[3] == 0) return;
   x = repeated(
       "x", x,
       {y.type == Element::byte ? x.counts[0] : y.counts[0], x.counts[1], y.counts[2], y.counts[3]});
