@@ -88,10 +88,11 @@ struct Band {
 
 // Calls visit(rows, strips) for a share of one band, which is never cut into lower ones.
 template <class Visit>
-void for_rectangles(const Blocking& blocking, std::int64_t rows, std::int64_t strips, Share share,
-                    const Visit& visit) {
+void for_rectangles(const Blocking& blocking, std::int64_t rows, std::int64_t strips,
+                    bool cuts_rows, Share share, const Visit& visit) {
   const bool direct = rows <= blocking.direct_rows;
-  const Band band = {{0, rows}, {0, strips}, direct ? rows : 1, direct ? 1 : blocking.tile_strips};
+  const Band band = {
+      {0, rows}, {0, strips}, direct || !cuts_rows ? rows : 1, direct ? 1 : blocking.tile_strips};
   band.cut(share.of(band.cost()), visit);
 }
 

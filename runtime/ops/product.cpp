@@ -174,6 +174,13 @@ void Product::prepare(std::uint8_t* prepared, Share share) const {
     layout.pack(rows_, call_.x, call_.m, prepared + offset, share);
 }
 
+bool Product::ignores_tiles() const {
+  const auto is_i8 = [&](const Side& side) {
+    return side.kernels.selection().mode(*side.weights.format(), call_.mode) == Activations::i8;
+  };
+  return is_i8(main_) && (!gate_ || is_i8(*gate_));
+}
+
 // Calls visit(batch, rows, strips) for each expert that those rows of y have chosen.
 template <class Visit>
 void Product::for_summed_blocks(const Prepared& prepared, Range y_rows, Range strips,
@@ -196,7 +203,7 @@ void Product::for_blocks(const Prepared& prepared, Share share, const Visit& vis
   const std::int64_t strips = Strips(call_.weights->first_matrix()).count();
   if (call_.summed != 0) {
     return for_rectangles(
-        blocking_, call_.slots() / call_.summed, strips, share,
+        blocking_, call_.slots() / call_.summed, strips, ignores_tiles(), share,
         [&](Range rows, Range own) { for_summed_blocks(prepared, rows, own, visit); });
   }
   const Batch dense = {0, {0, call_.m}};
@@ -269,12 +276,13 @@ void Product::compute(const Prepared& prepared, ScratchPool& scratch, Share shar
 void Product::zero_unwritten(const Prepared& prepared, Share share) const {
   if (call_.summed != 0) {
     const Strips strips(call_.weights->first_matrix());
-    return for_rectangles(
-        blocking_, call_.slots() / call_.summed, strips.count(), share, [&](Range rows, Range own) {
-          const Range outputs = strips.outputs_of(own);
-          for (std::int64_t row = rows.first; row < rows.last; ++row)
-            std::memset(call_.y.at(row, outputs.first), 0, outputs.size() * sizeof(float));
-        });
+    return for_rectangles(blocking_, call_.slots() / call_.summed, strips.count(), ignores_tiles(),
+                          share, [&](Range rows, Range own) {
+                            const Range outputs = strips.outputs_of(own);
+                            for (std::int64_t row = rows.first; row < rows.last; ++row)
+                              std::memset(call_.y.at(row, outputs.first), 0,
+                                          outputs.size() * sizeof(float));
+                          });
   }
   const std::span batches = routing().batches(prepared.routing);
   const std::span slots =

@@ -94,6 +94,8 @@ class Product final : public Operation {
   void add_sections(Side& side);
   std::size_t section_for(const Side& side, std::int64_t batch);
   void fit_blocking(const Side& side);
+  // Whether a row's bits are the same in a tile of any height.
+  bool ignores_tiles() const;
   template <class Visit>
   void for_blocks(const Prepared& prepared, Share share, const Visit& visit) const;
   template <class Visit>
