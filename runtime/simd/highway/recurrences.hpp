@@ -27,6 +27,17 @@ class RowSums {
   alignas(64) float parts_[Recurrence::kMostRows * kParts] = {};
 };
 
+// exp(x). Just under 1 it is less 1, and so negative: see Decay.
+HWY_INLINE Floats factor_of(Floats x) {
+  return hn::IfThenElse(hn::And(x<all(0), x> all(-1.0F / 32)),
+                        hn::MulAdd(x * x, polynomial(x, 1.0F / 24, 1.0F / 6, 0.5F), x),
+                        exponential(x));
+}
+
+HWY_INLINE Floats times_factor(Floats state, Floats factor) {
+  return hn::MulAdd(state, factor, hn::IfThenElseZero(factor < all(0), state));
+}
+
 // What a token keeps of the state. Near 1 that is held as its distance from 1, since the rounding
 // of the factor itself would add up over a long text.
 struct Decay {
@@ -34,11 +45,12 @@ struct Decay {
     const int count = by_column ? width : 1;
     is_slow =
         std::all_of(logarithms, logarithms + count, [](float x) { return std::abs(x) < 0.5F; });
+    is_mixed = by_column && !is_slow;
     Floats factor = all(0);
     for (int i = 0; i < width; i += kLanes) {
       if (i < count) {
         const Floats logarithm = by_column ? load(logarithms + i) : all(*logarithms);
-        factor = is_slow ? hn::Expm1(kFloats, logarithm) : exponential(logarithm);
+        factor = is_slow ? hn::Expm1(kFloats, logarithm) : factor_of(logarithm);
       }
       store(factor, factors + i);
     }
@@ -48,10 +60,13 @@ struct Decay {
   HWY_INLINE void with(Use use) const {
     if (is_slow)
       return use([this](int, int i, Floats s) { return hn::MulAdd(s, load(factors + i), s); });
+    if (is_mixed)
+      return use([this](int, int i, Floats s) { return times_factor(s, load(factors + i)); });
     use([this](int, int i, Floats s) { return s * load(factors + i); });
   }
 
   bool is_slow;
+  bool is_mixed;
   alignas(64) float factors[kWidestState];
 };
 
@@ -165,7 +180,8 @@ void scan(const Recurrence& call) {
     };
     if (call.decays_by_column) {
       run([&](int row, int i, Floats state) {
-        return state * exponential(all(times[row]) * load(call.rates + row * rate_step + i));
+        return times_factor(state,
+                            factor_of(all(times[row]) * load(call.rates + row * rate_step + i)));
       });
     } else {
       const float logarithm = hn::GetLane(shared_time) * *call.rates;
