@@ -41,13 +41,13 @@ void round_to_bfloats(std::span<float> values) {
 
 }  // namespace
 
-Interpreter::Interpreter(const Matrix& matrix, Activations mode)
+Interpreter::Interpreter(const Matrix& matrix, Activations mode, std::pmr::memory_resource* memory)
     : matrix_(matrix),
       format_(matrix.format()),
       mode_(format_.effective(mode)),
-      header_(format_.header_bytes + kCellSlack),
-      unit_(format_.unit_bytes + kCellSlack),
-      values_(static_cast<std::size_t>(format_.value.size()) * format_.unit_weights) {}
+      header_(format_.header_bytes + kCellSlack, memory),
+      unit_(format_.unit_bytes + kCellSlack, memory),
+      values_(static_cast<std::size_t>(format_.value.size()) * format_.unit_weights, memory) {}
 
 void Interpreter::decode_field(int index, float* values) const {
   const Field& field = format_.fields[index];

@@ -5,6 +5,7 @@
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
+#include <memory_resource>
 #include <span>
 #include <vector>
 
@@ -15,7 +16,8 @@ namespace qj {
 class Interpreter {
  public:
   // What kernels round is rounded here too: a codebook in i8 mode, and every weight in bf16.
-  explicit Interpreter(const Matrix& matrix, Activations mode = Activations::f32);
+  explicit Interpreter(const Matrix& matrix, Activations mode = Activations::f32,
+                       std::pmr::memory_resource* memory = std::pmr::get_default_resource());
 
   float get(std::uint64_t row, std::uint64_t index);
   void dequantize_row(std::uint64_t row, float* values);
@@ -36,9 +38,9 @@ class Interpreter {
   Matrix matrix_;
   const Format& format_;
   Activations mode_;
-  std::vector<std::uint8_t> header_;
-  std::vector<std::uint8_t> unit_;
-  std::vector<float> values_;  // by node, then weight
+  std::pmr::vector<std::uint8_t> header_;
+  std::pmr::vector<std::uint8_t> unit_;
+  std::pmr::vector<float> values_;  // by node, then weight
   std::vector<double> sums_;
 };
 

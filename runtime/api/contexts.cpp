@@ -1,6 +1,22 @@
+#include <functional>
+
 #include "runtime/api/dispatch_types.hpp"
 
 using namespace qj;
+
+namespace {
+
+RunTeam team_of(const qj_context_options& options) {
+  if (options.run_team != nullptr && options.run_team_with != nullptr)
+    fail(Fault::argument, "`run_team` and `run_team_with` are both given; set only one");
+  if (options.run_team_with != nullptr) return std::bind_front(options.run_team_with, options.team);
+  if (options.run_team == nullptr) return nullptr;
+  return [run = options.run_team](auto task, void* data, unsigned threads) {
+    run(task, data, threads, 0);
+  };
+}
+
+}  // namespace
 
 qj_status qj_context_create(const qj_context_options* options, qj_context** context) {
   return create(context, [&] {
@@ -16,7 +32,7 @@ qj_status qj_context_create(const qj_context_options* options, qj_context** cont
     }
     return qj_context({is_isa(isa) ? std::optional(static_cast<Isa>(isa)) : std::nullopt,
                        read.threads, read.nodes, log,
-                       read.profile != nullptr ? &read.profile->profile : nullptr, read.run_team});
+                       read.profile != nullptr ? &read.profile->profile : nullptr, team_of(read)});
   });
 }
 

@@ -16,6 +16,17 @@ qj_status qj_format_find(const char* name, qj_format** format) {
   return create(format, [&] { return qj_format{find_format(&required(name, "name"))}; });
 }
 
+qj_status qj_format_find_gguf_type(int64_t gguf_type, qj_format** format) {
+  return create(format, [&] {
+    const FormatPtr found = gguf_type >= 0 ? builtin_with_gguf_type(gguf_type) : nullptr;
+    if (found == nullptr) {
+      fail(Fault::not_found, "no built-in format has the GGUF type {}; load its descriptor",
+           gguf_type);
+    }
+    return qj_format{found};
+  });
+}
+
 qj_status qj_format_load(const char* path, qj_format** format) {
   return create(format, [&] { return qj_format{load_format(&required(path, "path"))}; });
 }

@@ -175,3 +175,11 @@ qj_status qj_weights_get(const qj_weights* weights, uint64_t o, uint64_t i, floa
 qj_status qj_weights_dequantize(const qj_weights* weights, float* values, uint64_t length) {
   return guarded([&] { unwrap(weights).dequantize(required_span(values, length, "values")); });
 }
+
+qj_status qj_weights_look_up(const qj_weights* weights, const int32_t* rows, uint64_t count,
+                             float* values, uint64_t length) {
+  return guarded([&] {
+    unwrap(weights).look_up(required_span(rows, count, "rows"),
+                            required_span(values, length, "values"));
+  });
+}

@@ -1,5 +1,8 @@
 #include "runtime/ops/weights.hpp"
 
+#include <array>
+#include <memory_resource>
+
 #include "formats/arithmetic.hpp"
 #include "formats/layout/repack.hpp"
 #include "formats/reference/interpreter.hpp"
@@ -169,8 +172,11 @@ void Weights::require_room(std::span<float> values, std::uint64_t rows) const {
 template <class Rows>
 void Weights::decode(const Matrix& matrix, const Rows& rows, float* values) const {
   if (matrix.stored.in == 0 || std::ranges::empty(rows)) return;
-  std::vector<float> stored(input_order_ ? matrix.stored.in : 0);
-  Interpreter interpreter(matrix);
+  // It is enough for most formats, so that looking up a token allocates nothing.
+  std::array<std::byte, 32 << 10> stack;
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  std::pmr::vector<float> stored(input_order_ ? matrix.stored.in : 0, &memory);
+  Interpreter interpreter(matrix, Activations::f32, &memory);
   for (const std::uint64_t row : rows) {
     interpreter.dequantize_row(row, input_order_ ? stored.data() : values);
     for (std::size_t j = 0; j < stored.size(); ++j) values[input_order_->inputs[j]] = stored[j];
@@ -188,6 +194,8 @@ void Weights::dequantize(std::span<float> values) const {
 
 void Weights::look_up(std::span<const std::int32_t> rows, std::span<float> values) const {
   require_room(values, rows.size());
+  if (overlap(rows, values.first(rows.size() * matrix_.stored.in)))
+    fail(Fault::argument, "the row numbers and the values overlap; give each a buffer of its own");
   for (const std::int32_t row : rows) {
     if (row < 0 || row >= matrix_.rows)
       fail(Fault::argument, "there is no row {} in weights with {} rows", row, matrix_.rows);

@@ -8,7 +8,7 @@
 
 namespace qj {
 
-void run_on_team(RunTeam run_team, std::size_t threads, std::size_t count, const void* task,
+void run_on_team(const RunTeam& run_team, std::size_t threads, std::size_t count, const void* task,
                  void (*call)(const void* task, std::size_t index)) {
   std::atomic<std::size_t> next = 0;
   std::atomic<bool> has_failed = false;
@@ -22,7 +22,7 @@ void run_on_team(RunTeam run_team, std::size_t threads, std::size_t count, const
     }
   };
   // OpenMP ends its spare threads when a team is smaller than the last, so each has the same size.
-  run_team([](void* data) { (*static_cast<decltype(work)*>(data))(); }, &work, threads, 0);
+  run_team([](void* data) { (*static_cast<decltype(work)*>(data))(); }, &work, threads);
   if (failure) std::rethrow_exception(failure);
   if (next < count) fail(Fault::argument, "`run_team` returned before it had run its task");
 }

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <algorithm>
@@ -31,7 +32,7 @@ class ThreadPool {
   std::function<void(std::size_t threads_left)> on_refusal;
 
   // Unless it is null, a host's threads do the work, and none is started.
-  void borrow(RunTeam run_team) { run_team_ = run_team; }
+  void borrow(RunTeam run_team) { run_team_ = std::move(run_team); }
 
   // It falls if the system refuses to start them.
   std::size_t threads() const { return threads_.load(std::memory_order_relaxed); }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include <quantjit/graph.hpp>
 #include <quantjit/tuning.hpp>
 
 #include "support/blocks.hpp"
@@ -35,6 +36,19 @@ void expect_error(qj_status status, qj_status expected, const char* message) {
 [[gnu::noinline]] void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
   return std::malloc(size);
+}
+// A std::pmr container takes this one.
+[[gnu::noinline]] void* operator new(std::size_t size, std::align_val_t alignment) {
+  ++allocations;
+  if (void* memory = memalign(static_cast<std::size_t>(alignment), size)) return memory;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
+  std::free(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/,
+                                       std::align_val_t /*alignment*/) noexcept {
+  std::free(memory);
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept {
@@ -193,6 +207,43 @@ BOOST_AUTO_TEST_CASE(warm_calls_do_not_allocate, *boost::unit_test::precondition
       BOOST_TEST(after == before);
     }
   }
+}
+
+BOOST_AUTO_TEST_CASE(rows_are_looked_up_without_allocating) {
+  const std::vector<std::int32_t> rows = {19, 0, 19};
+  for (const char* name : {"f16", "q8_0", "q4_k", "q6_k", "turbo3"}) {
+    const AnyWeights table = AnyWeights::random(Format::find(name), Order::panel, {20, 512}, 1);
+    Floats values(3 * 512);
+    quantjit::Graph graph(contexts().back());
+    graph.add({.op = QJ_OP_GATHER,
+               .y = quantjit::tensor(&values[1024], {512}),
+               .z = quantjit::tensor(&rows[2], {1}),
+               .weights = table.handle()});
+    graph.finish();
+    graph.run();
+    const std::uint64_t before = allocations;
+    table.look_up(std::span(rows).first(2), values);
+    graph.run();
+    const std::uint64_t after = allocations;
+    BOOST_TEST(after == before, name);
+    const Floats last = table.rows(19, 1).dequantize();
+    BOOST_TEST(same_bits(values, last + table.rows(0, 1).dequantize() + last));
+    BOOST_TEST(mentions(error_of([&] { table.rows(0, 19).look_up(rows, values); }), "no row 19"));
+    values.pop_back();
+    BOOST_TEST(mentions(error_of([&] { table.look_up(rows, values); }), "holds 1535"));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(formats_are_found_by_their_gguf_type) {
+  BOOST_TEST(Format::find_gguf_type(12).name() == "q4_k");
+  for (const std::int64_t id : {-1, 26, 9999})
+    BOOST_TEST(mentions(error_of([&] { Format::find_gguf_type(id); }), "no built-in format"));
+}
+
+BOOST_AUTO_TEST_CASE(the_headers_have_the_librarys_version) {
+  using std::to_string;
+  BOOST_TEST(qj_version() == to_string(QJ_VERSION_MAJOR) + "." + to_string(QJ_VERSION_MINOR) + "." +
+                                 to_string(QJ_VERSION_PATCH));
 }
 
 BOOST_AUTO_TEST_CASE(scratch_stays_under_two_mebibytes, *boost::unit_test::precondition(has_avx2)) {

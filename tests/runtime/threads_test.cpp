@@ -216,6 +216,17 @@ BOOST_AUTO_TEST_CASE(a_hosts_team_does_the_work_of_the_contexts_threads) {
   BOOST_TEST(same_bits(
       multiply(Context({.threads = 3, .run_team = run_team}), x, w, Activations::i8), expected));
   BOOST_TEST(teams > 0);
+  int calls = 0;
+  const auto run_team_with = [](void* team, void (*task)(void*), void* data, unsigned /*threads*/) {
+    ++*static_cast<int*>(team);
+    task(data);
+  };
+  const Context lent({.threads = 3, .run_team_with = run_team_with, .team = &calls});
+  BOOST_TEST(same_bits(multiply(lent, x, w, Activations::i8), expected));
+  BOOST_TEST(calls > 0);
+  BOOST_TEST(
+      mentions(error_of([&] { Context({.run_team = run_team, .run_team_with = run_team_with}); }),
+               "only one"));
   const Context idle({.threads = 3, .run_team = [](void (*)(void*), void*, unsigned, unsigned) {}});
   BOOST_TEST(
       mentions(error_of([&] { multiply(idle, x, w, Activations::i8); }), "before it had run"));

@@ -14,6 +14,11 @@
 /* NOLINTBEGIN(modernize-*): this header is C */
 #include <stdint.h>
 
+/* Of these headers. qj_version() gives that of the library. */
+#define QJ_VERSION_MAJOR 0
+#define QJ_VERSION_MINOR 1
+#define QJ_VERSION_PATCH 0
+
 #define QJ_API __attribute__((visibility("default")))
 
 /* qj_matmul call = QJ_INIT(qj_matmul); */
@@ -83,6 +88,8 @@ typedef struct qj_format_info {
 QJ_API qj_status qj_format_names(char** names);
 /* A built-in format or one on QUANTJIT_FORMAT_PATH, by its name in any case. */
 QJ_API qj_status qj_format_find(const char* name, qj_format** format);
+/* The built-in format that has this type id in GGUF files. */
+QJ_API qj_status qj_format_find_gguf_type(int64_t gguf_type, qj_format** format);
 /* These two register no name: the handle is how the format is used. */
 QJ_API qj_status qj_format_load(const char* path, qj_format** format);
 QJ_API qj_status qj_format_parse(const char* descriptor, uint64_t size, qj_format** format);
@@ -143,6 +150,9 @@ QJ_API qj_status qj_weights_get_info(const qj_weights* weights, qj_weights_info*
 QJ_API qj_status qj_weights_get(const qj_weights* weights, uint64_t o, uint64_t i, float* value);
 /* Writes experts * out * in values, row by row. */
 QJ_API qj_status qj_weights_dequantize(const qj_weights* weights, float* values, uint64_t length);
+/* Writes `in` values for each of `count` rows of one matrix, as for the embeddings of tokens. */
+QJ_API qj_status qj_weights_look_up(const qj_weights* weights, const int32_t* rows, uint64_t count,
+                                    float* values, uint64_t length);
 
 /* ---- Contexts: a kernel table, a thread pool and scratch memory ---- */
 
@@ -172,6 +182,9 @@ typedef struct qj_context_options {
    * on up to `threads` threads, one of them the caller, and waits for them. `flags` is 0, so that
    * OpenMP's GOMP_parallel will do. */
   void (*run_team)(void (*task)(void* data), void* data, unsigned threads, unsigned flags);
+  /* The same, for a pool that needs a pointer of its own. Set only one of the two. */
+  void (*run_team_with)(void* team, void (*task)(void* data), void* data, unsigned threads);
+  void* team;
 } qj_context_options;
 
 typedef struct qj_context_info {

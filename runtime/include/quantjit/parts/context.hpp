@@ -14,6 +14,8 @@ struct ContextOptions {
   std::shared_ptr<const qj_profile> profile = nullptr;       // takes a Profile; see tuning.hpp
   std::uint64_t nodes = 0;
   decltype(qj_context_options::run_team) run_team = nullptr;
+  decltype(qj_context_options::run_team_with) run_team_with = nullptr;
+  void* team = nullptr;
 };
 
 class Context {
@@ -24,6 +26,8 @@ class Context {
     c_options.threads = options.threads;
     c_options.nodes = options.nodes;
     c_options.run_team = options.run_team;
+    c_options.run_team_with = options.run_team_with;
+    c_options.team = options.team;
     c_options.profile = options.profile.get();
     using Log = decltype(options.log);
     const auto log = options.log ? std::make_shared<Log>(options.log) : nullptr;

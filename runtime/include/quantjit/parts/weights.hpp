@@ -38,6 +38,9 @@ class Format {
   static Format find(const std::string& name) {
     return Format(detail::make(qj_format_destroy, qj_format_find, name.c_str()));
   }
+  static Format find_gguf_type(std::int64_t id) {
+    return Format(detail::make(qj_format_destroy, qj_format_find_gguf_type, id));
+  }
   static Format load(const std::filesystem::path& path) {
     return Format(detail::make(qj_format_destroy, qj_format_load, path.c_str()));
   }
@@ -143,6 +146,10 @@ class AnyWeights {
     std::vector<float> values(experts() * out() * in());
     dequantize(values);
     return values;
+  }
+  void look_up(std::span<const std::int32_t> rows, std::span<float> values) const {
+    detail::check(
+        qj_weights_look_up(handle(), rows.data(), rows.size(), values.data(), values.size()));
   }
 
   AnyWeights rows(std::uint64_t first, std::uint64_t count) const {
