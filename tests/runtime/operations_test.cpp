@@ -58,6 +58,9 @@ Floats spelled_out(const Context& context, const Floats& x, const AnyWeights& w,
       const Floats gates = product(*options.gate, options.gate_bias);
       for (std::size_t o = 0; o < row.size(); ++o) row[o] *= gated(options.gating, gates[o]);
     }
+    if (expert >= 0 && !options.gate && options.gating != Gating::none) {
+      for (float& value : row) value = gated(options.gating, value);
+    }
     for (std::size_t o = 0; o < row.size(); ++o) {
       float& output = y[slot * w.out() + o];
       output = options.accumulate ? output + row[o] : row[o];
@@ -175,6 +178,16 @@ BOOST_AUTO_TEST_CASE(a_gate_may_have_any_format_order_and_first_row) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_gating_needs_no_gate) {
+  const Floats bias = gaussian(37, 5);
+  for (const Context& context : contexts()) {
+    for (const std::size_t m : {1, kBatched}) {
+      check_product(context, m, sample("q8_0", Order::panel, {37, 64}),
+                    {.bias = bias, .accumulate = m == 1, .gating = Gating::gelu});
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_gate_is_taken_block_by_block) {
   const std::uint64_t out = quick() ? 700 : 4500;
   for (const std::size_t m : {15, 300}) {
@@ -277,7 +290,7 @@ BOOST_AUTO_TEST_CASE(bad_options_are_named_and_y_is_kept) {
   BOOST_TEST(mentions(error(w, {.chosen = 1, .experts = Experts{0}}), "has 1 values"));
   BOOST_TEST(mentions(error(w, {.experts = Experts{0, 1}}), "`chosen` is 0"));
   BOOST_TEST(mentions(error(dense, {.bias = Floats(5)}), "takes 4"));
-  BOOST_TEST(mentions(error(dense, {.gating = Gating::silu}), "set `gate`"));
+  BOOST_TEST(mentions(error(dense, {.gating = Gating::silu, .limit = 7}), "set `gate`"));
   BOOST_TEST(mentions(error(dense, {.gate = dense}), "needs a `gating`"));
   BOOST_TEST(mentions(error(dense, {.gate = w, .gating = Gating::gelu}), "[3, 4, 32]"));
   qj_matmul call = *Matmul(x, dense, y).get();
