@@ -35,6 +35,10 @@ target_link_libraries(turbo_cache PRIVATE quantjit::quantjit)
 add_test(NAME cache_example COMMAND turbo_cache)
 set_tests_properties(cache_example PROPERTIES LABELS suite PASS_REGULAR_EXPRESSION "^sought 42 and found 4[012]\\.")
 
+# tests/hosts/torch compares it with transformers.
+add_executable(decoder ${PROJECT_SOURCE_DIR}/docs/examples/decoder.c)
+target_link_libraries(decoder PRIVATE quantjit::quantjit m)
+
 add_test(NAME transpose COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only
          -I${PROJECT_SOURCE_DIR}/runtime/include -DTRANSPOSE ${CMAKE_CURRENT_SOURCE_DIR}/runtime/transpose.cpp)
 set_tests_properties(transpose PROPERTIES PASS_REGULAR_EXPRESSION "error: static.assert.*no transpose.*matmulWT")

@@ -1,3 +1,7 @@
+import os
+import subprocess
+from pathlib import Path
+
 import gguf
 import numpy as np
 import pytest
@@ -339,3 +343,22 @@ def test_generation_ends_with_the_turn_and_avoids_suppressed_tokens(make_model, 
     assert len(tokens) == 5
     assert generate("turn", {"tokenizer.ggml.eot_token_id": tokens[1]}) == tokens[:2]
     assert tokens[0] not in generate("suppressed", {"tokenizer.ggml.suppress_tokens": tokens[:1]})
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_example_decoder_in_c_generates_as_transformers_does(make_model, tied, tmp_path):
+    root, library = Path(__file__).parents[3], Path(quantjit.__file__).with_name("libquantjit.so.0")
+    source, decoder = root / "docs" / "examples" / "decoder.c", tmp_path / "decoder"
+    options = ["-I", library.with_name("include"), f"-Wl,-rpath,{library.parent}", "-lm"]
+    subprocess.run(
+        [os.environ.get("CC", "cc"), source, library, *options, "-o", decoder], check=True
+    )
+    model = make_model(tie_word_embeddings=tied)
+    write_gguf(model, tmp_path / "model.gguf", "llama")
+    command = [decoder, tmp_path / "model.gguf", "12", *map(str, IDS[0].tolist())]
+    tokens, best = np.loadtxt(subprocess.check_output(command, text=True).splitlines()).T
+    with torch.no_grad():
+        text = torch.cat([IDS[0], torch.from_numpy(tokens).long()])
+        expected = model(text[None]).logits[0, len(IDS[0]) - 1 : -1].max(-1)
+    assert expected.indices.tolist() == tokens.tolist()
+    np.testing.assert_allclose(best, expected.values, rtol=3e-3)  # its cache holds float16
