@@ -89,3 +89,16 @@ def test_mistakes_are_named(options, message):
 
 def test_a_context_explains_its_threads():
     assert quantjit.Context().threads_reason
+
+
+def test_a_weighted_sum_over_experts():
+    (w, values), x, factors = weights("q4_0", 4, 37, 96), floats(5, 3, 96), floats(5, 3)
+    experts = RNG.integers(0, 4, (5, 3))
+    shared = quantjit.matmul_wt(x[:, 0], w, experts=experts, factors=factors)
+    assert_close(shared, np.einsum("ti,tcoi,tc->to", x[:, 0], values[experts], factors))
+    own = quantjit.matmul_wt(x, w, experts=experts[..., None], factors=factors)
+    assert_close(own, np.einsum("tci,tcoi,tc->to", x, values[experts], factors))
+    with pytest.raises(ValueError, match="but experts has"):
+        quantjit.matmul_wt(x[:, 0], w, experts=experts, factors=factors[:, 0])
+    with pytest.raises(ValueError, match="give experts= too"):
+        quantjit.matmul_wt(x, w[0], factors=factors)

@@ -9,6 +9,7 @@ from ._convert import Plan, convert
 from ._format import Format, formats
 from ._model import Model, load
 from ._product import Activations, Gating
+from ._recurrent import convolve, delta_rule, scan
 from ._weights import Order, Weights, dequantize, matmul_wt, prepack, quantize
 
 __all__ = [
@@ -25,11 +26,14 @@ __all__ = [
     "Weights",
     "attention",
     "convert",
+    "convolve",
+    "delta_rule",
     "dequantize",
     "formats",
     "load",
     "matmul_wt",
     "prepack",
     "quantize",
+    "scan",
 ]
 __version__: str = _c.text(_c.library.qj_version())

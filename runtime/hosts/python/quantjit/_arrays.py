@@ -98,12 +98,12 @@ def new_result(original: object, shape: tuple[int, ...], kind: str) -> Any:
     return np.empty(shape, kind)
 
 
-def as_result(out: Any, shape: tuple[int, ...], kind: str) -> NDArray[Any]:
-    array = as_numpy(out, "out", bits=True)
+def as_result(out: Any, shape: tuple[int, ...], kind: str, name: str = "out") -> NDArray[Any]:
+    array = as_numpy(out, name, bits=True)
     if (
         array.shape != shape
         or not array.flags.carray
         or type_name(getattr(out, "dtype", "")) != kind
     ):
-        raise ArgumentError(f"out must be writable, contiguous {kind} of shape {shape}")
+        raise ArgumentError(f"{name} must be writable, contiguous {kind} of shape {shape}")
     return array

@@ -52,14 +52,25 @@ class Struct(ctypes.Structure):
         super().__init__(struct_size=ctypes.sizeof(self), **members)
 
 
+class Tensor(ctypes.Structure):
+    _fields_ = _headers.members("qj_tensor")
+
+
+class States(ctypes.Structure):
+    _fields_ = _headers.members("qj_states", qj_tensor=Tensor)
+
+
 def _struct(name: str) -> type[Struct]:
-    return type(name, (Struct,), {"_fields_": _headers.members(name)})
+    members = _headers.members(name, qj_tensor=Tensor, qj_states=States)
+    return type(name, (Struct,), {"_fields_": members})
 
 
 Attention = _struct("qj_attention")
 Cache = _struct("qj_cache")
 ContextInfo = _struct("qj_context_info")
 ContextOptions = _struct("qj_context_options")
+Convolution = _struct("qj_convolution")
+DeltaRule = _struct("qj_delta_rule")
 FormatInfo = _struct("qj_format_info")
 GgufOptions = _struct("qj_gguf_options")
 KeyInfo = _struct("qj_key_info")
@@ -69,6 +80,7 @@ PlanInfo = _struct("qj_plan_info")
 PlannedTensor = _struct("qj_planned_tensor")
 QuantizeOptions = _struct("qj_quantize_options")
 Recipe = _struct("qj_recipe")
+Scan = _struct("qj_scan")
 TensorInfo = _struct("qj_tensor_info")
 WeightsInfo = _struct("qj_weights_info")
 

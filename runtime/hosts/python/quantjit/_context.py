@@ -42,6 +42,9 @@ class Context:
 
     def _run(self, function: str, call: _c.Struct, stacklevel: int = 4) -> None:
         _c.call(function, self._handle, call)
+        self._report_fallback(stacklevel + 1)
+
+    def _report_fallback(self, stacklevel: int) -> None:
         fallback = self._info().fallback
         if fallback != self._reported:
             self._reported = fallback

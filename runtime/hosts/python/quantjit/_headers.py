@@ -26,10 +26,17 @@ def _type(name: str) -> Any:
     return ctypes.c_uint64 if "*" in name and name not in _TYPES else _TYPES[name]
 
 
-def members(struct: str) -> list[tuple[str, Any]]:
+def _member(declaration: str, inner: dict[str, Any]) -> tuple[str, Any]:
+    kind, _, declared = declaration.strip().rpartition(" ")
+    name, _, count = declared.rstrip("]").partition("[")
+    item = inner.get(kind) or _type(kind)
+    return _RENAMED.get(name, name), item * int(count) if count else item
+
+
+def members(struct: str, **inner: Any) -> list[tuple[str, Any]]:
+    """`inner` has the classes of the structs that it holds."""
     plain = re.sub(r"\(\*(\w+)\)[^;]*", r"* \1", _STRUCTS[struct])  # of pointers to functions
-    declarations = (line.strip().rpartition(" ") for line in plain.split(";")[:-1])
-    return [(_RENAMED.get(name, name), _type(kind)) for kind, _, name in declarations]
+    return [_member(declaration, inner) for declaration in plain.split(";")[:-1]]
 
 
 def result_types() -> dict[str, Any]:

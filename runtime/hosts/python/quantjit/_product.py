@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, get_args
 
+import numpy as np
 from numpy.typing import NDArray
 
 from . import _arrays, _c
@@ -58,6 +59,22 @@ class Product:
         self._lend("experts", given)
         self.call.chosen, self.call.experts_length = given.shape[-1], given.size
         self._rows_shape = given.shape
+
+    def sum_experts(self, factors: Any) -> None:
+        """Along the last axis of the factors, which may leave out an axis of one choice."""
+        if factors is None:
+            return
+        if self.call.chosen == 0:
+            raise _c.ArgumentError("factors weigh the results of experts; give experts= too")
+        values = np.require(_arrays.as_floats(factors, "factors"), requirements=["C", "A"])
+        shapes = [self._rows_shape] + [self._rows_shape[:-1]] * (self.call.chosen == 1)
+        if values.shape not in shapes or values.shape[-1:] in ((), (0,)):
+            raise _c.ArgumentError(
+                f"factors has shape {values.shape}; but experts has {self._rows_shape}"
+            )
+        self._lend("factors", values)
+        self.call.summed, self.call.factors_length = values.shape[-1], values.size
+        self._rows_shape = values.shape[:-1]
 
     def add_bias(self, name: str, bias: Any) -> None:
         if bias is not None:

@@ -251,15 +251,18 @@ def matmul_wt(
     gating: Gating = "silu",
     gate_bias: Any = None,
     experts: Any = None,
+    factors: Any = None,
 ) -> Any:
     """x @ w.T + bias, for an array or a CPU tensor x of shape (..., in).
 
     With a gate, that is multiplied by gating(x @ gate.T + gate_bias). With `experts` of shape
     (..., chosen), each row meets those matrices of w, and the result is (..., chosen, out).
+    `factors`, one for each of `experts`, weigh those results and sum along their last axis.
     `accumulate` adds the result to `out`.
     """
     product = Product(x, _checked(w)._handle, w.shape, act)
     product.route(experts)
+    product.sum_experts(factors)
     product.add_bias("bias", bias)
     if gate is not None:
         product.add_gate(_checked(gate)._handle, gating)
