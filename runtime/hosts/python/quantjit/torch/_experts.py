@@ -7,8 +7,10 @@ from transformers.activations import ACT2FN
 from transformers.integrations import moe
 
 from .._product import Gating
+from .._weights import matmul_wt
 from . import _ops
 from ._tensor import PackedTensor, autocast, product
+from ._threads import context
 
 IMPLEMENTATION = "quantjit"
 _GATINGS: dict[type, Gating] = {
@@ -46,6 +48,30 @@ def _hidden(module: Any, x: torch.Tensor, chosen: torch.Tensor) -> Any:
     return module.act_fn(_project(module, "up_proj", x, chosen))
 
 
+def _can_sum_at_once(module: Any, hidden: torch.Tensor, factors: torch.Tensor) -> bool:
+    return not (
+        module.has_post_expert_norm
+        or module.has_bias
+        or len(module.down_proj.parts) != 1
+        or _ops.is_watched(hidden)
+        or _ops.is_watched(factors)
+    )
+
+
+def _weighted_sum(
+    module: Any, hidden: torch.Tensor, chosen: torch.Tensor, factors: torch.Tensor
+) -> Any:
+    """In float32, and without a row for each choice."""
+    return matmul_wt(
+        autocast(hidden).unflatten(0, chosen.shape),
+        module.down_proj.parts[0].weights,
+        act=module.down_proj.act,
+        context=context(),
+        experts=chosen[..., None],
+        factors=factors,
+    )
+
+
 def forward(
     module: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
 ) -> Any:
@@ -53,6 +79,8 @@ def forward(
     if not (isinstance(first, PackedTensor) and isinstance(module.down_proj, PackedTensor)):
         return moe.auto_experts_forward(module, hidden_states, top_k_index, top_k_weights)
     hidden = _hidden(module, hidden_states, top_k_index)
+    if _can_sum_at_once(module, hidden, top_k_weights):
+        return _weighted_sum(module, hidden, top_k_index, top_k_weights).to(hidden_states.dtype)
     results = _project(module, "down_proj", hidden, top_k_index.reshape(-1, 1))
     if module.has_post_expert_norm:
         results = module._apply_post_expert_norm(results, top_k_index.flatten())
