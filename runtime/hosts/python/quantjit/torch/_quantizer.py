@@ -20,6 +20,7 @@ from ._accounting import require_all_experts, require_all_placed, require_shape
 from ._layers import named_matrices, replace_parameters, store_as_arrays
 from ._layout import VERSION
 from ._planning import Targets, pack, plan_model, report
+from ._recurrent import serve_recurrent_layers
 from ._saved import OWN_NAMES, Arrays, Gather
 from ._tensor import PackedTensor, frozen
 
@@ -169,6 +170,7 @@ def mark_as_packed(model: nn.Module, act: Activations) -> None:
         store_as_arrays(layer)
         if hasattr(layer, "_apply_gate") and hasattr(layer, "config"):
             layer.config._experts_implementation_internal = _experts.IMPLEMENTATION
+    serve_recurrent_layers(model)
     recipe = QuantjitConfig(act=act)
     configs = (vars(module).get("config") for module in model.modules())
     if config := next((own for own in configs if isinstance(own, PreTrainedConfig)), None):
