@@ -80,7 +80,8 @@ typedef enum qj_op {
   QJ_OP_SCATTER = 27 /* y[., z[i, j, k], j, k] = x[., i, j, k], as by COPY, or into BYTE rows */
 } qj_op;
 
-/* Operands are read before y is written, so they may overlap it, except for SCATTER. */
+/* Operands are read before y is written, so they may overlap it, except for SCATTER. Its row
+ * numbers must differ from each other. */
 typedef struct qj_step {
   uint64_t struct_size;
   qj_op op;
