@@ -17,6 +17,8 @@ LAUNCHER = Path(__file__).resolve().parents[3] / "build" / "quantjit-run"
 BATCHES = (37, 1, 1)
 # Of the logits. Stock rounds activations to 8 bits, and sums an f16 cache in f16.
 MOST_SQUARED_ERROR = 1e-3
+# Threads, and the value of QUANTJIT_CHECK. Without the check, the logits must be the very same.
+RUNS = ((1, 0), (3, 0), (8, 0), (3, 1))
 
 
 class Opaque(c.Structure):
@@ -25,7 +27,7 @@ class Opaque(c.Structure):
     _fields_ = (("bytes", c.c_uint64 * 128),)
 
 
-def write_logits(programs: Path, model: Path) -> None:
+def write_logits(programs: Path, model: Path, threads: int) -> None:
     library = c.CDLL(str(programs / "libllama.so"), c.RTLD_GLOBAL)
 
     def call(name: str, result: Any, *arguments: object) -> Any:
@@ -41,7 +43,7 @@ def write_logits(programs: Path, model: Path) -> None:
         "model_load_from_file", c.c_void_p, bytes(model), call("model_default_params", Opaque)
     )
     context = call("init_from_model", c.c_void_p, loaded, call("context_default_params", Opaque))
-    call("set_n_threads", None, context, 1, 1)
+    call("set_n_threads", None, context, threads, threads)
     vocabulary = call("vocab_n_tokens", c.c_int, call("model_get_vocab", c.c_void_p, loaded))
     for count in BATCHES:
         tokens = (c.c_int32 * count)(*((7 * i + count) % vocabulary for i in range(count)))
@@ -54,9 +56,9 @@ def write_logits(programs: Path, model: Path) -> None:
 def compare(programs: Path, source: Path) -> tuple[str, str]:
     """The verdict, and its details."""
 
-    def run(*command: str | Path) -> subprocess.CompletedProcess[bytes]:
-        variables = os.environ | {"QUANTJIT_ACT": "f32", "QUANTJIT_VERBOSE": "1"}
-        return subprocess.run(command, env=variables, capture_output=True, check=False)
+    def run(*command: object, **more: str) -> subprocess.CompletedProcess[bytes]:
+        variables = os.environ | {"QUANTJIT_ACT": "f32", "QUANTJIT_VERBOSE": "1"} | more
+        return subprocess.run(list(map(str, command)), env=variables, capture_output=True)
 
     model = source.with_suffix(".q8_0")
     logits = (sys.executable, __file__, programs, "--logits-of", model)
@@ -64,18 +66,26 @@ def compare(programs: Path, source: Path) -> tuple[str, str]:
     stock = run(*logits)
     if stock.returncode != 0:
         return "stock cannot run", ""
-    ours = run(LAUNCHER, *logits)
-    said = ours.stderr.decode(errors="replace")
-    served = re.search(r"served \d+ matmuls and (\d+) attention nodes", said)
-    if ours.returncode != 0 or served is None:
-        return "FAILED", said[-300:]
+    results = [
+        run(LAUNCHER, *logits, "--threads", threads, QUANTJIT_CHECK=str(checks))
+        for threads, checks in RUNS
+    ]
+    for result in results:
+        said = result.stderr.decode(errors="replace")
+        served = re.search(r"served \d+ matmuls and (\d+) attention nodes", said)
+        if result.returncode != 0 or served is None:
+            return "FAILED", "; ".join(re.findall("quantjit: cannot.*", said)) or said[-300:]
+    assert served is not None
+    ours = results[0]
+    if any(result.stdout != ours.stdout for result in results[1:3]):
+        return "FAILED", "the logits depend on the threads"
     expected, actual = (array.array("f", result.stdout) for result in (stock, ours))
     error = sum((a - b) ** 2 for a, b in zip(expected, actual, strict=True))
     error /= sum(a**2 for a in expected)
     details = f"{error:.1e}; {served[0]}"
     if not error <= MOST_SQUARED_ERROR:
         return "FAILED", details
-    if declined := re.search("cannot serve attention.*", said):
+    if declined := re.search("cannot serve a node.*", said):
         return "declined", f"{details}; {declined[0]}"
     return "served" if int(served[1]) else "has no attention node", details
 
@@ -84,9 +94,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path, help="the folder of llama.cpp's programs")
     parser.add_argument("--logits-of", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--threads", type=int, default=1, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.logits_of:
-        write_logits(options.programs, options.logits_of)
+        write_logits(options.programs, options.logits_of, options.threads)
         return 0
     verdicts = []
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -31,7 +31,8 @@ AnyWeights weights_of(Plugin& plugin, const Tensor& op) {
 
 // ggml, too, rounds x to bf16 for such weights.
 Activations mode_of(const Plugin& plugin, const Tensor& op) {
-  const Activations mode = plugin.host.wants_exact(op) ? Activations::f32 : plugin.settings.mode;
+  if (plugin.host.wants_exact(op) || op.sources[0]->type == kF32Type) return Activations::f32;
+  const Activations mode = plugin.settings.mode;
   return mode == Activations::i8 && op.sources[0]->type == kBf16Type ? Activations::bf16 : mode;
 }
 
