@@ -136,9 +136,9 @@ void qj_graph_destroy(qj_graph* graph) { delete graph; }
 
 qj_status qj_graph_temporary(qj_graph* graph, uint64_t size, void** address) {
   return guarded([&] {
+    const std::uintptr_t made_up = required(graph, "graph").temporary(size);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    required(address, "address") =
-        reinterpret_cast<void*>(required(graph, "graph").temporary(size));
+    required(address, "address") = reinterpret_cast<void*>(made_up);
   });
 }
 

@@ -142,9 +142,9 @@ class RowCopy {
         y_step_(y.strides[0]),
         x_step_(x.strides[0]),
         is_dense_(y.is_dense(1) && x.is_dense(1) && x.counts[0] == y.counts[0]) {
-    const auto is_float = [](Element type) { return type <= Element::bf16; };
-    if (to_ != from_ && !(to_ == Element::f32 && from_ <= Element::i32) &&
-        !(from_ == Element::f32 && is_float(to_)))
+    const bool widens = to_ == Element::f32 && from_ <= Element::i32;
+    const bool narrows = from_ == Element::f32 && to_ <= Element::bf16;
+    if (to_ != from_ && !widens && !narrows)
       fail(Fault::argument, "a copy cannot convert between these two types; go through F32");
   }
 
@@ -326,7 +326,7 @@ void add_look_up(Graph& graph, const View& y, const Weights& table, const View& 
 }
 
 void add_scatter(Graph& graph, const View& table, const View& x, const View& numbers,
-                 Encode encode) {
+                 const Encode& encode) {
   if (table.overlaps(x) || table.overlaps(numbers))
     fail(Fault::argument, "SCATTER's y overlaps an operand; give y a buffer of its own");
   const std::int64_t step = table.strides[1];

@@ -26,6 +26,6 @@ void add_look_up(Graph& graph, const View& y, const Weights& table, const View& 
 // Without an `encode`, rows are copied.
 using Encode = std::function<void(std::span<const float> values, std::uint8_t* row)>;
 void add_scatter(Graph& graph, const View& table, const View& x, const View& numbers,
-                 Encode encode);
+                 const Encode& encode);
 
 }  // namespace qj
