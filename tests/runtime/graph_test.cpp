@@ -17,7 +17,6 @@ using quantjit::Matmul;
 using quantjit::MatmulOptions;
 
 namespace {
-namespace steps {
 
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 
@@ -309,11 +308,9 @@ Graph planned_layer(std::uint64_t tokens) {
   return graph;
 }
 
-}  // namespace steps
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(graph)
-using namespace steps;
 
 BOOST_AUTO_TEST_CASE(each_step_on_floats_matches_binary64) {
   for (const Context& context : contexts()) {
@@ -325,7 +322,7 @@ BOOST_AUTO_TEST_CASE(each_step_on_floats_matches_binary64) {
         for (int variant = 0; variant < 6; ++variant, ++seed) {
           const Sizes sizes = {length, 3, variant % 2 + 1U, 2};
           Sizes others = {rotates ? length / (2 + variant % 2) : length, 3, sizes[2], 2};
-          if (variant < 4 && !(rotates && variant == 0)) others[variant] = 1;
+          if (variant < 4 && (!rotates || variant != 0)) others[variant] = 1;
           Grid x(sizes, seed, kSpacings[variant % 3]);
           if (variant == 4) x(length / 2, 1) = NAN;
           Grid y({op == QJ_OP_SUM ? 1 : length, 3, sizes[2], 2}, 2, kSpacings[variant / 2]);

@@ -4,12 +4,11 @@
 using namespace test;
 
 namespace {
-namespace layers {
 
-enum Kind { kDeltaRule, kScan, kConvolution };
+enum LayerKind { kDeltaRule, kScan, kConvolution };
 
-struct Shape {
-  Kind kind;
+struct StateShape {
+  LayerKind kind;
   std::uint64_t width;  // of a row of the state
   std::uint64_t channels;
   std::uint64_t heads = 1;
@@ -20,29 +19,29 @@ struct Shape {
   std::uint64_t state() const { return width * channels * heads; }
 };
 
-std::ostream& operator<<(std::ostream& out, const Shape& shape) {
+std::ostream& operator<<(std::ostream& out, const StateShape& shape) {
   return out << "kind " << shape.kind << ", [" << shape.width << ", " << shape.channels << ", "
              << shape.heads << "], by column " << shape.by_column;
 }
 
-constexpr Shape kShapes[] = {{kDeltaRule, 32, 40, 4, 2},
-                             {kDeltaRule, 16, 8, 6, 2, true, true},
-                             {kDeltaRule, 128, 68, 1, 1, true},
-                             {kDeltaRule, 7, 5, 3, 1},
-                             {kDeltaRule, 16, 35, 2, 2},
-                             {kScan, 32, 36, 4, 2},
-                             {kScan, 16, 4, 2, 1, true},
-                             {kScan, 16, 1, 72, 1, true},  // Mamba-1
-                             {kScan, 16, 1, 70, 2, true},
-                             {kScan, 5, 3, 2, 2},
-                             {kConvolution, 3, 150, 1, 1, true},
-                             {kConvolution, 2, 16},
-                             {kConvolution, 1, 3},
-                             {kConvolution, 6, 131, 1, 1, true}};
+constexpr StateShape kStateShapes[] = {{kDeltaRule, 32, 40, 4, 2},
+                                       {kDeltaRule, 16, 8, 6, 2, true, true},
+                                       {kDeltaRule, 128, 68, 1, 1, true},
+                                       {kDeltaRule, 7, 5, 3, 1},
+                                       {kDeltaRule, 16, 35, 2, 2},
+                                       {kScan, 32, 36, 4, 2},
+                                       {kScan, 16, 4, 2, 1, true},
+                                       {kScan, 16, 1, 72, 1, true},  // Mamba-1
+                                       {kScan, 16, 1, 70, 2, true},
+                                       {kScan, 5, 3, 2, 2},
+                                       {kConvolution, 3, 150, 1, 1, true},
+                                       {kConvolution, 2, 16},
+                                       {kConvolution, 1, 3},
+                                       {kConvolution, 6, 131, 1, 1, true}};
 
-struct Layer {
-  Layer(const Shape& shape, std::uint64_t tokens, std::uint64_t sequences,
-        Spacing spacing = Spacing::dense)
+struct RecurrentLayer {
+  RecurrentLayer(const StateShape& shape, std::uint64_t tokens, std::uint64_t sequences,
+                 Spacing spacing = Spacing::dense)
       : shape(shape),
         y({shape.channels, shape.heads, tokens, sequences}, 1, spacing),
         x(y.sizes, 2, spacing),
@@ -160,7 +159,7 @@ struct Layer {
     return results(states);
   }
 
-  Shape shape;
+  StateShape shape;
   Grid y, x, keys, queries, gates, strengths, rates, taps;
   Floats bias;
 };
@@ -175,24 +174,22 @@ double relative_error(const Doubles& actual, const Doubles& expected) {
 template <class Check>
 void for_all_shapes(Check check) {
   for (const Context& context : contexts()) {
-    for (const Shape& shape : kShapes) {
+    for (const StateShape& shape : kStateShapes) {
       BOOST_TEST_INFO_SCOPE(qj_isa_name(context.info().isa) << ", " << shape);
       check(context, shape);
     }
   }
 }
 
-}  // namespace layers
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(recurrent)
-using namespace layers;
 
 BOOST_AUTO_TEST_CASE(each_layer_matches_binary64_at_any_thread_count) {
-  for_all_shapes([](const Context& context, const layers::Shape& shape) {
+  for_all_shapes([](const Context& context, const StateShape& shape) {
     for (const Spacing spacing : kSpacings) {
       const std::uint64_t tokens = std::array{9, 1, 2}[static_cast<int>(spacing)];
-      Layer layer(shape, tokens, 2, spacing);
+      RecurrentLayer layer(shape, tokens, 2, spacing);
       const Floats before = gaussian(2 * shape.state(), 10);
       const Doubles actual = layer.computed(context, before);
       BOOST_TEST(relative_error(actual, layer.spelled_out<double>(before)) < 5e-7);
@@ -205,8 +202,8 @@ BOOST_AUTO_TEST_CASE(each_layer_matches_binary64_at_any_thread_count) {
 }
 
 BOOST_AUTO_TEST_CASE(a_prompt_may_be_cut_at_any_point) {
-  for_all_shapes([](const Context& context, const layers::Shape& shape) {
-    Layer layer(shape, 8, 1);
+  for_all_shapes([](const Context& context, const StateShape& shape) {
+    RecurrentLayer layer(shape, 8, 1);
     const Floats before = gaussian(shape.state(), 10);
     const Doubles whole = layer.computed(context, before);
     for (std::uint64_t cut = 1; cut < 8; ++cut) {
@@ -220,8 +217,8 @@ BOOST_AUTO_TEST_CASE(a_prompt_may_be_cut_at_any_point) {
 }
 
 BOOST_AUTO_TEST_CASE(sequences_may_swap_and_share_their_states_in_place) {
-  for_all_shapes([](const Context& context, const layers::Shape& shape) {
-    Layer layer(shape, 2, 3);
+  for_all_shapes([](const Context& context, const StateShape& shape) {
+    RecurrentLayer layer(shape, 2, 3);
     const std::uint64_t size = shape.state();
     for (const Numbers& rows : {Numbers{2, 3, 1}, {1, 1, 1}, {0, 1, 2}, {1, 2, 3}}) {
       Floats all = gaussian(4 * size, 10);
@@ -239,8 +236,8 @@ BOOST_AUTO_TEST_CASE(sequences_may_swap_and_share_their_states_in_place) {
 }
 
 BOOST_AUTO_TEST_CASE(a_draft_is_rolled_back_to_a_kept_state) {
-  for_all_shapes([](const Context& context, const layers::Shape& shape) {
-    Layer layer(shape, 5, 2);
+  for_all_shapes([](const Context& context, const StateShape& shape) {
+    RecurrentLayer layer(shape, 5, 2);
     const std::uint64_t size = shape.state();
     const Floats before = gaussian(2 * size, 10);
     const Doubles expected = layer.computed(context, before);
@@ -263,15 +260,15 @@ BOOST_AUTO_TEST_CASE(a_draft_is_rolled_back_to_a_kept_state) {
 }
 
 BOOST_AUTO_TEST_CASE(y_may_take_the_place_of_x_and_a_nan_stays_in_its_row) {
-  for_all_shapes([](const Context& context, const layers::Shape& shape) {
-    Layer layer(shape, 3, 1);
+  for_all_shapes([](const Context& context, const StateShape& shape) {
+    RecurrentLayer layer(shape, 3, 1);
     layer.x(0, 0, 2) = NAN;
     const Doubles values = layer.computed(context, Floats(shape.state()));
     const auto nans = std::ranges::count_if(values, [](double value) { return std::isnan(value); });
     BOOST_TEST(nans == 1 + (shape.kind == kConvolution ? 1 : shape.width));
   });
-  Layer layer(kShapes[0], 3, 1);
-  Floats states(kShapes[0].state());
+  RecurrentLayer layer(kStateShapes[0], 3, 1);
+  Floats states(kStateShapes[0].state());
   layer.computed(contexts().back(), states);
   run_alone(contexts().back(),
             qj_delta_rule{0, layer.x.all(), layer.x.all(), layer.queries.all(), layer.keys.all(),
@@ -283,12 +280,12 @@ BOOST_AUTO_TEST_CASE(y_may_take_the_place_of_x_and_a_nan_stays_in_its_row) {
 BOOST_AUTO_TEST_CASE(a_long_text_is_no_less_exact_than_in_plain_binary32) {
   enum Decays { kNearZero, kNearOne, kMixed };
   const std::uint64_t tokens = quick() ? 2048 : 32768;
-  for (const layers::Shape& shape : {layers::Shape{kDeltaRule, 16, 4},
-                                     {kDeltaRule, 16, 4, 1, 1, true},
-                                     {kScan, 16, 4},
-                                     {kScan, 16, 1, 4, 1, true}}) {
+  for (const StateShape& shape : {StateShape{kDeltaRule, 16, 4},
+                                  {kDeltaRule, 16, 4, 1, 1, true},
+                                  {kScan, 16, 4},
+                                  {kScan, 16, 1, 4, 1, true}}) {
     for (const Decays decays : {kNearZero, kNearOne, kMixed}) {
-      Layer layer(shape, tokens, 1);
+      RecurrentLayer layer(shape, tokens, 1);
       Floats& logarithms = (shape.kind == kScan ? layer.rates : layer.gates).values;
       for (std::size_t i = 0; i < logarithms.size(); ++i) {
         const bool forgets = decays == kNearZero || (decays == kMixed && i % 16 == 15);
@@ -309,8 +306,8 @@ BOOST_AUTO_TEST_CASE(a_long_text_is_no_less_exact_than_in_plain_binary32) {
 }
 
 BOOST_AUTO_TEST_CASE(bad_layers_are_refused) {
-  Layer layer(kShapes[0], 2, 1);
-  const std::uint64_t size = kShapes[0].state();
+  RecurrentLayer layer(kStateShapes[0], 2, 1);
+  const std::uint64_t size = kStateShapes[0].state();
   Floats states(2 * size);
   const qj_tensor state = tensor(states.data(), {size});
   const Numbers rows = {1};
@@ -326,7 +323,7 @@ BOOST_AUTO_TEST_CASE(bad_layers_are_refused) {
   BOOST_TEST(mentions(error({state, state, state}), "must hold I32"));
   layer.keys = Grid({32, 3, 2, 1});
   BOOST_TEST(mentions(error({.before = state, .after = state}), "`k` has 3 heads"));
-  layer = Layer({kConvolution, 0, 8}, 2, 1);
+  layer = RecurrentLayer({kConvolution, 0, 8}, 2, 1);
   BOOST_TEST(mentions(error({.before = state, .after = state}), "at least 2"));
 }
 

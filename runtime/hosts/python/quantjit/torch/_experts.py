@@ -63,7 +63,7 @@ def _weighted_sum(
 ) -> Any:
     """In float32, and without a row for each choice."""
     return matmul_wt(
-        autocast(hidden).unflatten(0, chosen.shape),
+        autocast(hidden).reshape(*chosen.shape, hidden.shape[-1]),
         module.down_proj.parts[0].weights,
         act=module.down_proj.act,
         context=context(),
