@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "graph/nodes.hpp"
 #include "weights/buffer_type.hpp"
@@ -29,10 +30,11 @@ class PieceCheck {
         nodes_, [](const Node& node) { return is_foreign(node.tensor->sources[0]); });
   }
 
-  int compute_by_ggml(const Shadow::Compute& compute) const {
+  int compute_by_ggml(const Shadow::Compute& compute) {
     // One at a time, as ggml would leave out a result in fusing two.
     for (const Node& node : nodes_) {
       unpack_for(*node.tensor);
+      is_conclusive &= !host_.is_product(*node.tensor) || !is_faint(*node.tensor->sources[1]);
       Tensor* alone = node.tensor;
       if (const int status = compute({&alone, 1}); status != kSuccess) return status;
     }
@@ -69,7 +71,18 @@ class PieceCheck {
     }
   }
 
+  bool is_conclusive = true;
+
  private:
+  // ggml keeps the scales of x in 16 bits, which fail below this.
+  bool is_faint(const Tensor& x) const {
+    constexpr double kLeastMeanSquare = 1e-8;
+    const std::span values(reinterpret_cast<const float*>(x.data),
+                           host_.bytes_of(x) / sizeof(float));
+    return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) <
+           kLeastMeanSquare * static_cast<double>(values.size());
+  }
+
   bool is_kept(std::size_t index) const {
     const Tensor& own = *nodes_[index].tensor;
     return !plan_.is_vanished[first_ + index] && !plan_.flow.is_temporary(own) &&
@@ -134,7 +147,7 @@ class PieceCheck {
 int run_and_check(Plugin& plugin, const Plan& plan, Shadow& shadow, std::span<std::byte> workspace,
                   const Shadow::Compute& compute) {
   for (std::int64_t index = 0; index < std::ssize(plan.pieces); ++index) {
-    const PieceCheck check(plan, plan.pieces[index]);
+    PieceCheck check(plan, plan.pieces[index]);
     const bool compares = plan.pieces[index].graph && check.ggml_can_compute();
     const std::vector<Bytes> before = compares ? check.save() : std::vector<Bytes>();
     if (const int status = shadow.run({index, index + 1}, workspace, compute); status != kSuccess)
@@ -143,9 +156,9 @@ int run_and_check(Plugin& plugin, const Plan& plan, Shadow& shadow, std::span<st
     const std::vector<Bytes> ours = check.save();
     check.restore(before);
     if (const int status = check.compute_by_ggml(compute); status != kSuccess) return status;
-    check.compare(before, ours);
+    if (check.is_conclusive) check.compare(before, ours);
+    if (check.is_conclusive) plugin.report.count_checked_group();
     check.restore(ours);
-    plugin.report.count_checked_group();
   }
   return kSuccess;
 }

@@ -219,6 +219,8 @@ bool seems_servable(Plugin& plugin, const Node& node) {
   const Tensor* first = op.sources[0];
   if (!plain(&op) || !std::all_of(op.sources.begin() + 1, op.sources.end(), plain)) return false;
   if (is_foreign(first)) return true;
+  // ggml has a quick way for some F32 matrices, and a hint that it is one.
+  if (rule->add == product && first->type == kF32Type && !host.has_known_form(op)) return false;
   if (rule->add == product)
     return (host.is_product(op) && is_prepacked(first) && first->viewed == nullptr) ||
            serves_in_place(plugin, op);
