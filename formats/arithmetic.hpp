@@ -8,6 +8,11 @@ namespace qj {
 
 inline constexpr int kLineBytes = 64;  // in a cache
 
+inline void prefetch(const void* start, std::int64_t bytes) {
+  for (std::int64_t i = 0; i < bytes; i += kLineBytes)
+    __builtin_prefetch(static_cast<const char*>(start) + i);
+}
+
 template <class T>
 constexpr T ceil_div(T value, T divisor) {
   return value / divisor + (value % divisor != 0 ? 1 : 0);

@@ -2,15 +2,22 @@
 
 #include <array>
 
+#include "formats/arithmetic.hpp"
 #include "formats/layout/panel_layout.hpp"
 
 namespace qj {
 namespace {
 
 constexpr std::int64_t kStripsAtOnce = 32;
+constexpr std::int64_t kRowsAhead = 2;  // rows of y are too short to be seen as a stream
 using StripValues = std::array<float, kStripsAtOnce * kPanelRows>;
 
 }  // namespace
+
+std::byte* Epilogue::place_of(std::int64_t row, std::int64_t column) const {
+  if (y_rows == nullptr) return y.at(row, column);
+  return y.at(summed == 1 ? y_rows[row] : y_rows[row] / summed, column);
+}
 
 void Epilogue::finish(float* values, std::int64_t count, std::int64_t row, std::int64_t column,
                       std::byte* to) const {
@@ -51,7 +58,9 @@ void Epilogue::write(StripSums sums, std::int64_t strips, Range rows,
     const std::int64_t column = kept.first - outputs.first;
     StripSums own = sums;
     for (std::int64_t row = rows.first; row < rows.last; ++row, own.first += kPanelRows) {
-      std::byte* to = y.at(y_rows != nullptr ? y_rows[row] / summed : row, column);
+      std::byte* to = place_of(row, column);
+      if (row + kRowsAhead < row_count)
+        prefetch(place_of(row + kRowsAhead, column), kept.size() * bytes_of(y.type));
       if (only_copies && kept == whole) {
         kernels.collect(own, part.size(), reinterpret_cast<float*>(to));
       } else {

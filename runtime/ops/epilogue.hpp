@@ -24,11 +24,13 @@ struct Epilogue {
   const float* row_factors = nullptr;
   std::int64_t summed = 1;
   bool accumulate = false;
+  std::int64_t row_count = 0;  // that are worth prefetching
 
   // `sums` are the first row's, and each further row's lie 16 floats on.
   void write(StripSums sums, std::int64_t strips, Range rows, std::int64_t first_output) const;
 
  private:
+  std::byte* place_of(std::int64_t row, std::int64_t column) const;
   void finish(float* values, std::int64_t count, std::int64_t row, std::int64_t column,
               std::byte* to) const;
 };

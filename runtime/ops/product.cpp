@@ -64,7 +64,8 @@ class Product::Block {
             .functions = call.functions.all(),
             .row_factors = call.factors,
             .summed = std::max<std::int64_t>(call.summed, 1),
-            .accumulate = call.accumulate || call.summed != 0};
+            .accumulate = call.accumulate || call.summed != 0,
+            .row_count = is_direct_ ? 0 : rows_.size()};
   }
 
   Epilogue to_gates(float* gates, std::int64_t matrix, Range outputs) const {

@@ -107,6 +107,9 @@ void TileLayout::gather(const std::uint8_t* from, std::span<const std::int64_t> 
   for_parts({0, std::ssize(slots)}, tile_rows_, [&](Range tile) {
     for (std::int64_t row = tile.first; row < tile.last; ++row) {
       const std::uint8_t* source = from + slots[row] / slots_per_row * from_step;
+      // The rows lie anywhere, so the hardware cannot foresee the next.
+      if (row + 1 < std::ssize(slots))
+        prefetch(from + slots[row + 1] / slots_per_row * from_step, row_bytes());
       if (plan_ == nullptr) {
         std::memcpy(to, source, row_bytes());
       } else {

@@ -6,16 +6,37 @@ HWY_INLINE void put(std::uint8_t* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-// The pieces are too short to be worth a call of memcpy.
-HWY_INLINE void copy_words(const void* source, int bytes, std::uint8_t* to) {
-  constexpr int kPiece = 32;
-  const auto* from = static_cast<const std::uint8_t*>(source);
-  if (bytes < kPiece) {
-    for (int i = 0; i < kPiece && i < bytes; i += 4) std::memcpy(to + i, from + i, 4);
-    return;
+// Calls use(copy), where copy(from, to) moves so many bytes. They are too few to be worth a call of
+// memcpy, so two moves of a fixed size cover them from both ends.
+template <int kPiece = 4, class Use>
+HWY_INLINE void with_copier(int bytes, Use use) {
+  if constexpr (kPiece > 64) {
+    use([bytes](const void* from, std::uint8_t* to) { std::memcpy(to, from, bytes); });
+  } else if (bytes > 2 * kPiece) {
+    with_copier<2 * kPiece>(bytes, use);
+  } else if (bytes >= kPiece) {
+    use([last = bytes - kPiece](const void* from, std::uint8_t* to) {
+      std::memcpy(to, from, kPiece);
+      std::memcpy(to + last, static_cast<const std::uint8_t*>(from) + last, kPiece);
+    });
   }
-  std::memcpy(to, from, kPiece);
-  for (int i = bytes - kPiece; i > 0; i -= kPiece) std::memcpy(to + i, from + i, kPiece);
+}
+
+// Copies `count` pieces of each group, which follow each other in `from`.
+HWY_INLINE void spread(const void* from, int from_group_step, int bytes, int count,
+                       std::int64_t groups, std::uint8_t* to, int step, int group_step) {
+  with_copier(bytes, [=](auto copy) {
+    const auto* source = static_cast<const std::uint8_t*>(from);
+    if (count == 1) {
+      for (std::int64_t group = 0; group < groups; ++group)
+        copy(source + group * from_group_step, to + group * group_step);
+      return;
+    }
+    for (std::int64_t group = 0; group < groups; ++group) {
+      for (int i = 0; i < count; ++i)
+        copy(source + group * from_group_step + i * bytes, to + group * group_step + i * step);
+    }
+  });
 }
 
 // Where one row's parts lie in a group of a tile.
@@ -53,13 +74,10 @@ HWY_INLINE void pack_plane(const DotPlan& plan, RowInTile place, const std::int8
         plan.wide_seeds ? totals_of(sums) * hn::Set(kInts, -plan.bias) : hn::BitCast(kInts, narrow),
         kInts, seeds + i);
   }
-  for (const std::int32_t* seed = seeds; groups != 0; --groups, to += place.group_step) {
-    for (int s = 0; s < place.stretches; ++s, codes += stretch, seed += runs) {
-      std::uint8_t* start = to + s * place.stretch_step;
-      copy_words(codes, stretch, start + plane * stretch);
-      copy_words(seed, 4 * runs, start + first_seed);
-    }
-  }
+  spread(codes, plan.group, stretch, place.stretches, groups, to + plane * stretch,
+         place.stretch_step, place.group_step);
+  spread(seeds, 4 * runs * place.stretches, 4 * runs, place.stretches, groups, to + first_seed,
+         place.stretch_step, place.group_step);
 }
 
 HWY_INLINE void pack_tails(const DotPlan& plan, RowInTile place, const std::int8_t* codes,
@@ -130,6 +148,10 @@ void pack_for_factoring(const DotPlan& plan, const float* x, float* scaled, std:
 void pack_groups(const DotPlan& plan, std::span<const float> x, int row, int rows,
                  std::uint8_t* tile) {
   const RowInTile place(plan, row, rows);
+  if (plan.mode == Activations::f32 && !plan.factoring) {
+    return spread(x.data(), place.stretch_bytes, place.stretch_bytes, 1, x.size() / plan.group,
+                  tile + place.first_stretch, 0, place.group_step);
+  }
   const std::size_t at_once = has_integers(plan.mode) ? kPortion / std::max(plan.group, 32) : 1;
   for (std::size_t left = x.size() / plan.group; left != 0;) {
     const int groups = static_cast<int>(std::min(left, at_once));
@@ -138,10 +160,8 @@ void pack_groups(const DotPlan& plan, std::span<const float> x, int row, int row
       pack_integers(plan, place, x.data(), groups, tile);
     } else if (plan.factoring) {
       pack_for_factoring(plan, x.data(), reinterpret_cast<float*>(stretch), tile + place.tail);
-    } else if (plan.mode == Activations::bf16) {
-      narrow(x.data(), FloatType::bf16, reinterpret_cast<std::byte*>(stretch), plan.group);
     } else {
-      copy_words(x.data(), place.stretch_bytes, stretch);
+      narrow(x.data(), FloatType::bf16, reinterpret_cast<std::byte*>(stretch), plan.group);
     }
     left -= groups;
     x = x.subspan(groups * plan.group);
@@ -152,11 +172,11 @@ void pack_groups(const DotPlan& plan, std::span<const float> x, int row, int row
 void copy_groups(const DotPlan& plan, std::size_t groups, const std::uint8_t* alone, int row,
                  int rows, std::uint8_t* tile) {
   const RowInTile place(plan, row, rows);
-  for (; groups != 0; --groups, alone += place.tail_bytes, tile += place.group_step) {
-    for (int s = 0; s < place.stretches; ++s, alone += place.stretch_bytes)
-      copy_words(alone, place.stretch_bytes, tile + place.first_stretch + s * place.stretch_step);
-    copy_words(alone, place.tail_bytes, tile + place.tail);
-  }
+  const int tail = place.stretches * place.stretch_bytes;
+  spread(alone, tail + place.tail_bytes, place.stretch_bytes, place.stretches, groups,
+         tile + place.first_stretch, place.stretch_step, place.group_step);
+  spread(alone + tail, tail + place.tail_bytes, place.tail_bytes, 1, groups, tile + place.tail, 0,
+         place.group_step);
 }
 
 }  // namespace qj::HWY_NAMESPACE
