@@ -37,10 +37,18 @@ class Matcher {
     const int node = flow_.maker_of(source);
     return node >= 0 && flow_.sole_user(node) >= 0 && are_alike(source, tensor(node)) ? node : -1;
   }
-  // The only user of a result, if it is such an operation and has that as its first source; or -1.
+  // Whether a node has a result as its first source, and as no other.
+  bool continues_from(int user, int node) const {
+    const auto& sources = tensor(user).sources;
+    return are_alike(*sources[0], tensor(node)) &&
+           std::none_of(sources.begin() + 1, sources.end(), [&](const Tensor* source) {
+             return source != nullptr && flow_.maker_of(*source) == node;
+           });
+  }
+  // The only user of a result, if it is such an operation and continues from that; or -1.
   int next(int node, std::string_view op) const {
     const int user = flow_.sole_user(node);
-    return is(user, op) && are_alike(*tensor(user).sources[0], tensor(node)) ? user : -1;
+    return is(user, op) && continues_from(user, node) ? user : -1;
   }
   void absorb(int node) {
     members_.push_back(node);
@@ -79,7 +87,7 @@ class Matcher {
     const int product = adds ? maker(*tensor(last).sources[0]) : last;
     if (product < 0 || !flow_.host.is_product(tensor(product))) return {};
     const Tensor* bias = adds ? bias_of(last, tensor(product)) : nullptr;
-    if (adds && bias == nullptr) return {};
+    if (adds && (bias == nullptr || !continues_from(last, product))) return {};
     if (adds) absorb(last);
     absorb(product);
     return {&tensor(product), bias};
@@ -293,8 +301,12 @@ std::vector<Fusion> find_fusions(const Flow& flow) {
     const auto is_free = [&](int node) {
       return !is_taken[node] && flow.nodes[node].piece == flow.nodes[start].piece;
     };
-    if (!fusion || !std::ranges::all_of(fusion->members, is_free)) continue;
-    for (const int member : fusion->members) is_taken[member] = true;
+    if (!fusion) continue;
+    // A member that moves up must not cross one of another fusion that moves down.
+    std::vector<int> claimed = fusion->members;
+    for (int node = fusion->anchor; node < fusion->members.back(); ++node) claimed.push_back(node);
+    if (!std::ranges::all_of(claimed, is_free)) continue;
+    for (const int node : claimed) is_taken[node] = true;
     fusions.push_back(std::move(*fusion));
   }
   return fusions;
