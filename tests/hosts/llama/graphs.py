@@ -183,13 +183,14 @@ def skipped_experts(ggml):
 def missing_expert(ggml):
     w, _, _ = ggml.weights(Type.Q8_0, (2, 21, 64))
     x, ids = floats(3, 1, 64), np.array([[1, 0], [0, 2], [0, 1]], np.int32)
-    y = ggml.run(
-        lambda context: ggml("mul_mat_id", context, w, ggml.input(x), ggml.input(ids)),
-        (3, 2, 21),
-        3,
-        status=-1,
-    )
-    assert np.isnan(y).all()
+    before = floats(3, 2, 21)
+
+    def product(context):
+        node = ggml("mul_mat_id", context, w, ggml.input(x), ggml.input(ids))
+        c.memmove(ggml("get_data", node), before.ctypes.data, before.nbytes)
+        return node
+
+    assert np.array_equal(ggml.run(product, before.shape, 3, status=-1), before)
 
 
 def cleared(ggml):

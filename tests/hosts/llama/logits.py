@@ -15,8 +15,9 @@ ARCHITECTURES = {
 }
 CONTEXT = 64
 CHUNKS = 4
-# Seven matrices a layer and the output. The router of the experts is not quantized.
+# Seven matrices a layer and the output. Experts add a router, in F32.
 PRODUCTS = 7 * 2 + 1
+PRODUCTS_OF = {"dense": PRODUCTS, "tied": PRODUCTS, "experts": PRODUCTS + 2}
 # Mean Kullback-Leibler divergences. Rounded activations now and then pick another expert.
 ROUNDED = {"dense": 1e-3, "tied": 1e-3, "experts": 2e-2}
 EXACT = 1e-5
@@ -29,6 +30,7 @@ class Bench:
         self.text.write_text(" ".join(str(number**3) for number in range(60)))
         self.model = functools.cache(self._model)
         self.logits = functools.cache(self._logits)
+        self.runs = 0  # by compare(), which may need several
 
     def _model(self, kind, *recipes):
         """The model in F32, converted by each recipe in turn."""
@@ -57,6 +59,7 @@ class Bench:
         # llama.cpp logs on a thread, and on a busy machine may exit before the last lines.
         for _ in range(5):
             result = self.run(self.launcher, *command, **{"QUANTJIT_VERBOSE": 1} | variables)
+            self.runs += 1
             if mean := re.search(r"Mean +KLD: +(\S+)", result.stdout + result.stderr):
                 break
         divergence = float(mean[1])

@@ -78,13 +78,17 @@ def random_matrix(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[n
     return rng.standard_normal(shape, dtype=np.float32) / np.float32(shape[-1] ** 0.5)
 
 
-def write_model(path: Path, architecture: Architecture) -> None:
-    writer = architecture.writer(path)
+def add_byte_tokens(writer: gguf.GGUFWriter) -> None:
     kinds = [gguf.TokenType.UNKNOWN, gguf.TokenType.CONTROL, gguf.TokenType.CONTROL]
     writer.add_tokenizer_model("llama")
     writer.add_token_list(SPECIAL_TOKENS + BYTE_TOKENS)
-    writer.add_token_scores([0.0] * architecture.vocabulary)
+    writer.add_token_scores([0.0] * len(SPECIAL_TOKENS + BYTE_TOKENS))
     writer.add_token_types(kinds + [gguf.TokenType.BYTE] * len(BYTE_TOKENS))
+
+
+def write_model(path: Path, architecture: Architecture) -> None:
+    writer = architecture.writer(path)
+    add_byte_tokens(writer)
     rng = np.random.default_rng(1)
     for name, shape in architecture.shapes().items():
         is_norm = len(shape) == 1

@@ -13,7 +13,16 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from gguf_files import add_blocks, finish
-from logits import ARCHITECTURES, CHUNKS, EXACT, PRODUCTS, ROUNDED, complete, served, wait_for
+from logits import (
+    ARCHITECTURES,
+    CHUNKS,
+    EXACT,
+    PRODUCTS_OF,
+    ROUNDED,
+    complete,
+    served,
+    wait_for,
+)
 
 JITBENCH = ROOT / "build" / "jitbench"
 # Three bits a weight from a table, under a row's scale and one for every 16 weights.
@@ -136,7 +145,7 @@ def test_a_format_of_ones_own_runs(bench, quantize, compare, kind, options, prep
     before = model.read_bytes()
     divergence, said = compare(bench, model, *options, QUANTJIT_PREPACK=prepack)
     assert divergence < EXACT
-    assert service in said and served(said) == CHUNKS * PRODUCTS
+    assert service in said and served(said) == CHUNKS * PRODUCTS_OF[kind]
     assert re.findall("cannot (?!check).*", said) == []
     assert model.read_bytes() == before
 

@@ -51,14 +51,15 @@ def test_it_serves_in_place_however_the_file_is_loaded(shipped, mode):
     assert divergence < ROUNDED["tied"]
 
 
-@pytest.mark.parametrize("prepack", [0, 1])
-def test_whisper_hears_the_same_language(run, launcher, shipped, tmp_path, prepack):
+@pytest.mark.parametrize(("prepack", "fuse"), [(0, 1), (1, 1), (1, 0)])
+def test_whisper_hears_the_same_language(run, launcher, shipped, tmp_path, prepack, fuse):
     whisper_model.write_model(tmp_path / "f16")
     whisper_model.write_sound(tmp_path / "sound.wav")
     run(shipped.host / "whisper-quantize", tmp_path / "f16", tmp_path / "q5_0", "q5_0")
     command = (shipped.host / "whisper-cli", "-m", tmp_path / "q5_0", "-f", tmp_path / "sound.wav")
     command += ("--detect-language", "-t", 2)
     variables = {"QUANTJIT_VERBOSE": 1, "QUANTJIT_PREPACK": prepack, "QUANTJIT_AMX": 0}
+    variables["QUANTJIT_FUSE"] = fuse
     said = run(*command).stderr, run(launcher, *command, **variables).stderr
     stock, ours = (re.search(r"language: (\w+) \(p = (\S+)\)", text) for text in said)
     assert ours[1] == stock[1]
@@ -66,4 +67,4 @@ def test_whisper_hears_the_same_language(run, launcher, shipped, tmp_path, prepa
     # Six products in a layer of the encoder, ten in one of the decoder, and the output.
     assert served(said[1]) == 16 * whisper_model.LAYERS + 1
     assert (": 0% prepacked" in said[1]) == (prepack == 0)
-    assert re.search(r"declined a nameless f32 tensor of \d+ x \d+", said[1])
+    assert bool(re.search(r"declined a nameless f32 tensor of \d+ x \d+", said[1])) != fuse

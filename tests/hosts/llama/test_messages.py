@@ -15,8 +15,15 @@ def lines_of(result):
 
 
 def test_the_shares_come_once(run, launcher, completion):
-    shares = [line for line in lines_of(run(launcher, *completion("F32"))) if "%" in line]
-    assert shares == [
+    def shares(**variables):
+        result = run(launcher, *completion("F32"), **variables)
+        return [line for line in lines_of(result) if "%" in line]
+
+    assert shares() == [
+        "24.5 MiB of weights: 0% prepacked, 100% served in place, 0% left; "
+        "in place because their copies are made after the first token, if memory allows"
+    ]
+    assert shares(QUANTJIT_FUSE=0) == [
         "24.5 MiB of weights: 0% prepacked, 0% served in place, 100% left; "
         "left because f32 is not quantized"
     ]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import models
 import pytest
-from logits import ARCHITECTURES, CHUNKS, CONTEXT, EXACT, PRODUCTS, ROUNDED, served
+from logits import ARCHITECTURES, CHUNKS, CONTEXT, EXACT, PRODUCTS, PRODUCTS_OF, ROUNDED, served
 
 BUILTIN = Path(__file__).resolve().parents[3] / "formats" / "builtin"
 
@@ -15,10 +15,10 @@ BUILTIN = Path(__file__).resolve().parents[3] / "formats" / "builtin"
 def test_it_serves_every_product_and_stays_close_to_stock(bench, kind, recipe, prepack):
     model = bench.model(kind, recipe)
     divergence, said = bench.compare(model, bench.logits(model), QUANTJIT_PREPACK=prepack)
-    assert served(said) == CHUNKS * PRODUCTS
+    assert served(said) == CHUNKS * PRODUCTS_OF[kind]
     assert (" 0% served in place" if prepack == 1 else ": 0% prepacked") in said
     assert divergence < ROUNDED[kind]
-    assert ("declined" in said) == (kind == "experts")
+    assert "declined" not in said
 
 
 @pytest.mark.parametrize("batch", [1, 19])
@@ -38,8 +38,8 @@ def test_exact_mode_equals_the_dequantized_model(bench, kind, batch):
 def test_it_serves_what_it_is_not_offered(bench, options):
     model = bench.model("experts", "Q4_K_M")
     divergence, said = bench.compare(model, bench.logits(model), *options, QUANTJIT_PREPACK=1)
-    assert served(said) == CHUNKS * PRODUCTS
-    assert "0% prepacked, 99% served in place" in said and "for no repacking" in said
+    assert served(said) == CHUNKS * PRODUCTS_OF["experts"]
+    assert "0% prepacked, 100% served in place" in said and "for no repacking" in said
     assert divergence < ROUNDED["experts"]
 
 
@@ -68,7 +68,7 @@ def test_a_lora_applies(bench):
     models.write_lora(lora, ARCHITECTURES["dense"])
     logits = bench.logits(model, "--lora", lora)
     divergence, said = bench.compare(model, logits, "--lora", lora)
-    assert served(said) == CHUNKS * PRODUCTS
+    assert served(said) == CHUNKS * (PRODUCTS + 2 * 2 * 2)  # A and B, of two matrices a layer
     assert divergence < ROUNDED["dense"]
     assert bench.compare(model, logits)[0] > 100 * ROUNDED["dense"]
 
@@ -116,7 +116,7 @@ def test_a_tuned_profile_chooses_the_kernels(bench):
     ("recipe", "variables", "reason"),
     [
         ("Q4_K_M", {"QUANTJIT_ACT": "f16"}, "not attached, because QUANTJIT_ACT is 'f16'"),
-        ("F32", {"QUANTJIT_VERBOSE": 0}, "f32 is not quantized"),
+        ("F32", {"QUANTJIT_VERBOSE": 0, "QUANTJIT_FUSE": 0}, "f32 is not quantized"),
     ],
 )
 def test_it_says_why_it_did_nothing(bench, recipe, variables, reason):

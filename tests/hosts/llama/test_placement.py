@@ -10,22 +10,32 @@ OURS, PLAIN = "QUANTJIT", "CPU"
 @pytest.mark.parametrize(
     ("variables", "places", "words"),
     [
+        ({}, [OURS, OURS, PLAIN, PLAIN], "31% prepacked, 69% served in place, 0% left; in place"),
         (
-            {},
-            [OURS, OURS, PLAIN],
+            {"QUANTJIT_FUSE": 0},
+            [OURS, OURS, PLAIN, PLAIN],
             "31% prepacked, 10% served in place, 59% left; in place because a",
         ),
-        ({"QUANTJIT_PREPACK": 1}, [OURS] * 3, "41% prepacked, 0% served in place, 59% left; left"),
-        ({"QUANTJIT_PREPACK": 0}, [PLAIN] * 3, "in place because QUANTJIT_PREPACK is 0; left"),
-        ({"QUANTJIT_PREPACK": "2mib"}, [OURS, PLAIN, OURS], "QUANTJIT_PREPACK is 2mib"),
-        ({"RIVAL_TYPE": "AMX"}, ["AMX", "AMX", PLAIN], "10% served in place, 90% left"),
-        ({"RIVAL_TYPE": "AMX", "QUANTJIT_PREPACK": 1}, ["AMX", "AMX", OURS], "left mainly because"),
-        ({"RIVAL_TYPE": "AMX", "QUANTJIT_AMX": 0}, [OURS, OURS, PLAIN], "31% prepacked"),
+        ({"QUANTJIT_PREPACK": 1}, [OURS] * 4, "100% prepacked, 0% served in place, 0% left"),
+        (
+            {"QUANTJIT_PREPACK": 1, "QUANTJIT_FUSE": 0},
+            [OURS, OURS, OURS, PLAIN],
+            "41% prepacked, 0% served in place, 59% left; left",
+        ),
+        ({"QUANTJIT_PREPACK": 0}, [PLAIN] * 4, "0% left; in place because QUANTJIT_PREPACK is 0"),
+        ({"QUANTJIT_PREPACK": "2mib"}, [OURS, PLAIN, OURS, PLAIN], "QUANTJIT_PREPACK is 2mib"),
+        ({"RIVAL_TYPE": "AMX"}, ["AMX", "AMX", PLAIN, PLAIN], "69% served in place, 31% left"),
+        (
+            {"RIVAL_TYPE": "AMX", "QUANTJIT_PREPACK": 1, "QUANTJIT_FUSE": 0},
+            ["AMX", "AMX", OURS, PLAIN],
+            "left mainly because",
+        ),
+        ({"RIVAL_TYPE": "AMX", "QUANTJIT_AMX": 0}, [OURS, OURS, PLAIN, PLAIN], "31% prepacked"),
     ],
 )
 def test_it_copies_what_ggml_would_or_the_user_asks(stand_in, variables, places, words):
     result = stand_in("mixed_model", **variables)
-    assert json.loads(result.stdout) == [*places, PLAIN]
+    assert json.loads(result.stdout) == places
     assert words in result.stderr
 
 
@@ -46,7 +56,7 @@ def test_ggml_does_not_copy_what_exceeds_the_memory(stand_in):
 @pytest.mark.parametrize(
     ("name", "value"),
     [("PREPACK", value) for value in ("4X", "-1MiB", "nanG", "G", "512", "9" * 30 + "MiB", "yes")]
-    + [("AMX", "off")],
+    + [("AMX", "off"), ("FUSE", "off")],
 )
 def test_a_bad_setting_is_refused(stand_in, name, value):
     said = stand_in("stock", **{f"QUANTJIT_{name}": value}).stderr

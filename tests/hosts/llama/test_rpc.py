@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from logits import CHUNKS, PRODUCTS, ROUNDED, served, wait_for
+from logits import CHUNKS, PRODUCTS_OF, ROUNDED, served, wait_for
 
 EXPERT_PRODUCTS = 3 * 2
 
@@ -28,13 +28,15 @@ def test_two_servers_share_a_model(shipped, server, launcher, kind):
         logits = shipped.logits(model, *on(first, second))
     with server(launcher) as (first, first_log), server(launcher) as (second, second_log):
         logs = (first_log, second_log)
-        for visit in (1, 2):
+        earlier_runs = shipped.runs
+        for _ in range(2):
             divergence, said = shipped.compare(model, logits, *on(first, second))
             assert divergence < ROUNDED[kind]
             assert re.search(r"100% left; left mainly because they lie on RPC\d", said)
+            visit = shipped.runs - earlier_runs
             wait_for(lambda visit=visit: all(log().count(" matmuls") == visit for log in logs))
             counts = [served(log()) for log in logs]
-            assert min(counts) > 0 and sum(counts) == visit * CHUNKS * PRODUCTS
+            assert min(counts) > 0 and sum(counts) == visit * CHUNKS * PRODUCTS_OF[kind]
             for log in logs:
                 assert len(re.findall(r"(99|100)% served in place", log())) == visit
 
