@@ -35,6 +35,7 @@ def case(run, launcher, libraries):
         ("product_as_its_own_bias", 2),
         ("input_changed_within_a_fusion", 2),
         ("changed_between_runs", 5),
+        ("summed_experts", 2),
         ("quantized_cache", 0),
     ],
 )
@@ -42,6 +43,11 @@ def test_graphs_give_what_their_nodes_mean(case, name, products):
     said = case(name)
     assert served(said) == products
     assert times_in("ggml", said) == (0, {})
+
+
+def test_ggml_keeps_large_matrices_of_floats(case):
+    said = case("floats_by_size")
+    assert served(said) == 1 and "MUL_MAT" in times_in("ggml", said)[1]
 
 
 def test_a_failed_graph_stops_and_can_run_again(case):
@@ -117,8 +123,8 @@ def test_late_copies_change_no_token(run, launcher, completion):
 def test_a_callback_reads_what_stock_gives_it(either, tmp_path, kind):
     def matrix(name, *launcher):
         options = ("-m", either.model(kind), "-f", either.text, "-o", tmp_path / name)
-        fixed = ["-c", "64", "-b", "64", "--chunks", "2", "-t", "2", "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--no-ppl"]
-        command = (*launcher, either.host / "llama-imatrix", *options, *fixed)
+        fixed = "-c 64 -b 64 --chunks 2 -t 2 -fa off -ctk f32 -ctv f32 --no-ppl"
+        command = (*launcher, either.host / "llama-imatrix", *options, *fixed.split())
         either.run(*command, QUANTJIT_REQUIRE=1)
         return {tensor.name: tensor.data for tensor in gguf.GGUFReader(tmp_path / name).tensors}
 

@@ -92,6 +92,32 @@ def input_changed_within_a_fusion(ggml):
     graph.check(silu(x @ gates.T) * (x @ ups.T))
 
 
+def summed_experts(ggml):
+    """The second sum takes one choice twice, and so only resembles the pattern."""
+    w, values = matrix(ggml, floats(4, 32, 64))
+    x, factors = floats(5, 3, 64), floats(5, 3, 1)
+    ids = np.argsort(floats(5, 4))[:, :3].astype(np.int32)
+    weighted = (values[ids] @ x[..., None])[..., 0] * factors
+    for choices in ([0, 1, 2], [0, 1, 1]):
+
+        def build(node, choices=choices):
+            y = node("mul_mat_id", w, ggml.input(x), ggml.input(ids))
+            y = node("mul", y, ggml.input(factors))
+            a, b, last = (node("view_2d", y, 32, 5, 3 * 32 * 4, i * 32 * 4) for i in choices)
+            return [node("cont", node("add", node("add", a, b), last))]
+
+        Graph(ggml, build).check(weighted[:, choices].sum(axis=1))
+
+
+def floats_by_size(ggml):
+    ggml.first_extra_type()
+    x = floats(2, 1024)
+    for rows in (4096, 4097):
+        w = floats(rows, 1024)
+        graph = Graph(ggml, lambda node, w=w: [node("mul_mat", ggml.input(w), ggml.input(x))])
+        graph.check(x @ w.T)
+
+
 def changed_between_runs(ggml):
     w, values = matrix(ggml, floats(48, 64))
     x, other = floats(3, 64), floats(3, 64)
@@ -132,7 +158,9 @@ def quantized_cache(ggml):
         Graph(ggml, lambda node: [node("set_rows", cache, ggml.input(x), ggml.input(rows))]).run()
         return ggml.read(cache, zeros).tobytes()
 
-    kinds = [Type[name] for name in ["F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL"]]
+    kinds = [
+        Type[name] for name in ["F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL"]
+    ]
     stock = [written(kind) for kind in kinds]
     ggml.first_extra_type()  # the plug-in attaches only now
     assert all(map(any, stock)) and [written(kind) for kind in kinds] == stock
