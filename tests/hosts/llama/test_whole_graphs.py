@@ -104,10 +104,15 @@ def test_a_program_fails_if_the_plug_in_is_required_and_idle(run, launcher, comp
         assert REQUIRED in result.stderr
 
 
-def test_late_copies_change_no_token(run, launcher, completion):
+def test_late_copies_change_no_token(either):
+    program = either.host / "llama-completion"
+    has_modes = "--load-mode" in either.run(program, "--help").stdout
+    unmapped = ("--load-mode", "none") if has_modes else ("--no-mmap",)
+
     def generate(*options, **variables):
-        command = completion("Q5_1", "-n", 12, *options)
-        result = run(launcher, *command, QUANTJIT_VERBOSE=1, **variables)
+        fixed = "-p a -n 12 -t 1 -c 256 --temp 0 -no-cnv --no-warmup --ignore-eos"
+        command = (program, "-m", either.model("dense", "Q5_1"), *fixed.split(), *options)
+        result = either.run(either.launcher, *command, QUANTJIT_VERBOSE=1, **variables)
         assert "100% served in place" in result.stderr
         return result.stdout.rstrip(), "q5_1.panel" in result.stderr
 
@@ -115,7 +120,7 @@ def test_late_copies_change_no_token(run, launcher, completion):
     assert text and has_panels
     assert generate(QUANTJIT_PREPACK=0) == (text, False)
     assert generate("--no-repack") == (text, False)
-    assert generate("--no-mmap") == (text, False)
+    assert generate(*unmapped) == (text, False)
     assert not generate("-n", 1)[1]
 
 
