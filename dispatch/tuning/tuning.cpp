@@ -15,6 +15,7 @@ constexpr unsigned kOfCache = Knob::kAttention | Knob::kEveryOrder;
 // clang-format off
 const Knob kKnobs[] = {
     {"direct_unroll", &Tuning::direct_unroll, 1, 128, {1, 2, 4, 8, 16, 32}, {1, 4}},
+    {"one_row_unroll", &Tuning::one_row_unroll, 0, 128, {0, 1, 2, 4}, {1}},
     {"direct_strips", &Tuning::direct_strips, 1, 1024, {16, 32, 64, 128, 256, 512}, {1}},
     {"streams", &Tuning::streams, 1, 1024, {1, 2, 4, 8, 16, 1024}, {1}, Knob::kWithNext},
     {"prefetch_bytes", &Tuning::prefetch_bytes, 0, 1 << 16, {0, 256, 512, 1024, 2048, 4096, 8192}, {1}},
@@ -59,6 +60,7 @@ struct Reading {
   int panel_streams;
   int prefetch_bytes;  // 0 for as many as the unit leaves of 1 KiB
   int one_row_stream;
+  int one_row_unroll;  // for panels, which some cores stream faster in a short loop
 };
 
 struct CoreSizes {
@@ -79,15 +81,15 @@ constexpr MixTile kNarrowMixes[] = {{6, 16}};
 // The first line that fits holds.
 // clang-format off
 constexpr CoreSizes kCores[] = {
-    //                              direct rows      integers exact     bf16    reading       attention
-    {Core::zen5,  Isa::avx512_vnni, {16, 16, 13, 8}, {4, 3}, {4, 4, 4}, {8, 3}, {1, 8192, 1}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
-    {Core::zen5,  Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {1, 8192, 1}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
-    {Core::zen5,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {1, 8192, 1}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
-    {Core::zen4,  Isa::avx512_vnni, {13, 13, 13, 8}, {4, 3}, {12, 2},   {8, 3}, {2, 1024, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
-    {Core::zen4,  Isa::avx512,      {13, 13, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {2, 1024, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
-    {Core::zen4,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {2, 1024, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
-    {Core::other, Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {4,    0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
-    {Core::other, Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {4,    0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
+    //                              direct rows      integers exact     bf16    reading          attention
+    {Core::zen5,  Isa::avx512_vnni, {16, 16, 13, 8}, {4, 3}, {4, 4, 4}, {8, 3}, {1, 8192, 1, 1}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen5,  Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {1, 8192, 1, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen5,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {1, 8192, 1, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
+    {Core::zen4,  Isa::avx512_vnni, {13, 13, 13, 8}, {4, 3}, {12, 2},   {8, 3}, {2, 1024, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen4,  Isa::avx512,      {13, 13, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {2, 1024, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen4,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {2, 1024, 0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
+    {Core::other, Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {4,    0, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::other, Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {4,    0, 0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
 };
 // clang-format on
 
@@ -120,6 +122,8 @@ void size_direct_kernel(Tuning& tuning, const CoreSizes& sizes, const Format& fo
   // In place, a short trip would spend more on passing words through memory.
   if (order != Order::panel) stretches *= 2;
   tuning.direct_unroll = stretches / plan.digits;
+  if (order == Order::panel && !gathers && !exact)
+    tuning.one_row_unroll = sizes.reading.one_row_unroll;
   tuning.share_work = exact ? 1 << 15 : 1 << 16;
 }
 
@@ -181,7 +185,8 @@ constexpr int kMostExpandedBytesPerWeight = 5;
 Variant Tuning::variant_for(Activations mode, std::uint64_t m) const {
   if (m <= direct_rows) {
     const int rows = std::max(1, static_cast<int>(m));
-    return {mode, rows, 0, std::max(1, direct_unroll / rows), streams == 1, one_row_stream != 0};
+    const int unroll = rows == 1 && one_row_unroll != 0 ? one_row_unroll : direct_unroll / rows;
+    return {mode, rows, 0, std::max(1, unroll), streams == 1, one_row_stream != 0};
   }
   return {mode, static_cast<int>(std::min<std::uint64_t>(m, tile_rows)), tile_strips, tile_unroll};
 }

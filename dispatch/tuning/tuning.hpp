@@ -40,9 +40,10 @@ struct Tuning : AttentionTuning {
   int block_rows = 0;    // of activations, multiplied by each expansion; they stay in L2
   int block_strips = 0;  // that share a block of activations; their sums stay in L2
 
-  int direct_unroll = 0;  // as tile_unroll, for a direct kernel; it is divided by the rows
-  int direct_strips = 0;  // that a direct kernel divides among its streams
-  int streams = 0;        // distant strips that a direct kernel reads side by side
+  int direct_unroll = 0;   // as tile_unroll, for a direct kernel; it is divided by the rows
+  int one_row_unroll = 0;  // unless 0, it takes the place of that for one row
+  int direct_strips = 0;   // that a direct kernel divides among its streams
+  int streams = 0;         // distant strips that a direct kernel reads side by side
   int prefetch_bytes = 0;
   int one_row_stream = 0;  // unless 0, the next rows in place are prefetched in sequence
 

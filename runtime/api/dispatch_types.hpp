@@ -15,8 +15,6 @@ struct qj_profile {
 
 namespace qj {
 
-inline constexpr std::uint64_t kMaxThreads = 1024;
-
 inline std::uint64_t checked_threads(std::uint64_t threads) {
   if (threads == 0) fail(Fault::argument, "0 threads can do no work; give at least 1");
   if (threads > kMaxThreads)

@@ -8,6 +8,8 @@
 
 namespace qj {
 
+inline constexpr std::uint64_t kMaxThreads = 1024;
+
 struct ContextOptions {
   std::optional<Isa> cap;
   std::size_t threads = 0;

@@ -3,6 +3,8 @@
 #include <array>
 #include <memory_resource>
 
+#include <ranges>
+
 #include "formats/arithmetic.hpp"
 #include "formats/layout/repack.hpp"
 #include "formats/reference/interpreter.hpp"

@@ -2,96 +2,55 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
 
 #include "formats/arithmetic.hpp"
+#include "runtime/ops/graph/stage_run.hpp"
 
 namespace qj {
 namespace {
 
 constexpr std::size_t kMostMemories = 16;
-constexpr std::int64_t kBlockWork = 16 << 10;  // whose values stay in a core's cache
 // A thread that waits requests this much of its next weights at most, so that they stay in its L2.
 constexpr std::size_t kMostPrefetchedBytes = 256 << 10;
 constexpr std::size_t kPrefetchedAtOnce = 1 << 10;
 constexpr std::uint64_t kStagesAhead = 4;
+constexpr std::uint64_t kNeighbours = 4;  // who help each other
 
-// The workspace starts with two of these. Each stage uses one, and clears the other for the next.
-struct alignas(kLineBytes) Tally {
-  std::uint64_t taken;  // of the shares beyond each thread's first
-  std::uint64_t done;
+// The parts that a thread has not begun. It takes them from the front, and others from the back.
+struct alignas(8) Queue {
+  std::uint32_t first;
+  std::uint32_t last;
 };
 
-// One run of one stage, whose shares are numbered through all of its tasks.
-class StageRun {
- public:
-  StageRun(const Stage& stage, std::uintptr_t temporaries, std::uint64_t threads)
-      : stage_(stage), temporaries_(temporaries), threads_(threads) {}
+// The start of a workspace. Each entry has a cache line to itself.
+struct Board {
+  template <class T>
+  struct alignas(kLineBytes) Line {
+    T value;
+  };
 
-  std::uint64_t shares_of(const Task& task) const {
-    if (threads_ == 1) return 1;
-    if (task.slices == 0) return task.steps[0]->shares(threads_);
-    return shares_for(task.work, task.slices, threads_);
+  static Board& in(std::uint8_t* workspace) {
+    return *reinterpret_cast<Board*>(workspace +
+                                     -reinterpret_cast<std::uintptr_t>(workspace) % kLineBytes);
   }
+  std::uintptr_t temporaries() const { return reinterpret_cast<std::uintptr_t>(this + 1); }
 
-  std::uint64_t shares() const {
-    std::uint64_t count = 0;
-    for (const Task& task : stage_) count += shares_of(task);
-    return count;
-  }
-
-  // The task is null if there are not so many.
-  std::pair<const Task*, Share> share_at(std::uint64_t index) const {
-    for (const Task& task : stage_) {
-      const std::uint64_t count = shares_of(task);
-      if (index < count) return {&task, {index, count}};
-      index -= count;
+  std::optional<std::uint32_t> take(std::uint64_t owner, bool is_own) {
+    const std::atomic_ref queue(queues[owner].value);
+    for (Queue seen = queue.load(std::memory_order_relaxed); seen.first != seen.last;) {
+      const Queue rest =
+          is_own ? Queue{seen.first + 1, seen.last} : Queue{seen.first, seen.last - 1};
+      if (queue.compare_exchange_weak(seen, rest, std::memory_order_relaxed))
+        return is_own ? seen.first : rest.last;
     }
     return {};
   }
 
-  void run(const Task& task, Share share, ScratchPool& scratch) const {
-    if (task.slices == 0)
-      return task.steps[0]->run_share(addresses_of(*task.steps[0]), scratch, share);
-    const std::int64_t block = std::clamp<std::int64_t>(
-        kBlockWork / ceil_div(std::max<std::int64_t>(task.work, 1), task.slices), 1, task.slices);
-    const ScratchPool::Lease lease(scratch, block * task.scratch_bytes);
-    for_parts(share.of(task.slices), block, [&](Range slices) {
-      for (const Step* step : task.steps) {
-        const std::int64_t times = step->slices / task.slices;
-        const Range own = {slices.first * times, slices.last * times};
-        step->run_slices(addresses_of(*step, lease.data(), block, own.first), own);
-      }
-    });
-  }
-
-  // Scratch memory holds `block` of its task's slices, from the step's `first_slice` on.
-  Addresses addresses_of(const Step& step, const std::uint8_t* scratch = nullptr,
-                         std::int64_t block = 0, std::int64_t first_slice = 0) const {
-    Addresses addresses;
-    std::ranges::transform(step.operands, addresses.starts.begin(), [&](const Operand& operand) {
-      if (operand.home == Operand::Home::caller) return operand.start;
-      const std::int64_t within = Temporaries::offset_within(operand);
-      if (operand.home == Operand::Home::workspace) return temporaries_ + operand.place + within;
-      return reinterpret_cast<std::uintptr_t>(scratch) + block * operand.place + within -
-             first_slice * operand.step;
-    });
-    return addresses;
-  }
-
- private:
-  const Stage& stage_;
-  std::uintptr_t temporaries_;
-  std::uint64_t threads_;
+  // The owners who have finished. Each stage counts in one, and clears the other for the next.
+  std::array<Line<std::uint64_t>, 2> finished;
+  std::array<Line<Queue>, kMaxThreads> queues;  // all are empty between stages
 };
-
-Tally* tallies_in(std::uint8_t* workspace) {
-  return reinterpret_cast<Tally*>(workspace +
-                                  -reinterpret_cast<std::uintptr_t>(workspace) % kLineBytes);
-}
-
-std::uintptr_t temporaries_in(std::uint8_t* workspace) {
-  return reinterpret_cast<std::uintptr_t>(tallies_in(workspace) + 2);
-}
 
 // What a thread will stream first, after `stage`.
 std::span<const std::uint8_t> next_bytes(std::span<const Stage> stages, std::uint64_t stage,
@@ -100,10 +59,11 @@ std::span<const std::uint8_t> next_bytes(std::span<const Stage> stages, std::uin
        ++next) {
     if (!stages[next][0].steps[0]->streams) continue;
     const StageRun run(stages[next], temporaries, thread.count);
-    const auto [task, share] = run.share_at(thread.index);
-    const Step* step = task != nullptr ? task->steps[0] : nullptr;
-    if (step == nullptr || (step->announcer != nullptr && step->announcer->stage >= stage)) break;
-    return step->first_bytes(run.addresses_of(*step), share);
+    const StageRun::Part part = run.part_of(thread.index, 0);
+    if (part.task == nullptr) break;
+    const Step* announcer = part.task->steps[0]->announcer;
+    if (announcer != nullptr && announcer->stage >= stage) break;
+    return run.first_bytes(part);
   }
   return {};
 }
@@ -168,19 +128,23 @@ void Graph::require_finished() const {
 
 std::uint64_t Graph::workspace_size() const {
   require_finished();
-  return 3 * sizeof(Tally) + temporary_bytes_;
+  return kLineBytes + sizeof(Board) + temporary_bytes_;
 }
 
 void Graph::run() const {
   const ScratchPool::Lease workspace(context.workspaces, workspace_size());
   for (const Stage& stage : stages_) {
-    const StageRun run(stage, temporaries_in(workspace.data()), context.pool.threads());
-    const auto run_share = [&](std::size_t index) {
-      const auto [task, share] = run.share_at(index);
-      run.run(*task, share, context.scratch);
+    const StageRun run(stage, Board::in(workspace.data()).temporaries(), context.pool.threads());
+    const std::uint64_t owners = run.owners();
+    // A few threads may own one more than others.
+    std::uint64_t most = 0;
+    for (std::uint64_t thread = 0; thread < owners; ++thread)
+      most = std::max(most, run.count_of(thread));
+    const auto run_part = [&](std::size_t index) {
+      const StageRun::Part part = run.part_of(index / most, index % most);
+      if (part.task != nullptr) run.run(part, context.scratch);
     };
-    const std::uint64_t shares = run.shares();
-    shares == 1 ? run_share(0) : context.pool.run(shares, run_share);
+    owners* most == 1 ? run_part(0) : context.pool.run(owners * most, run_part);
   }
 }
 
@@ -192,31 +156,34 @@ void Graph::compute(std::span<std::uint8_t> workspace, std::uint64_t stage, Shar
     fail(Fault::argument, "stage {} must be below {}, and ith = {} below nth = {}", stage,
          stages_.size(), thread.index, thread.count);
   }
-  Tally* tallies = tallies_in(workspace.data());
-  const std::uintptr_t temporaries = temporaries_in(workspace.data());
-  if (thread.index == 0) tallies[(stage + 1) % 2] = {};
-  const StageRun run(stages_[stage], temporaries, thread.count);
-
-  // Nobody has cleared the first stage's tally, and on several nodes a thread keeps to its own
-  // rows.
-  if (stage == 0 || thread.count == 1 || context.nodes() > 1) {
-    for (const Task& task : stages_[stage]) run.run(task, thread, context.scratch);
+  Board& board = Board::in(workspace.data());
+  const StageRun run(stages_[stage], board.temporaries(), thread.count);
+  const auto own = static_cast<std::uint32_t>(run.count_of(thread.index));
+  if (thread.index == 0) board.finished[(stage + 1) % 2].value = 0;
+  // Before the first stage, the board may hold anything.
+  if (stage == 0 || thread.count == 1) {
+    board.queues[thread.index].value = {};
+    for (std::uint32_t index = 0; index < own; ++index)
+      run.run(run.part_of(thread.index, index), context.scratch);
     return;
   }
-  Tally& tally = tallies[stage % 2];
-  const std::uint64_t shares = run.shares();
-  for (std::uint64_t index = thread.index; index < shares;) {
-    const auto [task, share] = run.share_at(index);
-    run.run(*task, share, context.scratch);
-    if (std::atomic_ref(tally.done).fetch_add(1, std::memory_order_relaxed) + 1 == shares) return;
-    index =
-        shares <= thread.count
-            ? shares
-            : thread.count + std::atomic_ref(tally.taken).fetch_add(1, std::memory_order_relaxed);
+
+  if (own > 1)
+    std::atomic_ref(board.queues[thread.index].value).store({1, own}, std::memory_order_relaxed);
+  if (own > 0) run.run(run.part_of(thread.index, 0), context.scratch);
+  for (std::uint64_t distance = 0; distance < kNeighbours && own > 0; ++distance) {
+    const std::uint64_t owner = thread.index ^ distance;
+    if (owner >= thread.count) continue;
+    while (const auto index = board.take(owner, distance == 0))
+      run.run(run.part_of(owner, *index), context.scratch);
   }
-  prefetch_until(next_bytes(stages_, stage, temporaries, thread), [&] {
-    return std::atomic_ref(tally.done).load(std::memory_order_relaxed) == shares;
-  });
+
+  if (stages_[stage][0].steps[0]->streams) return;
+  const std::atomic_ref finished(board.finished[stage % 2].value);
+  const std::uint64_t owners = run.owners();
+  if (own > 0 && finished.fetch_add(1, std::memory_order_relaxed) + 1 == owners) return;
+  prefetch_until(next_bytes(stages_, stage, board.temporaries(), thread),
+                 [&] { return finished.load(std::memory_order_relaxed) == owners; });
 }
 
 }  // namespace qj

@@ -11,6 +11,9 @@ constexpr std::int64_t kWorkToSort = 16;
 constexpr std::int64_t kProductsInWork = 16;
 // Up to so many rows for each matrix, a product waits for memory.
 constexpr std::int64_t kMostStreamingRows = 16;
+// Threads then finish close together, as they can take over small parts.
+constexpr std::uint64_t kStreamedShareBytes = 256 << 10;
+constexpr std::uint64_t kMostStreamedShares = 32;
 
 class PackingStep final : public Step {
  public:
@@ -67,6 +70,8 @@ class ProductStep final : public Step {
     name = call.chosen != 0 ? "experts" : "products";
     work = (call.slots() + kDecodingRows) * out * (gate_ ? 2 : 1) * ceil_div(in, kProductsInWork);
     streams = call.slots() <= kMostStreamingRows * weights_.experts();
+    bytes_read_ = weights_.bytes().size() / weights_.experts() *
+                  std::min<std::uint64_t>(call.slots(), weights_.experts()) * (gate_ ? 2 : 1);
     operands = {written(call.y.data, ((y_rows - 1) * call.y.stride + out) * bytes_of(call.y.type)),
                 read(call.bias, bias_bytes), read(call.gate_bias, bias_bytes),
                 read(call.factors, 4 * call.slots()), sort(graph, call)};
@@ -81,7 +86,12 @@ class ProductStep final : public Step {
   }
 
   std::uint64_t shares(std::uint64_t threads) const override {
-    return product_.compute_shares(threads);
+    const std::uint64_t least = product_.compute_shares(threads);
+    if (!streams || least < threads) return least;
+    // Each share of a sum takes a part of every expert, so more would make short streams.
+    if (product_.call().summed != 0) return least;
+    return threads * std::clamp<std::uint64_t>(bytes_read_ / threads / kStreamedShareBytes, 1,
+                                               kMostStreamedShares);
   }
 
   void run_share(const Addresses& addresses, ScratchPool& scratch, Share share) const override {
@@ -136,6 +146,7 @@ class ProductStep final : public Step {
   Weights weights_;
   std::optional<Weights> gate_;
   Product product_;
+  std::uint64_t bytes_read_;
 };
 
 // With one slice it prepares, and otherwise it computes.
