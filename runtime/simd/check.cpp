@@ -36,7 +36,7 @@ class RowCheck {
   }
 
  private:
-  static constexpr std::size_t kFloats = 6 * kSampleCount;
+  static constexpr std::size_t kFloats = 7 * kSampleCount;
   const RowKernels& kernels_;
 
  public:
@@ -47,7 +47,7 @@ void check_recurrences(const RowKernels& checked) {
   const RowCheck check(checked, 0.6F);
   const float* x = check.x.data();
   const auto block = [&](float* y, int rows, int width) {
-    return BlockOfState{y, y, rows, width, 3, {x, 27}, {y + 400, 27}};
+    return BlockOfState{y, y, rows, width, 6, {x, 27}, {y + 400, 27}};
   };
   for (int form = 0; form < 3; ++form) {
     const auto call = [&](float* y) {

@@ -27,6 +27,8 @@ HWY_BEFORE_NAMESPACE();
 #include "runtime/simd/highway/functions.hpp"
 #include "runtime/simd/highway/rows.hpp"
 #include "runtime/simd/highway/norms.hpp"
+#include "runtime/simd/highway/state_blocks.hpp"
+#include "runtime/simd/highway/chunks.hpp"
 #include "runtime/simd/highway/recurrences.hpp"
 #include "runtime/simd/highway/rounding.hpp"
 #include "runtime/simd/highway/packing.hpp"

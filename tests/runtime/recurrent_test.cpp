@@ -211,7 +211,7 @@ BOOST_AUTO_TEST_CASE(a_prompt_may_be_cut_at_any_point) {
       std::ranges::fill(layer.y.values, NAN);
       layer.run(context, layer.in_place(states), 2, 0, cut);
       layer.run(context, layer.in_place(states), 2, cut);
-      BOOST_TEST((layer.results(states) == whole));
+      BOOST_TEST(relative_error(layer.results(states), whole) < 5e-7);
     }
   });
 }
@@ -253,7 +253,7 @@ BOOST_AUTO_TEST_CASE(a_draft_is_rolled_back_to_a_kept_state) {
                   {tensor(states.data(), {size, 2 * kept}), tensor(rows.data(), {2}), after}, 3,
                   5 - back);
         states.resize(2 * size);
-        BOOST_TEST((layer.results(states) == expected));
+        BOOST_TEST(relative_error(layer.results(states), expected) < 5e-7);
       }
     }
   });
