@@ -5,6 +5,7 @@
 #include "cli/commands/commands.hpp"
 #include "cli/options.hpp"
 #include "io/terminal.hpp"
+#include "runtime/system/process.hpp"
 
 namespace jitbench {
 namespace {
@@ -43,6 +44,7 @@ int parse_and_run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   constexpr const char* kOutOfMemory = "error: out of memory; try a smaller shape or batch";
+  const qj::Guard streams = qj::set_up_standard_streams();
   try {
     return jitbench::parse_and_run(argc, argv);
   } catch (const std::bad_alloc&) {

@@ -10,6 +10,7 @@
 
 #include "io/terminal.hpp"
 #include "runtime/files/checkpoint/python_json.hpp"
+#include "runtime/system/paths.hpp"
 
 namespace jitbench {
 namespace {
@@ -51,7 +52,7 @@ double share_of_experts(const quantjit::Gguf& file) {
 
 double share_of_experts(const quantjit::Checkpoint& file) {
   std::ostringstream text;
-  text << std::ifstream(file.paths()[0].replace_filename("config.json")).rdbuf();
+  text << std::ifstream(qj::openable(file.paths()[0].replace_filename("config.json"))).rdbuf();
   const auto whole = nlohmann::json::parse(qj::as_standard_json(text.str()), nullptr, false);
   const nlohmann::json& config = whole.contains("text_config") ? whole["text_config"] : whole;
   const auto number = [&](const char* key) {
@@ -107,15 +108,15 @@ Tensor read_tensor(const auto& file, const std::string& name) {
 
 bool is_checkpoint(const std::filesystem::path& path) {
   std::error_code error;
-  return is_directory(path, error) || path.extension() == ".safetensors" ||
+  return is_directory(qj::openable(path), error) || path.extension() == ".safetensors" ||
          path.extension() == ".json";
 }
 
 bool starts_as_gguf(const std::filesystem::path& path) {
   // Reading a pipe would use its bytes up.
-  if (std::error_code error; !is_regular_file(path, error)) return false;
+  if (std::error_code error; !is_regular_file(qj::openable(path), error)) return false;
   std::string start(4, ' ');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  std::ifstream(qj::openable(path), std::ios::binary).read(start.data(), std::ssize(start));
   return start == "GGUF";
 }
 

@@ -3,17 +3,22 @@
 #include <random>
 #include "io/terminal.hpp"
 #include "runtime/system/environment.hpp"
+#include "runtime/system/paths.hpp"
 
 namespace jitbench {
 namespace {
 
 namespace fs = std::filesystem;
 
+bool are_one_file(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  return fs::equivalent(qj::openable(a), qj::openable(b), ignored);
+}
+
 bool would_be_read_as_descriptor(const fs::path& path) {
   if (!qj::equal_ignoring_case(path.extension().string(), ".toml")) return false;
-  std::error_code ignored;
   for (const std::string& folder : qj::folders_in_variable("QUANTJIT_FORMAT_PATH")) {
-    if (fs::equivalent(fs::absolute(path).parent_path(), folder, ignored)) return true;
+    if (are_one_file(path.parent_path() / ".", folder)) return true;
   }
   return false;
 }
@@ -37,7 +42,7 @@ void refuse_to_overwrite(const fs::path& output, const std::vector<fs::path>& in
         output.string());
   }
   for (const fs::path& input : inputs) {
-    if (std::error_code ignored; !fs::equivalent(output, input, ignored)) continue;
+    if (!are_one_file(output, input)) continue;
     fail("the output {} is also the input {}; choose another path", output.string(),
          input.string());
   }
@@ -46,7 +51,7 @@ void refuse_to_overwrite(const fs::path& output, const std::vector<fs::path>& in
 OutputFile::OutputFile(fs::path path, const std::vector<fs::path>& inputs)
     : path_(std::move(path)) {
   refuse_to_overwrite(path_, inputs);
-  if (const char* profile = std::getenv("QUANTJIT_PROFILE")) refuse_to_overwrite(path_, {profile});
+  refuse_to_overwrite(path_, {qj::environment_variable("QUANTJIT_PROFILE")});
   const std::string temporary = fmt::format(".jitbench-{:08x}.part", std::random_device()());
   write_to(path_, [&] { file_.emplace(path_, temporary, qj::ReplacingFile::Signals::are_caught); });
 }

@@ -1,6 +1,7 @@
 #include "io/settings.hpp"
 
 #include "io/terminal.hpp"
+#include "runtime/system/paths.hpp"
 
 namespace jitbench {
 
@@ -25,7 +26,7 @@ std::string name_of(Isa isa) { return qj_isa_name(static_cast<qj_isa>(isa)); }
 
 // By spelling alone, so that a stray file called q4_0 cannot change what that name means.
 bool is_descriptor_path(const std::string& text) {
-  return text.find_first_of("/.") != std::string::npos;
+  return !qj::is_plain_name(text) || text.find('.') != std::string::npos;
 }
 
 Format find_format(const std::string& name_or_path) {

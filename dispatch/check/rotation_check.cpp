@@ -1,6 +1,7 @@
 #include "dispatch/check/rotation_check.hpp"
 
 #include <algorithm>
+#include <numbers>
 #include <numeric>
 #include <vector>
 
@@ -18,8 +19,8 @@ void sylvester(std::span<double> values) {
   sylvester(values.first(half));
   sylvester(values.last(half));
   for (std::size_t i = 0; i < half; ++i) {
-    const double a = values[i] * M_SQRT1_2;
-    const double b = values[half + i] * M_SQRT1_2;
+    const double a = values[i] * (std::numbers::sqrt2 / 2);
+    const double b = values[half + i] * (std::numbers::sqrt2 / 2);
     values[i] = a + b;
     values[half + i] = a - b;
   }

@@ -240,10 +240,10 @@ std::string record_in_profile(const std::filesystem::path& path, const Cpu& cpu,
                               const TuningTarget& target, const KnobValues& values) {
   const LockedProfile file(path);
   const std::string text = file.read();
-  Draft draft("", path, cpu);
+  Draft draft("", path.string(), cpu);
   std::string notice;
   try {
-    draft = Draft(text, path, cpu);
+    draft = Draft(text, path.string(), cpu);
   } catch (const Error& error) {
     notice =
         fmt::format("the profile is set aside as '{}': {}", file.back_up("damaged"), error.what());

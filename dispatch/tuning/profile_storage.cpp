@@ -6,6 +6,7 @@
 #include "formats/error.hpp"
 #include "formats/toml/toml_limits.hpp"
 #include "runtime/system/files.hpp"
+#include "runtime/system/paths.hpp"
 #include "runtime/system/replacing_file.hpp"
 
 namespace qj {
@@ -32,9 +33,9 @@ std::string read_profile_text(const fs::path& path) {
     fail(Fault::file, "cannot read the profile '{}': {}", path.string(), cause);
   };
   std::error_code error;
-  if (!fs::is_regular_file(path, error))
+  if (!fs::is_regular_file(openable(path), error))
     refuse((error ? error.message() : "it is no regular file") + "; check the path");
-  std::ifstream file(path, std::ios::binary);
+  std::ifstream file(openable(path), std::ios::binary);
   if (!file) refuse(last_cause());
   std::string text;
   for (char byte = 0; file.get(byte); text += byte) {
@@ -46,13 +47,12 @@ std::string read_profile_text(const fs::path& path) {
   return text;
 }
 
-LockedProfile::LockedProfile(const fs::path& path)
-    : path_(fs::weakly_canonical(fs::absolute(path))) {
+LockedProfile::LockedProfile(const fs::path& path) : path_(resolved(path)) {
   change_profile(path_, [&] { folder_ = lock_folder(path_.parent_path()); });
 }
 
 std::string LockedProfile::read() const {
-  if (!fs::exists(path_)) return {};
+  if (!fs::exists(openable(path_))) return {};
   std::string text = read_profile_text(path_);
   change_profile(path_, [&] { require_writable(path_); });
   return text;
@@ -61,7 +61,8 @@ std::string LockedProfile::read() const {
 std::string LockedProfile::back_up(std::string_view label) const {
   for (int number = 1;; ++number) {
     std::string backup = fmt::format("{}.{}-{}", path_.string(), label, number);
-    if (fs::copy_file(path_, backup, fs::copy_options::skip_existing)) return backup;
+    if (fs::copy_file(openable(path_), openable(backup), fs::copy_options::skip_existing))
+      return backup;
   }
 }
 

@@ -43,7 +43,7 @@ std::vector<std::string> names_with(const std::vector<FormatPtr>& users_formats)
 }  // namespace
 
 FormatPtr load_format(const std::filesystem::path& path) {
-  return parse_descriptor(read_descriptor_text(path), path);
+  return parse_descriptor(read_descriptor_text(path.string()), path.string());
 }
 
 FormatPtr find_format(std::string_view name) {

@@ -13,6 +13,7 @@
 #include "formats/toml/toml_limits.hpp"
 #include "formats/toml/toml_reader.hpp"
 #include "runtime/system/files.hpp"
+#include "runtime/system/paths.hpp"
 
 namespace qj {
 namespace {
@@ -156,10 +157,9 @@ class FormatPath {
     for (const std::string& folder : folders_in_variable(kFormatPath)) {
       folders.emplace(folder, FileStamp(folder));
       std::error_code error;
-      for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-           entry.increment(error)) {
-        const std::string name = lower_case(entry->path().filename().string());
-        if (!name.starts_with('.') && name.ends_with(".toml")) paths.insert(entry->path());
+      for (const std::filesystem::path& entry : list_folder(folder, error)) {
+        const std::string name = lower_case(entry.filename().string());
+        if (!name.starts_with('.') && name.ends_with(".toml")) paths.insert(entry.string());
       }
       if (error) {
         fail(Fault::file, "cannot read the folder '{}' of QUANTJIT_FORMAT_PATH: {}", folder,
@@ -218,7 +218,7 @@ bool may_set(std::string_view text, std::string_view key, std::string_view value
 }
 
 std::string read_descriptor_text(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
+  std::ifstream file(openable(path), std::ios::binary);
   std::string text;
   // Enough to tell that a file is over the limit.
   for (std::array<char, 4096> piece; file && text.size() <= kMaxTomlBytes;) {
@@ -228,8 +228,7 @@ std::string read_descriptor_text(const std::string& path) {
   if (!file.is_open() || file.bad()) {
     const std::string cause = std::generic_category().message(errno);
     std::error_code ignored;
-    const bool dangles =
-        std::filesystem::is_symlink(path, ignored) && !std::filesystem::exists(path, ignored);
+    const bool dangles = std::filesystem::is_symlink(path, ignored) && !path_exists(path);
     fail(Fault::file, "cannot read the descriptor '{}': {}", path,
          dangles ? "it is a link that leads to no file" : cause);
   }

@@ -53,6 +53,7 @@ struct KernelArgs {
   }
 };
 
-using KernelFunction = void (*)(const KernelArgs*);
+// On Windows too, kernels take their argument in rdi, and keep no vector register.
+using KernelFunction = void(__attribute__((sysv_abi)) *)(const KernelArgs*);
 
 }  // namespace qj

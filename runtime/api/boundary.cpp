@@ -28,6 +28,8 @@ qj_status record_exception() noexcept {
   } catch (const std::bad_alloc&) {
     return record(QJ_ERROR_MEMORY, "out of memory");
   } catch (const std::system_error& error) {
+    if (error.code() == std::errc::illegal_byte_sequence)
+      return record(QJ_ERROR_ARGUMENT, "a path is not UTF-8; convert it from your code page");
     return record(QJ_ERROR_FILE, error.what());
   } catch (const std::exception& error) {
     return record(QJ_ERROR_INTERNAL, error.what());

@@ -1,13 +1,12 @@
 #include <quantjit/authoring.h>
 
-#include <cstdlib>
-
 #include "dispatch/tuning/tuning.hpp"
 #include "jit/lower/kernel_plan.hpp"
 #include "jit/lower/lowering_report.hpp"
 #include "jit/x86/assembler.hpp"
 #include "runtime/api/boundary.hpp"
 #include "runtime/api/numbered.hpp"
+#include "runtime/system/environment.hpp"
 
 using namespace qj;
 
@@ -23,7 +22,8 @@ struct LoweredFunction {
 
 Isa emitted_isa(int isa) {
   if (isa == QJ_ISA_BEST) {
-    return std::max(Isa::avx2, choose_isa(host_cpu(), {}, std::getenv("QUANTJIT_ISA")).isa);
+    return std::max(Isa::avx2,
+                    choose_isa(host_cpu(), {}, environment_variable("QUANTJIT_ISA").c_str()).isa);
   }
   if (isa < QJ_ISA_AVX2 || isa > static_cast<int>(kIsas.back())) {
     fail(Fault::argument, "kernels are emitted for vector ISAs only; choose {} or a later one",

@@ -1,7 +1,6 @@
 #include "runtime/ops/context.hpp"
 
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 
 #include "dispatch/tuning/profile_file.hpp"
@@ -29,8 +28,8 @@ KernelTable::Log log_if_verbose() {
 }
 
 Profile profile_from_environment() {
-  const char* path = std::getenv("QUANTJIT_PROFILE");
-  return path == nullptr || *path == '\0' ? Profile{} : load_profile(path, host_cpu());
+  const std::string path = environment_variable("QUANTJIT_PROFILE");
+  return path.empty() ? Profile{} : load_profile(path, host_cpu());
 }
 
 // A header holds the signature, and the prepared bytes follow.
@@ -54,7 +53,7 @@ void sign(std::uint8_t* header, std::uint64_t signature) {
 }  // namespace
 
 Context::Context(const ContextOptions& options)
-    : table(choose_isa(host_cpu(), options.cap, std::getenv("QUANTJIT_ISA")),
+    : table(choose_isa(host_cpu(), options.cap, environment_variable("QUANTJIT_ISA").c_str()),
             options.log ? options.log : log_if_verbose(), drive_on_trial,
             options.profile != nullptr ? *options.profile : profile_from_environment()),
       pool(options.threads, options.nodes != 1 && options.run_team == nullptr),

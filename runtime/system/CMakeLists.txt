@@ -7,6 +7,13 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp ${port}/*.cpp)
 add_library(quantjit_system STATIC ${sources})
 quantjit_mergeable(quantjit_system)
 target_link_libraries(quantjit_system PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+if(WIN32)
+  # Xbyak includes windows.h too.
+  target_compile_definitions(quantjit_system PUBLIC NOMINMAX NOGDI WIN32_LEAN_AND_MEAN)
+  target_link_libraries(quantjit_system PUBLIC ntdll)
+  target_link_options(quantjit_system INTERFACE "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:\
+LINKER:-Xlink=-manifest:embed,-Xlink=-manifestuac:no,-Xlink=-manifestinput:${CMAKE_CURRENT_SOURCE_DIR}/windows/program.manifest>")
+endif()
 
 # Beside the public API, this is all that the hosts and bench/ may include.
 quantjit_expose(quantjit_system runtime/system

@@ -1,6 +1,6 @@
 #include "runtime/system/buffer.hpp"
 
-#include <cstdlib>
+#include <new>
 
 #include "formats/arithmetic.hpp"
 #include "runtime/system/pages.hpp"
@@ -16,9 +16,12 @@ namespace {
 
 std::shared_ptr<std::uint8_t> allocate_buffer(std::uint64_t size, std::uint64_t local_bytes) {
   if (size < kHugePage) {
-    void* memory = std::aligned_alloc(kLineBytes, round_up<std::uint64_t>(size + 1, kLineBytes));
+    constexpr std::align_val_t kLine{kLineBytes};
+    void* memory =
+        ::operator new(round_up<std::uint64_t>(size + 1, kLineBytes), kLine, std::nothrow);
     if (memory == nullptr) out_of_memory(size);
-    return {static_cast<std::uint8_t*>(memory), std::free};
+    return {static_cast<std::uint8_t*>(memory),
+            [](void* start) { ::operator delete(start, kLine); }};
   }
   const std::shared_ptr<std::byte> pages = map_aligned_pages(size);
   if (!pages) out_of_memory(size);

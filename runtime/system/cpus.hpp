@@ -2,6 +2,7 @@
 // under which the files that describe the machine lie.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <thread>
 #include <vector>
@@ -27,6 +28,9 @@ std::vector<CpuList> cpus_by_node(const CpuList& cpus, const std::filesystem::pa
 // If the system refuses, the thread only keeps the CPUs that it has.
 void confine(std::thread& thread, const CpuList& cpus);
 void confine_this_thread(const CpuList& cpus);
+
+// Sleeps for about `time`, even if that is under a millisecond.
+void nap(std::chrono::microseconds time);
 
 // While it lives, the calling thread stays on `cpus`.
 class Confinement {

@@ -86,7 +86,7 @@ void Crew::run(std::size_t count, const void* task, Call call) {
   work(0, std::ssize(seats_), run);
   const auto finished = [&] { return unfinished_.load(std::memory_order_acquire) == 0; };
   if (!wait_awake(finished)) {
-    while (!finished()) std::this_thread::sleep_for(kNap);
+    while (!finished()) nap(kNap);
   }
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdlib>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,19 +8,25 @@
 namespace qj {
 
 // Empty if it is not set.
-inline std::string environment_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
+std::string environment_variable(const char* name);
 
 // Whether it is set to anything but "" or "0".
 inline bool switched_on(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+  const std::string value = environment_variable(name);
+  return !value.empty() && value != "0";
 }
 
+extern const char kListSeparator;
+
 // The folders that a variable such as PATH lists, without the empty ones.
-std::vector<std::string> folders_in_variable(const char* name);
+inline std::vector<std::string> folders_in_variable(const char* name) {
+  std::vector<std::string> folders;
+  std::istringstream list(environment_variable(name));
+  for (std::string folder; std::getline(list, folder, kListSeparator);) {
+    if (!folder.empty()) folders.push_back(folder);
+  }
+  return folders;
+}
 
 // Names and settings are found in any case, whatever the locale.
 inline std::string lower_case(std::string_view text) {

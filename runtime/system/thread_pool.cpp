@@ -23,7 +23,7 @@ ThreadPool::ThreadPool(std::size_t threads, bool follows_nodes) : ThreadPool(thr
   threads_ = cpus_within_quotas(allowed, "/");
   if (threads_ < allowed) {
     threads_reason_ =
-        fmt::format("the cgroup's quota allows {} of {} CPUs", this->threads(), allowed);
+        fmt::format("the container's quota allows {} of {} CPUs", this->threads(), allowed);
   } else if (allowed < online) {
     threads_reason_ = fmt::format(
         "the thread that made the context may use {} of {} CPUs; for more, make it before pinning "
@@ -35,7 +35,7 @@ ThreadPool::ThreadPool(std::size_t threads, bool follows_nodes) : ThreadPool(thr
 }
 
 ThreadPool::~ThreadPool() {
-  if (owner_ == process_id()) delete crew_;
+  if (owner_ == process_id() && !other_threads_are_gone()) delete crew_;
 }
 
 void ThreadPool::run(std::size_t count, const void* task, Crew::Call call) {

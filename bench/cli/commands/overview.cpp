@@ -7,6 +7,7 @@
 #include "io/table.hpp"
 #include "io/terminal.hpp"
 #include "overview/speeds.hpp"
+#include "runtime/system/process.hpp"
 #include "speed/timing/compare.hpp"
 #include "speed/timing/measure.hpp"
 
@@ -68,24 +69,14 @@ std::vector<FormatSpeed> time_formats(const OverviewWorkload& workload, const Sc
   return speeds;
 }
 
-std::string for_shell(const std::string& text) {
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  const bool is_plain = std::ranges::all_of(text, [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("./_-+").find(static_cast<char>(c)) != std::string_view::npos;
-  });
-  return is_plain ? text : quoted + "'";
-}
-
 std::string next_step(const std::filesystem::path& model) {
   if (model.empty()) return "jitbench MODEL.gguf, for the tokens a second to expect";
   if (is_checkpoint(model)) {
     const std::filesystem::path folder = absolute(model).parent_path();
     return fmt::format("in Python, quantjit.torch.from_pretrained(\"{}\")",
-                       (model.extension() == ".json" ? folder : model).string());
+                       (model.extension() == ".json" ? folder : model).generic_string());
   }
-  return "quantjit-run llama-server -m " + for_shell(model);
+  return "quantjit-run llama-server -m " + qj::for_shell(model.string());
 }
 
 void print_details(const std::vector<Result>& results) {

@@ -6,6 +6,7 @@
 #include "io/output_file.hpp"
 #include "io/progress.hpp"
 #include "io/terminal.hpp"
+#include "runtime/system/paths.hpp"
 
 namespace jitbench {
 namespace {
@@ -31,7 +32,7 @@ std::string round_trip_error(const AnyWeights& weights, std::span<const float> v
 
 void run(const QuantizeOptions& options) {
   if (options.out.empty() && !options.is_dry_run) fail("--out is required, unless with --dry-run");
-  if (is_checkpoint(options.source.path) && exists(options.source.path)) {
+  if (is_checkpoint(options.source.path) && qj::path_exists(options.source.path)) {
     fail(
         "{} is a folder or a file of a safetensors checkpoint, but this command takes a GGUF model "
         "or a .npy matrix; make a GGUF file with llama.cpp's convert_hf_to_gguf.py, or use "

@@ -6,6 +6,7 @@
 #include "io/random_operands.hpp"
 #include "io/table.hpp"
 #include "io/terminal.hpp"
+#include "runtime/system/paths.hpp"
 #include "speed/report/report.hpp"
 #include "speed/timing/measure.hpp"
 #include "speed/tuning/search.hpp"
@@ -54,8 +55,7 @@ std::vector<Task> list_tasks(const TuneOptions& options, const Context& context)
 // With the ISA that would really run, and the user's present profile.
 quantjit::ContextOptions resolve_context(const TuneOptions& options) {
   quantjit::ContextOptions wanted = options.context;
-  wanted.profile =
-      std::filesystem::exists(options.profile) ? Profile::load(options.profile) : Profile();
+  wanted.profile = qj::path_exists(options.profile) ? Profile::load(options.profile) : Profile();
   const Context context(wanted);
   const qj_context_info info = context.info();
   if (info.isa == QJ_ISA_SCALAR) {
@@ -101,9 +101,9 @@ void search_all(const std::vector<Task>& tasks, const TuneOptions& options,
     progress.advance();
   }
   print_table({{"format"}, {"act"}, {"order"}, {"tried", true}, {"kept", true}, {"profile"}}, rows);
-  if (!std::filesystem::exists(options.profile)) return;
+  if (!qj::path_exists(options.profile)) return;
   print_line(fmt::format("To use the profile, set QUANTJIT_PROFILE={}",
-                         std::filesystem::absolute(options.profile).string()));
+                         qj::resolved(options.profile).string()));
 }
 
 Measurements compare_all(const std::vector<Task>& tasks, const TuneOptions& options,
@@ -146,7 +146,7 @@ void run(const TuneOptions& options) {
       for (const Order order : orders)
         record(options.profile, {subject.format, order, context.isa, mode}, {});
     }
-  } else if (!std::filesystem::exists(options.profile)) {
+  } else if (!qj::path_exists(options.profile)) {
     note(fmt::format("there is no profile {}; a --budget above 0 makes it",
                      options.profile.string()));
   }

@@ -61,7 +61,8 @@ std::optional<double> seconds_a_token(const std::vector<nlohmann::json>& results
 }
 
 std::string find_launcher() {
-  const std::filesystem::path beside = qj::own_program().replace_filename("quantjit-run");
+  const std::filesystem::path beside =
+      qj::find_program(qj::own_program().replace_filename("quantjit-run").string());
   const std::filesystem::path found = exists(beside) ? beside : qj::find_program("quantjit-run");
   if (!found.has_parent_path())
     fail("quantjit-run is neither beside jitbench nor on PATH; build or install it");

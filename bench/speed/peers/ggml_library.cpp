@@ -9,14 +9,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Files called `prefix`*.so*, those nearest to `folder` first.
+// The name of a shared library, without any "lib" before it; empty for other files.
+std::string library_name(const fs::path& file) {
+  std::string name = file.filename().string();
+  if (!name.ends_with(".so") && !name.ends_with(".dll") && name.find(".so.") == std::string::npos)
+    return {};
+  return name.starts_with("lib") ? name.substr(3) : name;
+}
+
+// Libraries whose names start with `prefix`, those nearest to `folder` first.
 std::vector<fs::path> find_libraries(const fs::path& folder, std::string_view prefix) {
   std::vector<std::pair<int, fs::path>> by_depth;
   fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied);
   for (; entry != fs::end(entry); ++entry) {
-    const std::string name = entry->path().filename();
-    const bool is_library = name.ends_with(".so") || name.find(".so.") != std::string::npos;
-    if (name.starts_with(prefix) && is_library && entry->is_regular_file()) {
+    if (library_name(entry->path()).starts_with(prefix) && entry->is_regular_file()) {
       by_depth.emplace_back(entry.depth(), entry->path());
     }
   }
@@ -39,12 +45,14 @@ int backend_score(void* backend) {
 // so otherwise a second ggml would run on the first one's libggml-base.
 GgmlLibrary::GgmlLibrary(const fs::path& folder) {
   if (!fs::is_directory(folder)) fail("--peer {} is not a folder", folder.string());
-  const std::vector<fs::path> bases = find_libraries(folder, "libggml-base.so");
+  const std::vector<fs::path> bases = find_libraries(folder, "ggml-base.");
   if (bases.empty()) {
-    const std::vector<fs::path> undivided = find_libraries(folder, "libggml.so");
+    const std::vector<fs::path> undivided = find_libraries(folder, "ggml.");
     if (undivided.empty()) {
-      fail("no libggml.so under {}; build ggml or ik_llama.cpp with -DBUILD_SHARED_LIBS=ON",
-           folder.string());
+      fail(
+          "no libggml.so or ggml.dll under {}; build ggml or ik_llama.cpp with "
+          "-DBUILD_SHARED_LIBS=ON",
+          folder.string());
     }
     path_ = undivided.front();
     handle_ = qj::load_apart(path_);
@@ -52,8 +60,8 @@ GgmlLibrary::GgmlLibrary(const fs::path& folder) {
   }
 
   void* base = qj::load_apart(bases.front());
-  std::vector<fs::path> backends = find_libraries(bases.front().parent_path(), "libggml-cpu");
-  if (backends.empty()) backends = find_libraries(folder, "libggml-cpu");
+  std::vector<fs::path> backends = find_libraries(bases.front().parent_path(), "ggml-cpu");
+  if (backends.empty()) backends = find_libraries(folder, "ggml-cpu");
   int best_score = 0;
   for (const fs::path& path : backends) {
     void* backend = qj::load_apart(path, base);
@@ -64,7 +72,8 @@ GgmlLibrary::GgmlLibrary(const fs::path& folder) {
     }
   }
   if (handle_ == nullptr) {
-    fail("no libggml-cpu.so under {} runs on this CPU; build the peer here", folder.string());
+    fail("no libggml-cpu.so or ggml-cpu.dll under {} runs on this CPU; build the peer here",
+         folder.string());
   }
 }
 

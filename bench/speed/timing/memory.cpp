@@ -1,6 +1,5 @@
 #include "speed/timing/memory.hpp"
 
-#include <cstdlib>
 #include <new>
 
 #include "io/terminal.hpp"
@@ -18,8 +17,9 @@ std::uint64_t copies_to_outgrow_caches(std::uint64_t weight_bytes) {
 
 HugePages allocate_huge_pages(std::size_t size) {
   size = round_up(size, qj::kHugePage);
-  HugePages memory(static_cast<std::byte*>(std::aligned_alloc(qj::kHugePage, size)), std::free);
-  if (!memory) throw std::bad_alloc();
+  constexpr std::align_val_t kAlignment{qj::kHugePage};
+  HugePages memory(static_cast<std::byte*>(::operator new(size, kAlignment)),
+                   [](void* start) { ::operator delete(start, kAlignment); });
   prefer_huge_pages(memory.get(), size);
   return memory;
 }

@@ -17,7 +17,7 @@ class WeightCopies {
   const std::vector<AnyWeights>& all() const { return copies_; }
 
  private:
-  HugePages memory_{nullptr, std::free};
+  HugePages memory_{nullptr, nullptr};
   std::vector<AnyWeights> copies_;
 };
 

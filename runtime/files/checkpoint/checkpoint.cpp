@@ -35,7 +35,7 @@ std::uint64_t CheckpointTensor::experts() const {
 }
 
 Checkpoint::Checkpoint(const std::filesystem::path& path)
-    : origin_(path), files_(path), config_(files_), paths_(files_.paths) {
+    : origin_(path.string()), files_(path), config_(files_), paths_(files_.paths) {
   if (!config_.path.empty()) paths_.push_back(config_.path);
   if (!config_.general.empty()) schemes_ = all_schemes();
   for (const auto& [prefix, readings] : find_layers()) add_layer(prefix, readings);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "formats/error.hpp"
+#include "runtime/system/paths.hpp"
 
 namespace qj {
 namespace {
@@ -34,23 +35,22 @@ bool has_method(const nlohmann::json& section, std::string_view method) {
 
 // Null if there is none.
 nlohmann::json find_section(const std::filesystem::path& folder, std::string& path) {
-  std::error_code error;
   nlohmann::json section;
-  if (exists(folder / kConfigName, error)) {
-    path = folder / kConfigName;
+  if (path_exists(folder / kConfigName)) {
+    path = (folder / kConfigName).string();
     section = section_of_config(path);
   }
-  if (section.is_null() && exists(folder / kModelOptConfigName, error)) {
-    path = folder / kModelOptConfigName;
+  if (section.is_null() && path_exists(folder / kModelOptConfigName)) {
+    path = (folder / kModelOptConfigName).string();
     section = section_of_config(path);
     section.emplace("quant_method", "modelopt");
   }
-  const std::filesystem::path gptq_path = folder / kGptqConfigName;
-  if (!exists(gptq_path, error) || !(section.is_null() || has_method(section, "gptq")))
+  const std::filesystem::path gptq_path = (folder / kGptqConfigName).string();
+  if (!path_exists(gptq_path) || !(section.is_null() || has_method(section, "gptq")))
     return section;
   nlohmann::json gptq = read_json_object(gptq_path);
   if (section.is_null()) {
-    path = gptq_path;
+    path = gptq_path.string();
     gptq.emplace("quant_method", "gptq");
     return gptq;
   }

@@ -71,7 +71,7 @@ nlohmann::json parse_json_object(std::string_view text, const std::string& origi
 
 nlohmann::json read_json_object(const std::filesystem::path& path) {
   const MappedFile file(path);
-  check_json_limits(file.text(), path);
+  check_json_limits(file.text(), path.string());
   const std::string text = as_standard_json(file.text());
   std::string problem = "it holds some other value";
   try {

@@ -9,6 +9,7 @@
 #include "formats/error.hpp"
 #include "runtime/files/checkpoint/json.hpp"
 #include "runtime/system/files.hpp"
+#include "runtime/system/paths.hpp"
 
 namespace qj {
 namespace {
@@ -33,11 +34,6 @@ constexpr ElementType kElementTypes[] = {
 
 [[noreturn]] void reject_damaged(const std::string& origin, const std::string& problem) {
   fail(Fault::file, "'{}' is damaged: {}. Download it again", origin, problem);
-}
-
-bool exists_quietly(const fs::path& path) {
-  std::error_code error;
-  return fs::exists(path, error);
 }
 
 std::vector<std::uint64_t> whole_numbers(const nlohmann::json& entry, const char* key,
@@ -150,8 +146,7 @@ ShardIndex::ShardIndex(const fs::path& file) : path(file) {
          "a safetensors file",
          path.string());
   for (const auto& [name, shard] : map->items()) {
-    if (!shard.is_string() ||
-        shard.get<std::string>().find_first_of(std::string_view("/\0", 2)) != std::string::npos)
+    if (!shard.is_string() || !is_plain_name(shard.get<std::string>()))
       fail(Fault::file, "in '{}', the shard of '{:.256}' is no file of that folder; correct it",
            path.string(), name);
     shards.insert(by_array[name] = shard);
@@ -162,10 +157,10 @@ ShardIndex::ShardIndex(const fs::path& file) : path(file) {
 
 void read_shards(const ShardIndex& index, Safetensors& files) {
   for (const std::string& shard : index.shards) {
-    if (!exists_quietly(files.folder / shard))
+    if (!path_exists(files.folder / shard))
       fail(Fault::file, "a shard of the checkpoint is missing; download '{}'",
            (files.folder / shard).string());
-    read_shard(files.folder / shard, files);
+    read_shard((files.folder / shard).string(), files);
   }
   const auto reject = [&](const std::string& problem) {
     fail(Fault::file, "'{}' disagrees with its shards: {}; check that they are of one checkpoint",
@@ -180,12 +175,12 @@ void read_shards(const ShardIndex& index, Safetensors& files) {
     if (!index.by_array.contains(name))
       reject(fmt::format("it does not list '{}' of '{}'", name, files.paths[array.file]));
   }
-  files.paths.push_back(index.path);
+  files.paths.push_back(index.path.string());
 }
 
 // The NAME of NAME-00001-of-00002.safetensors; nothing for any other file.
 std::optional<std::string> series_of(const fs::path& file) {
-  std::string name = file.stem();
+  std::string name = file.stem().string();
   for (const std::string_view before_number : {"-of-", "-"}) {
     const std::size_t number = name.find_last_not_of("0123456789") + 1;
     if (number == name.size() || !name.substr(0, number).ends_with(before_number)) return {};
@@ -198,8 +193,8 @@ std::optional<std::string> series_of(const fs::path& file) {
 ShardIndex index_of_shard(const fs::path& shard, const std::string& series) {
   const fs::path own = shard.parent_path() / (series + ".safetensors.index.json");
   for (const fs::path& path : {own, shard.parent_path() / kIndexName}) {
-    if (!exists_quietly(path)) continue;
-    if (ShardIndex index(path); index.shards.contains(shard.filename())) return index;
+    if (!path_exists(path)) continue;
+    if (ShardIndex index(path); index.shards.contains(shard.filename().string())) return index;
   }
   fail(Fault::file, "'{}' is a shard, but no index lists it; download the '{}' that does",
        shard.string(), own.string());
@@ -207,12 +202,12 @@ ShardIndex index_of_shard(const fs::path& shard, const std::string& series) {
 
 fs::path find_in_folder(const fs::path& folder) {
   for (const char* name : {kSingleName, kIndexName}) {
-    if (exists_quietly(folder / name)) return folder / name;
+    if (path_exists(folder / name)) return folder / name;
   }
   std::vector<fs::path> files;
   std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    if (entry.path().extension() == ".safetensors") files.push_back(entry.path());
+  for (const fs::path& entry : list_folder(folder, error)) {
+    if (entry.extension() == ".safetensors") files.push_back(entry);
   }
   if (files.size() == 1) return files[0];
   fail(Fault::file, "'{}' has neither {} nor {}; {}", folder.string(), kSingleName, kIndexName,
@@ -224,19 +219,19 @@ fs::path find_in_folder(const fs::path& folder) {
 
 Safetensors::Safetensors(const fs::path& path) {
   std::error_code error;
-  const bool is_config = (path.filename() == kConfigName || path.filename() == kGptqConfigName) &&
-                         exists_quietly(path);
+  const bool is_config =
+      (path.filename() == kConfigName || path.filename() == kGptqConfigName) && path_exists(path);
   const fs::path first = is_config
                              ? find_in_folder(path.has_parent_path() ? path.parent_path() : ".")
-                         : fs::is_directory(path, error) ? find_in_folder(path)
-                                                         : path;
+                         : fs::is_directory(openable(path), error) ? find_in_folder(path)
+                                                                   : path;
   folder = first.parent_path();
   if (first.extension() == ".json") {
     read_shards(ShardIndex(first), *this);
-  } else if (const auto series = series_of(first); series && exists_quietly(first)) {
+  } else if (const auto series = series_of(first); series && path_exists(first)) {
     read_shards(index_of_shard(first, *series), *this);
   } else {
-    read_shard(first, *this);
+    read_shard(first.string(), *this);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "formats/descriptor/embedded.hpp"
 #include "formats/descriptor/format_path.hpp"
 #include "formats/toml/toml_reader.hpp"
+#include "runtime/system/paths.hpp"
 
 namespace qj {
 namespace {
@@ -118,11 +119,11 @@ void read_rules(const TomlValue& root, const TomlValue& part, Scheme& scheme) {
 // Throws only if it cannot tell which checkpoints the file is for.
 void read_schemes(std::string_view text, const std::filesystem::path& origin,
                   std::vector<Scheme>& schemes) {
-  const toml::table file = parse_toml(text, origin);
+  const toml::table file = parse_toml(text, origin.string());
   const TomlValue root(file, "");
   const auto variants = root.find("variant");
   for (const TomlValue& part : variants ? variants->items(kMostSchemeItems) : std::vector{root}) {
-    Scheme scheme = {.name = origin.stem()};
+    Scheme scheme = {.name = origin.stem().string()};
     read_choices(root.find("when"), scheme.when);
     read_choices(part.find("when"), scheme.when);
     if (scheme.when.empty()) part.reject("needs `when`, the options for which it is the scheme");
@@ -137,11 +138,12 @@ void read_schemes(std::string_view text, const std::filesystem::path& origin,
 
 void read_users_schemes(const std::filesystem::path& file, std::vector<Scheme>& schemes) {
   try {
-    read_schemes(read_descriptor_text(file), file, schemes);
+    read_schemes(read_descriptor_text(file.string()), file, schemes);
   } catch (const Error& error) {
     // Its name is all that is left to say what it is for.
-    schemes.push_back(
-        {.name = file.stem(), .when = {{"quant_method", {file.stem()}}}, .problem = error.what()});
+    schemes.push_back({.name = file.stem().string(),
+                       .when = {{"quant_method", {file.stem().string()}}},
+                       .problem = error.what()});
   }
 }
 
@@ -192,9 +194,9 @@ std::vector<Scheme> all_schemes() {
   for (const std::string& folder : folders_in_variable("QUANTJIT_FORMAT_PATH")) {
     std::set<std::filesystem::path> files;
     std::error_code error;
-    for (const auto& entry : std::filesystem::directory_iterator(folder + "/schemes", error)) {
-      if (entry.path().extension() == ".toml" && !entry.path().filename().string().starts_with('.'))
-        files.insert(entry.path());
+    for (const std::filesystem::path& entry : list_folder(folder + "/schemes", error)) {
+      if (entry.extension() == ".toml" && !entry.filename().string().starts_with('.'))
+        files.insert(entry);
     }
     for (const std::filesystem::path& file : files) read_users_schemes(file, schemes);
   }

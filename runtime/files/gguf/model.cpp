@@ -5,6 +5,7 @@
 #include "formats/arithmetic.hpp"
 #include "runtime/files/gguf/missing_steps.hpp"
 #include "runtime/system/files.hpp"
+#include "runtime/system/paths.hpp"
 
 namespace qj {
 namespace {
@@ -54,7 +55,7 @@ std::vector<std::string> paths_of_parts(const std::string& origin, const GgufHea
   std::vector<std::string> paths;
   for (std::uint64_t index = 0; index < count; ++index) {
     paths.push_back(origin.substr(0, origin.size() - suffix.size()) + part_suffix(index, count));
-    if (std::error_code error; !std::filesystem::exists(paths.back(), error)) {
+    if (!path_exists(paths.back())) {
       fail(Fault::file, "part {} of {} of the model is missing; download '{}'", index + 1, count,
            paths.back());
     }

@@ -28,7 +28,7 @@ class Plan {
  public:
   Plan(const Recipe& recipe, const Gguf& model, const std::filesystem::path& importance = {})
       : handle_(create(recipe, qj_plan_gguf, model.handle(),
-                       importance.empty() ? nullptr : importance.c_str())) {}
+                       importance.empty() ? nullptr : detail::path_text(importance).c_str())) {}
   Plan(const Recipe& recipe, std::span<const qj_model_matrix> matrices)
       : handle_(create(recipe, qj_plan_matrices, matrices.data(), matrices.size())) {}
 

@@ -7,6 +7,7 @@
  * - Every struct but the items of a list starts with `struct_size`. Zero the struct and set that to
  *   its sizeof, as QJ_INIT does: later releases append members, and zero keeps the
  *   earlier behaviour.
+ * - On Windows, paths are UTF-8, whatever the code page.
  * - Handles may be used from several threads at once and destroyed in any order. */
 #ifndef QUANTJIT_QUANTJIT_H
 #define QUANTJIT_QUANTJIT_H
@@ -19,7 +20,11 @@
 #define QJ_VERSION_MINOR 1
 #define QJ_VERSION_PATCH 0
 
+#ifdef _WIN32
+#define QJ_API /* quantjit.def lists the exports */
+#else
 #define QJ_API __attribute__((visibility("default")))
+#endif
 
 /* qj_matmul call = QJ_INIT(qj_matmul); */
 #ifdef __cplusplus

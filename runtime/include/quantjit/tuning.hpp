@@ -41,14 +41,15 @@ class Profile {
   explicit Profile(std::shared_ptr<const qj_profile> handle) : handle_(std::move(handle)) {}
 
   static Profile load(const std::filesystem::path& path) {
-    return Profile(detail::make(qj_profile_destroy, qj_profile_load, path.c_str()));
+    return Profile(
+        detail::make(qj_profile_destroy, qj_profile_load, detail::path_text(path).c_str()));
   }
   // Returns the notice of qj_profile_record.
   static std::string record(const std::filesystem::path& path, const TuningTarget& target,
                             const KnobValues& values) {
     const qj_tuning_target c_target = target.get();
-    return detail::make(qj_string_destroy, qj_profile_record, path.c_str(), &c_target,
-                        values.data(), values.size())
+    return detail::make(qj_string_destroy, qj_profile_record, detail::path_text(path).c_str(),
+                        &c_target, values.data(), values.size())
         .get();
   }
 

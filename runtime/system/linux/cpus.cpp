@@ -119,4 +119,6 @@ void confine(std::thread& thread, const CpuList& cpus) {
 
 void confine_this_thread(const CpuList& cpus) { set_affinity(pthread_self(), cpus); }
 
+void nap(std::chrono::microseconds time) { std::this_thread::sleep_for(time); }
+
 }  // namespace qj

@@ -7,10 +7,11 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
-#include <sstream>
 #include "runtime/system/environment.hpp"
 #include "runtime/system/linux/errors.hpp"
 
@@ -47,15 +48,15 @@ std::string failure_of(int status) {
 
 long process_id() { return getpid(); }
 
+bool other_threads_are_gone() { return false; }
+
 fs::path own_program() { return fs::read_symlink("/proc/self/exe"); }
 
-std::vector<std::string> folders_in_variable(const char* name) {
-  std::vector<std::string> folders;
-  std::istringstream list(environment_variable(name));
-  for (std::string folder; std::getline(list, folder, ':');) {
-    if (!folder.empty()) folders.push_back(folder);
-  }
-  return folders;
+const char kListSeparator = ':';
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
 }
 
 fs::path find_program(const std::string& name) {
@@ -74,6 +75,8 @@ std::vector<fs::path> open_files() {
 
 bool stdout_is_terminal() { return isatty(STDOUT_FILENO) != 0; }
 
+Guard set_up_standard_streams() { return nullptr; }
+
 void set_variable(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
 
 std::string open_lasting_file(const char* name) {
@@ -81,6 +84,16 @@ std::string open_lasting_file(const char* name) {
   if (file > STDERR_FILENO) return fmt::format("/proc/{}/fd/{}", getpid(), file);
   close(file);  // a closed standard stream must stay closed
   return {};
+}
+
+std::string for_shell(const std::string& text) {
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  const bool is_plain = std::ranges::all_of(text, [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("./_-+").find(static_cast<char>(c)) != std::string_view::npos;
+  });
+  return is_plain ? text : quoted + "'";
 }
 
 std::error_code become_program(char** arguments) {

@@ -4,6 +4,7 @@
 #include <quantjit/quantjit.h>
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -102,6 +103,16 @@ std::vector<Info<Struct>> infos(Count count, Get get, const std::shared_ptr<T>& 
   std::vector<Info<Struct>> all(count(owner.get()));
   for (std::size_t i = 0; i < all.size(); ++i) all[i] = info<Struct>(get, owner, i);
   return all;
+}
+
+// The C API takes and gives paths in UTF-8, also on Windows.
+inline std::string path_text(const std::filesystem::path& path) {
+  const auto text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
+inline std::filesystem::path path_from(const std::string& text) {
+  return decltype(std::filesystem::path().u8string())(text.begin(), text.end());
 }
 
 template <class>

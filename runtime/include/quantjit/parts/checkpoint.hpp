@@ -9,11 +9,13 @@ class Checkpoint {
  public:
   // A folder, or one of its files.
   explicit Checkpoint(const std::filesystem::path& path)
-      : handle_(detail::make(qj_checkpoint_destroy, qj_checkpoint_open, path.c_str())) {}
+      : handle_(detail::make(qj_checkpoint_destroy, qj_checkpoint_open,
+                             detail::path_text(path).c_str())) {}
 
   std::vector<std::filesystem::path> paths() const {
     std::vector<std::filesystem::path> paths;
-    while (const char* path = qj_checkpoint_path(handle(), paths.size())) paths.emplace_back(path);
+    while (const char* path = qj_checkpoint_path(handle(), paths.size()))
+      paths.push_back(detail::path_from(path));
     return paths;
   }
   std::vector<Info<qj_tensor_info>> tensors() const {

@@ -16,12 +16,14 @@ class Gguf {
     qj_gguf_options options = QJ_INIT(qj_gguf_options);
     options.types = choices.data();
     options.type_count = choices.size();
-    handle_ = detail::make(qj_gguf_destroy, qj_gguf_open, path.c_str(), &options);
+    handle_ =
+        detail::make(qj_gguf_destroy, qj_gguf_open, detail::path_text(path).c_str(), &options);
   }
 
   std::vector<std::filesystem::path> part_paths() const {
     std::vector<std::filesystem::path> paths;
-    while (const char* path = qj_gguf_part_path(handle(), paths.size())) paths.emplace_back(path);
+    while (const char* path = qj_gguf_part_path(handle(), paths.size()))
+      paths.push_back(detail::path_from(path));
     return paths;
   }
   std::vector<Info<qj_tensor_info>> tensors() const {

@@ -42,7 +42,7 @@ class Format {
     return Format(detail::make(qj_format_destroy, qj_format_find_gguf_type, id));
   }
   static Format load(const std::filesystem::path& path) {
-    return Format(detail::make(qj_format_destroy, qj_format_load, path.c_str()));
+    return Format(detail::make(qj_format_destroy, qj_format_load, detail::path_text(path).c_str()));
   }
   static Format parse(std::string_view descriptor) {
     return Format(

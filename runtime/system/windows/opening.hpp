@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+
+#include "runtime/system/windows/win32.hpp"
+
+namespace qj {
+
+inline constexpr DWORD kShareAll = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+
+// A file or a folder that exists, without getting in anyone's way. Null on failure.
+Handle open_existing(const std::filesystem::path& path, DWORD access);
+
+// Such as NUL, CON and \\.\pipe\NAME.
+bool names_device(const std::filesystem::path& path);
+
+// Where an open file lies, behind any links; empty if it lies nowhere, as a pipe does.
+std::filesystem::path path_of(HANDLE file);
+
+// A new, empty file in the folder for temporary ones.
+std::filesystem::path make_temporary_file();
+
+// Repeats a call for a while if it finds its file in use, as when a virus scanner looks at it.
+template <class Call>
+bool persist(Call call) {
+  constexpr int kTries = 40;
+  constexpr DWORD kPauseMilliseconds = 25;
+  for (int tries = 1; !call(); ++tries) {
+    const DWORD error = GetLastError();
+    if (tries == kTries || (error != ERROR_SHARING_VIOLATION && error != ERROR_ACCESS_DENIED))
+      return false;
+    Sleep(kPauseMilliseconds);
+  }
+  return true;
+}
+
+}  // namespace qj
