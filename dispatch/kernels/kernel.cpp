@@ -74,11 +74,11 @@ Kernel::Kernel(const Format& format, Target target, const Variant& variant, cons
       expanded_unit_bytes(code.expanded_unit_bytes),
       activation_unit_bytes(static_cast<int>(plan.bytes(format.unit_weights))),
       unit_prefetches(stretch_prefetches(format, plan, variant) * format.unit_weights /
-                      plan.stretch),
+                      plan.loop_body()),
       stream_rows(variant.one_row_stream ? code.pass_rows : kRowsInStream),
       multiply_code(code.multiply),
       expand_code(code.expand),
-      groups_in_unit_(format.unit_weights / plan.group),
+      trips_in_unit_(format.unit_weights / plan.outer_trip()),
       pass_rows_(code.pass_rows) {}
 
 void Kernel::multiply(const Patch& patch, const std::uint8_t* activations, float* sums,
@@ -101,6 +101,16 @@ void Kernel::expand(const Patch& patch, std::uint8_t* expanded, std::int64_t str
   (*expand_code)(args);
 }
 
+void Kernel::expand_wide(const Patch& patch, std::uint8_t* floats, float* largest) const {
+  KernelArgs args = weight_arguments(patch, kPanelRows, stream_rows, 0);
+  // It has no loop over the one strip.
+  for (const Pointer pointer : {Pointer::weights, Pointer::header})
+    args[pointer].unit_step += args[pointer].strip_step;
+  args[Pointer::expanded] = walk(patch, floats, 0, expanded_unit_bytes);
+  args[Pointer::sums] = walk(patch, largest, 0, 0);
+  (*expand_code)(args);
+}
+
 void Kernel::multiply_expanded(const std::uint8_t* expanded, std::int64_t stride,
                                std::int64_t units, const std::uint8_t* activations, float* sums,
                                PrefetchList prefetch) const {
@@ -108,7 +118,7 @@ void Kernel::multiply_expanded(const std::uint8_t* expanded, std::int64_t stride
   args[Pointer::weights].start = prefetch.base;
   args.point(Pointer::prefetch, prefetch.offsets);
   args.stride = stride;
-  args.units = units * groups_in_unit_;
+  args.units = units * trips_in_unit_;
   args.point(Pointer::expanded, expanded);
   args.point(Pointer::activations, activations);
   args.point(Pointer::sums, sums);

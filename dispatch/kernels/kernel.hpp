@@ -50,20 +50,22 @@ class Kernel {
                 int prefetch_bytes) const;
   // A batched kernel. Each strip's buffer is `stride` bytes after the one before.
   void expand(const Patch& patch, std::uint8_t* expanded, std::int64_t stride) const;
+  // In w8a8, for one strip; see wide_kernel.hpp.
+  void expand_wide(const Patch& patch, std::uint8_t* floats, float* largest) const;
   void multiply_expanded(const std::uint8_t* expanded, std::int64_t stride, std::int64_t units,
                          const std::uint8_t* activations, float* sums, PrefetchList prefetch) const;
 
   const Variant variant;
   const DotPlan plan;
   const int expanded_unit_bytes;    // for one strip
-  const int activation_unit_bytes;  // for one row
+  const int activation_unit_bytes;  // for one row; in w8a8 a whole span takes as many
   const int unit_prefetches;
   const int stream_rows;  // that a direct kernel prefetches as one run, in row-major order
   const Executable multiply_code;
   const std::optional<Executable> expand_code;
 
  private:
-  int groups_in_unit_;
+  int trips_in_unit_;  // of a batched kernel's outer loop
   int pass_rows_;
 };
 

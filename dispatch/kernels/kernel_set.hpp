@@ -19,6 +19,8 @@ class KernelSet {
   KernelSet(const Kernel& kernel, const Tuning& tuning);
 
   Activations mode() const { return mode_; }
+  // Of the whole tiles of the largest batch.
+  Activations served_mode(const Format& format) const { return selection_->mode(format, mode_); }
   const Tuning& tuning() const { return *tuning_; }
   Tier tier() const { return tier_; }
   // That of the whole tiles of the largest batch.

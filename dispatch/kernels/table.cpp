@@ -71,7 +71,7 @@ IsaChoice if_allowed(IsaChoice choice) {
 
 KernelTable::Entry::Entry(const Profile& profile, FormatPtr format, Order order, Isa isa)
     : format_(std::move(format)), order_(order), isa_(isa) {
-  for (std::size_t mode = 0; format_ && mode < kModes; ++mode)
+  for (std::size_t mode = 0; format_ && mode < kKernelModes; ++mode)
     tunings_[mode] =
         profile.tuning({*format_, order, isa, static_cast<Activations>(mode)}, host_cpu());
 }
@@ -198,9 +198,11 @@ void KernelTable::admit(const Entry& entry, const Variant& variant, Selection& s
   if (tamper_ && code.expand) tamper_(selection.name + ".expand", *code.expand);
   selection.kernel = std::make_unique<const Kernel>(format, target, variant, code);
   check_first_use(format, entry.order_, *selection.kernel, driver_);
-  if (const char* why = selection.kernel->plan.why_exact)
-    selection.reason +=
-        fmt::format("; the exact kernel serves {}, as {}", mode_name(variant.mode), why);
+  if (const DotPlan& plan = selection.kernel->plan; plan.why_other != nullptr) {
+    selection.reason += fmt::format("; the {} kernel serves {}, as {}",
+                                    plan.mode == Activations::f32 ? "exact" : mode_name(plan.mode),
+                                    mode_name(variant.mode), plan.why_other);
+  }
   selection.steps = check_steps + emission_steps(code);
   if (code.expand && sibling == nullptr)
     selection.code = std::make_unique<const KernelCode>(std::move(code));

@@ -64,8 +64,6 @@ class KernelTable {
 
    private:
     friend class KernelTable;
-    static constexpr std::size_t kModes = kActivationNames.size();
-
     struct Slot {
       std::variant<Variant, AttentionVariant, const CompiledCheck*> task;
       std::atomic<const Selection*> published = nullptr;
@@ -76,9 +74,9 @@ class KernelTable {
     FormatPtr format_;
     Order order_;
     Isa isa_;
-    std::array<Tuning, kModes> tunings_;
+    std::array<Tuning, kKernelModes> tunings_;
     GrowingSet<Slot, 128> slots_;
-    std::array<std::atomic<const KernelCode*>, kModes> batched_code_{};  // by mode
+    std::array<std::atomic<const KernelCode*>, kKernelModes> batched_code_{};  // by mode
   };
 
   KernelTable(IsaChoice isa, Log log, Driver driver, Profile profile = {}, Tamper tamper = {});

@@ -70,6 +70,7 @@ struct CoreSizes {
   Tile integer_tile;
   Tile exact_tile;
   Tile bf16_tile;
+  Tile wide_tile;
   Reading reading;
   AttentionTuning attention;
   std::span<const MixTile> mix_tiles;  // the first of equally fitting ones holds
@@ -81,15 +82,15 @@ constexpr MixTile kNarrowMixes[] = {{6, 16}};
 // The first line that fits holds.
 // clang-format off
 constexpr CoreSizes kCores[] = {
-    //                              direct rows      integers exact     bf16    reading          attention
-    {Core::zen5,  Isa::avx512_vnni, {16, 16, 13, 8}, {4, 3}, {4, 4, 4}, {8, 3}, {1, 8192, 1, 1}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
-    {Core::zen5,  Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {1, 8192, 1, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
-    {Core::zen5,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {1, 8192, 1, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
-    {Core::zen4,  Isa::avx512_vnni, {13, 13, 13, 8}, {4, 3}, {12, 2},   {8, 3}, {2, 1024, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
-    {Core::zen4,  Isa::avx512,      {13, 13, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {2, 1024, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
-    {Core::zen4,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {2, 1024, 0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
-    {Core::other, Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {4,    0, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
-    {Core::other, Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {4,    0, 0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
+    //                              direct rows      integers exact     bf16    w8a8    reading          attention
+    {Core::zen5,  Isa::avx512_vnni, {16, 16, 13, 8}, {4, 3}, {4, 4, 4}, {8, 3}, {6, 4}, {1, 8192, 1, 1}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen5,  Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {6, 4}, {1, 8192, 1, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen5,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {6, 1}, {1, 8192, 1, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
+    {Core::zen4,  Isa::avx512_vnni, {13, 13, 13, 8}, {4, 3}, {12, 2},   {8, 3}, {6, 4}, {2, 1024, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen4,  Isa::avx512,      {13, 13, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {6, 4}, {2, 1024, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::zen4,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {6, 1}, {2, 1024, 0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
+    {Core::other, Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {6, 4}, {4,    0, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
+    {Core::other, Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {6, 1}, {4,    0, 0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
 };
 // clang-format on
 
@@ -146,8 +147,18 @@ void size_reading(Tuning& tuning, const Reading& reading, const Format& format, 
   }
 }
 
+// Its block of units is a span. x and the sums share L2.
+void size_wide_kernel(Tuning& tuning, const Tile& tile, const Cpu& cpu) {
+  tuning.tile_unroll = tuning.block_units = 1;
+  tuning.tile_rows = tile.rows;
+  tuning.tile_strips = tile.strips;
+  tuning.block_rows = cpu.l2_bytes >= 1 << 20 ? 512 : 256;
+  tuning.block_strips = 8;
+}
+
 void size_batched_kernel(Tuning& tuning, const CoreSizes& sizes, const Format& format,
                          const DotPlan& plan, const Cpu& cpu) {
+  if (plan.is_wide()) return size_wide_kernel(tuning, sizes.wide_tile, cpu);
   Tile tile = sizes.exact_tile;
   int weight_bytes = 4;  // once expanded
   int most_rows = 256;

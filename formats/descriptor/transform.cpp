@@ -24,10 +24,7 @@ void hadamard(std::span<float> values, std::size_t size) {
   // Scaling first keeps every partial sum no larger than the result can be.
   const auto scale = static_cast<float>(1 / std::sqrt(static_cast<double>(size)));
   for (float& value : values) value *= scale;
-  butterflies(values, std::integral_constant<std::size_t, 1>());
-  if (size > 2) butterflies(values, std::integral_constant<std::size_t, 2>());
-  if (size > 4) butterflies(values, std::integral_constant<std::size_t, 4>());
-  for (std::size_t distance = 8; distance < size; distance *= 2) butterflies(values, distance);
+  add_and_subtract(values, size);
 }
 
 // Every stage is symmetric, and a Hadamard stage is its own inverse.
@@ -45,6 +42,13 @@ void apply(const TransformStage& stage, std::span<float> values, bool invert) {
 }
 
 }  // namespace
+
+void add_and_subtract(std::span<float> values, std::size_t size) {
+  butterflies(values, std::integral_constant<std::size_t, 1>());
+  if (size > 2) butterflies(values, std::integral_constant<std::size_t, 2>());
+  if (size > 4) butterflies(values, std::integral_constant<std::size_t, 4>());
+  for (std::size_t distance = 8; distance < size; distance *= 2) butterflies(values, distance);
+}
 
 int Transform::group() const {
   int group = 1;

@@ -6,6 +6,9 @@
 
 namespace qj {
 
+// Walsh-Hadamard transforms of that size, not normalized. The nearest pairs come first.
+void add_and_subtract(std::span<float> values, std::size_t size);
+
 struct TransformStage {
   int hadamard = 0;             // the size of an orthonormal Walsh-Hadamard stage, or
   std::vector<float> diagonal;  // factors, repeated along the row

@@ -6,6 +6,8 @@
 #include <functional>
 
 #include "formats/half.hpp"
+#include "formats/range.hpp"
+#include "formats/reference/wide_rounding.hpp"
 
 namespace qj {
 namespace {
@@ -18,6 +20,14 @@ void combine(Node::Kind kind, const float* left, const float* right, int count, 
   if (kind == Node::Kind::subtract) apply(std::minus());
   if (kind == Node::Kind::multiply) apply(std::multiplies());
 }
+
+// The instructions take subnormal numbers as zero.
+void round_to_bfloats(std::span<float> values) {
+  for (float& value : values)
+    value = std::abs(value) < FLT_MIN ? 0 : bfloat_to_float(float_to_bfloat(value));
+}
+
+}  // namespace
 
 void round_group(std::span<float> group, Activations mode) {
   float largest = 0;
@@ -32,14 +42,6 @@ void round_group(std::span<float> group, Activations mode) {
     x = std::clamp(rounded * scale.scale, -FLT_MAX, FLT_MAX);
   }
 }
-
-// The instructions take subnormal numbers as zero.
-void round_to_bfloats(std::span<float> values) {
-  for (float& value : values)
-    value = std::abs(value) < FLT_MIN ? 0 : bfloat_to_float(float_to_bfloat(value));
-}
-
-}  // namespace
 
 Interpreter::Interpreter(const Matrix& matrix, Activations mode, std::pmr::memory_resource* memory)
     : matrix_(matrix),
@@ -70,7 +72,7 @@ void Interpreter::decode_field(int index, float* values) const {
   }
 }
 
-std::span<float> Interpreter::stored_values(std::uint64_t row, std::uint64_t unit) {
+std::span<float> Interpreter::evaluate(std::uint64_t row, std::uint64_t unit) {
   matrix_.read_header(row, header_.data());
   matrix_.read_unit(row, unit, unit_.data());
   const int count = format_.unit_weights;
@@ -85,8 +87,30 @@ std::span<float> Interpreter::stored_values(std::uint64_t row, std::uint64_t uni
               node_values(index));
     }
   }
+  return {node_values(format_.root()), static_cast<std::size_t>(count)};
+}
+
+// Blocks that pad the last unit take part, as what zero bytes decode to.
+void Interpreter::round_span(std::uint64_t row, std::uint64_t first_unit) {
+  const WideRounding rounding(format_);
+  const std::uint64_t end = std::min(first_unit + rounding.span_units, matrix_.stored.units);
+  span_.clear();
+  for (std::uint64_t unit = first_unit; unit < end; ++unit)
+    std::ranges::copy(evaluate(row, unit), std::back_inserter(span_));
+  rounding.round_weights(span_);
+  span_start_ = {row, first_unit};
+}
+
+std::span<float> Interpreter::stored_values(std::uint64_t row, std::uint64_t unit) {
+  if (mode_ == Activations::w8a8) {
+    const std::uint64_t within = unit % WideRounding(format_).span_units;
+    if (span_start_ != std::pair(row, unit - within)) round_span(row, unit - within);
+    const std::span values(node_values(format_.root()), format_.unit_weights);
+    std::copy_n(&span_[within * values.size()], values.size(), values.begin());
+    return values;
+  }
   // The blocks that pad the last unit are no weights, whatever zero bytes decode to.
-  const std::span values(node_values(format_.root()), count);
+  const std::span values = evaluate(row, unit);
   std::ranges::fill(values.subspan(matrix_.stored.blocks_in(unit) * format_.block_weights), 0.0F);
   if (mode_ == Activations::bf16) round_to_bfloats(values);
   return values;
@@ -97,7 +121,7 @@ std::span<const float> Interpreter::magnitudes() {
   for (int index = 0; index < format_.value.size(); ++index) {
     const Node& node = format_.value[index];
     float* values = node_values(index);
-    if (node.is_leaf()) {
+    if (node.is_leaf() || mode_ == Activations::w8a8) {
       std::transform(values, values + count, values, [](float value) { return std::abs(value); });
     } else {
       combine(node.kind == Node::Kind::subtract ? Node::Kind::add : node.kind,
@@ -143,6 +167,11 @@ void prepare_reference(const Format& format, Activations mode, std::span<const f
   std::fill(std::copy(x.begin(), x.end(), prepared.begin()), prepared.end(), 0.0F);
   format.transform.rotate_activations(prepared);
   if (mode == Activations::bf16) round_to_bfloats(prepared);
+  if (mode == Activations::w8a8) {
+    const WideRounding rounding(format);
+    for_parts({0, std::ssize(prepared)}, rounding.span,
+              [&](Range span) { rounding.round_x(prepared.subspan(span.first, span.size())); });
+  }
   if (!has_integers(format.effective(mode))) return;
   const std::size_t group = format.integer_form->group;
   for (std::size_t start = 0; start < prepared.size(); start += group) {

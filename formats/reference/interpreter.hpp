@@ -6,7 +6,9 @@
 #include <cmath>
 #include <cstdint>
 #include <memory_resource>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "formats/layout/matrix.hpp"
@@ -15,7 +17,8 @@ namespace qj {
 
 class Interpreter {
  public:
-  // What kernels round is rounded here too: a codebook in i8 mode, and every weight in bf16.
+  // What kernels round is rounded here too: a codebook in i8 mode, and every weight in bf16
+  // and w8a8.
   explicit Interpreter(const Matrix& matrix, Activations mode = Activations::f32,
                        std::pmr::memory_resource* memory = std::pmr::get_default_resource());
 
@@ -32,6 +35,8 @@ class Interpreter {
                     std::uint64_t y_stride);
 
  private:
+  std::span<float> evaluate(std::uint64_t row, std::uint64_t unit);
+  void round_span(std::uint64_t row, std::uint64_t first_unit);
   void decode_field(int index, float* values) const;
   float* node_values(int node) { return &values_[node * format_.unit_weights]; }
 
@@ -42,12 +47,18 @@ class Interpreter {
   std::pmr::vector<std::uint8_t> unit_;
   std::pmr::vector<float> values_;  // by node, then weight
   std::vector<double> sums_;
+  // The latest span of w8a8, and its row and first unit.
+  std::vector<float> span_;
+  std::optional<std::pair<std::uint64_t, std::uint64_t>> span_start_;
 };
 
 // A row of x as every kernel sees it: padded with zeros to fill `prepared`, which holds whole
 // units, rotated, and rounded as the mode says.
 void prepare_reference(const Format& format, Activations mode, std::span<const float> x,
                        std::span<float> prepared);
+
+// Replaces values that share a scale by what their codes stand for.
+void round_group(std::span<float> group, Activations mode);
 
 // Outside 1 / this and this, a kernel may scale a group of x by a power of two, to keep sums in
 // range.

@@ -72,6 +72,7 @@ enum OpTraits : unsigned {
   X(multiply_high16, kFolds | kCommutes) /* unsigned */                                            \
   X(absolute8, kFolds)                                                                             \
   X(absolute32, kFolds)                                                                            \
+  X(max32, kFolds | kCommutes)                                                                     \
   X(multiply32, kFolds | kCommutes)                                                                \
   X(equal8, kFolds | kCommutes) /* comparisons give all ones or zero */                            \
   X(equal32, kFolds | kCommutes)                                                                   \
@@ -112,6 +113,7 @@ enum OpTraits : unsigned {
   X(set_total, kEffect)                                                                            \
   X(add_to_total, kEffect | kFolds | kCommutes) /* += a * b, rounded once */                       \
   X(dot_bfloats_to_total, kEffect | kFoldsLane | kCommutes)                                        \
+  X(dot8_quads_to_total, kEffect | kFoldsLane)                                                     \
   X(add_to_total32, kEffect | kFolds)                                                              \
   X(loop, kControl) /* `immediate` is a number or a LoopCount */                                   \
   X(end_loop, kControl)                                                                            \

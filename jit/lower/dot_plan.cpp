@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <numeric>
 
+#include "formats/reference/wide_rounding.hpp"
+
 namespace qj {
 namespace {
 
@@ -58,9 +60,31 @@ const char* why_exact_serves(const Format& format, Target target, Activations wa
 }  // namespace
 
 DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool batched)
-    : target(target), why_exact(why_exact_serves(format, target, wanted, batched)) {
-  mode = why_exact != nullptr ? Activations::f32 : wanted;
-  has_integers(mode) ? plan_integers(format, batched) : plan_floats(format, batched);
+    : target(target), mode(wanted) {
+  if (wanted == Activations::w8a8 && !batched) {
+    mode = format.effective(Activations::i8);
+    why_other = "it is faster for so few rows";
+  } else if (const char* why = why_exact_serves(format, target, wanted, batched)) {
+    mode = Activations::f32;
+    why_other = why;
+  }
+  if (is_wide()) {
+    plan_wide(format);
+  } else {
+    has_integers(mode) ? plan_integers(format, batched) : plan_floats(format, batched);
+  }
+}
+
+void DotPlan::plan_wide(const Format& format) {
+  const WideRounding rounding(format);
+  rotation = rounding.rotation;
+  run = largest_part(format.unit_weights, kStretch);
+  stretch = segment = group = rounding.span;
+  words = !target.has_vnni();
+  planes = words ? 2 : 1;
+  bias = words ? 0 : -INT8_MIN;
+  stretch_bytes = planes * stretch;
+  tail_bytes = 8;
 }
 
 void DotPlan::plan_floats(const Format& format, bool batched) {

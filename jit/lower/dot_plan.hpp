@@ -8,6 +8,7 @@
 
 #include <cstddef>
 
+#include "formats/arithmetic.hpp"
 #include "formats/descriptor/format.hpp"
 #include "jit/lower/factoring.hpp"
 #include "jit/target.hpp"
@@ -19,7 +20,7 @@ struct DotPlan {
 
   Target target;
   Activations mode = Activations::f32;
-  const char* why_exact = nullptr;  // if that is not the mode that was wanted
+  const char* why_other = nullptr;  // if that is not the mode that was wanted
   // For an exact direct kernel. A tail is then a scale of x, and its sum for each run.
   std::optional<Factoring> factoring;
   // In i16 mode a row of x is two rows of i8, which lie side by side and add to the same sums.
@@ -46,6 +47,14 @@ struct DotPlan {
   int bias = 0;
   bool wide_seeds = false;  // one of 32 bits, or two of 16
 
+  // In w8a8 a span of WideRounding is one stretch and one group, and a kernel's loop takes a run at
+  // a time. Its tail is the scale, then the seed.
+  int rotation = 0;
+  bool is_wide() const { return mode == Activations::w8a8; }
+  // The weights in a trip of a batched kernel's outer loop, and the fewest in one of its inner loop.
+  int outer_trip() const { return is_wide() ? run : group; }
+  int loop_body() const { return is_wide() ? run : stretch; }
+
   // A tile of prepared rows holds, for each group: every stretch of every row, then every row's
   // tail. A stretch is its planes, then their seeds; a tail is the scale, then the offsets' sums.
   // These sizes are of one digit.
@@ -59,11 +68,14 @@ struct DotPlan {
   }
   // These two are for one row.
   int group_bytes() const { return digits * (group / stretch * stretch_bytes + tail_bytes); }
-  std::size_t bytes(std::size_t weights) const { return weights / group * group_bytes(); }
+  std::size_t bytes(std::size_t weights) const { 
+    return ceil_div<std::size_t>(weights, group) * group_bytes();
+  }
 
  private:
   void plan_floats(const Format& format, bool batched);
   void plan_integers(const Format& format, bool batched);
+  void plan_wide(const Format& format);
 };
 
 }  // namespace qj

@@ -6,6 +6,7 @@
 #include "jit/ir/loop_roller.hpp"
 #include "jit/lower/factored_multiplier.hpp"
 #include "jit/lower/multiplier.hpp"
+#include "jit/lower/wide_kernel.hpp"
 
 namespace qj {
 namespace {
@@ -160,6 +161,7 @@ int walk_weights(Builder& builder, const Format& format, Order order, const DotP
 
 Program plan_tile(const Format& format, Target target, const Variant& variant) {
   const DotPlan plan(format, target, variant.mode, true);
+  if (plan.is_wide()) return plan_wide_tile(format, plan, variant);
   Builder builder(target);
   ExpandedOperands source(builder, variant.tile_strips, plan.stretch,
                           stretch_prefetches(format, plan, variant));
@@ -179,8 +181,9 @@ Program plan_tile(const Format& format, Target target, const Variant& variant) {
 
 int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant& variant) {
   const int bytes =
-      variant.tile_strips * kPanelRows * format.unit_bytes * plan.stretch / format.unit_weights;
-  return std::clamp(ceil_div(bytes, 2 * kLineBytes), 1, plan.stretch / kQuad);
+      variant.tile_strips * kPanelRows * format.unit_bytes * plan.loop_body() / format.unit_weights;
+  const int tiles = plan.is_wide() ? 8 : 2;
+  return std::clamp(ceil_div(bytes, tiles * kLineBytes), 1, plan.loop_body() / kQuad);
 }
 
 KernelPlan plan_kernel(const Format& format, Order order, Target target, const Variant& variant) {
@@ -190,6 +193,10 @@ KernelPlan plan_kernel(const Format& format, Order order, Target target, const V
     walk_weights(builder, format, order, plan, variant);
     return {.multiply = roll_loops(builder.finish()),
             .pass_rows = rows_in_pass(order, target, plan, variant)};
+  }
+  if (plan.is_wide()) {
+    return {plan_wide_expansion(format, order, plan), plan_tile(format, target, variant),
+            kSlotBytes * format.unit_weights};
   }
   const int expanded =
       walk_weights(builder, format, order, plan, {.rows = 0, .unroll = kExpandUnroll});

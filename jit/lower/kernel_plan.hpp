@@ -39,7 +39,7 @@ inline constexpr int kPrefetchStreams = 4;
 inline constexpr int kRowsInStream = kPanelRows / kPrefetchStreams;
 
 // While it multiplies, a batched kernel prefetches the weights to be expanded next, from a list of
-// offsets: this many in each stretch, so that two tiles fetch about all of them.
+// offsets: this many in each stretch, so that the first few tiles fetch about all of them.
 int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant& variant);
 
 KernelPlan plan_kernel(const Format& format, Order order, Target target, const Variant& variant);

@@ -135,7 +135,13 @@ std::string describe_arithmetic(const Format& format, Target target, Activations
   if (plan.mode != mode) {
     return fmt::format(
         "the exact kernel serves {}, because {}\n", mode_name(mode),
-        has_integers(mode) && !format.integer_form ? why_no_integer_form(format) : plan.why_exact);
+        has_integers(mode) && !format.integer_form ? why_no_integer_form(format) : plan.why_other);
+  }
+  if (plan.is_wide()) {
+    return fmt::format(
+        "weight = {}, decoded, rotated by {} and rounded to a byte\n{} weights share a scale, and "
+        "so do their activations\n",
+        format.value.text(format.root(), format.field_names()), plan.rotation, plan.group);
   }
   return fmt::format("weight = {}, decoded and multiplied as {}\n",
                      format.value.text(format.root(), format.field_names()),

@@ -186,6 +186,7 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::set_total: return vmovaps(result, a);
       case Op::add_to_total: return vfmadd231ps(result, a, last);
       case Op::dot_bfloats_to_total: return vdpbf16ps(result, a, last);
+      case Op::dot8_quads_to_total: return vpdpbusd(result, a, last, encoding);
       case Op::add_to_total32: return vpaddd(result, result, last);
       case Op::bit_and: return wide_ ? vpandd(result, a, last) : vpand(result, a, last);
       case Op::bit_or: return wide_ ? vpord(result, a, last) : vpor(result, a, last);
@@ -213,6 +214,7 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::multiply_high16: return vpmulhuw(result, a, last);
       case Op::absolute8: return vpabsb(result, last);
       case Op::absolute32: return vpabsd(result, last);
+      case Op::max32: return vpmaxsd(result, a, last);
       case Op::multiply32: return vpmulld(result, a, last);
       case Op::equal8:
       case Op::equal32:

@@ -81,7 +81,8 @@ class CheckedAttention {
  private:
   void read_shape(const qj_attention& from, const qj_cache& keys, const qj_cache& values) {
     call.mode = to_activations(enum_value(from.activations));
-    if (call.mode != Activations::i8) call.mode = Activations::f32;
+    const bool rounds = call.mode == Activations::i8 || call.mode >= Activations::w8a8;
+    call.mode = rounds ? Activations::i8 : Activations::f32;
     call.sequences = checked_count("sequences", std::max<std::uint64_t>(from.sequences, 1));
     call.tokens = checked_count("tokens", from.tokens);
     call.heads = checked_count("heads", from.heads);

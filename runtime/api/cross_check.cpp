@@ -2,6 +2,7 @@
 
 #include <quantjit/authoring.h>
 
+#include "dispatch/tuning/auto_mode.hpp"
 #include "formats/arithmetic.hpp"
 #include "formats/reference/demanding_sample.hpp"
 #include "runtime/api/dispatch_types.hpp"
@@ -14,10 +15,10 @@ double check_product(Context& context, const FormatPtr& format, const Matrix& so
                      Activations mode, std::int64_t m) {
   if (source.rows == 0 || source.stored.in == 0)
     fail(Fault::argument, "the weights are empty; give at least one row of one block");
+  const Activations resolved = resolve_mode(mode, *format, context.table.best().isa, m);
   const Activations served =
-      KernelSet(context.table, format, Order::panel, mode, m, KernelSet::Batches::one)
-          .selection()
-          .mode(*format, mode);
+      KernelSet(context.table, format, Order::panel, resolved, m, KernelSet::Batches::one)
+          .served_mode(*format);
   const std::vector<float> x = demanding_activations(*format, served, m, source.stored.in);
   const auto multiply = [&](const Matrix& packed, std::span<const float> rows, std::span<float> y) {
     const Weights weights(format, packed.stored, 1, {packed.data, packed.stored.size}, nullptr);
@@ -58,7 +59,7 @@ qj_status qj_cross_check(qj_context* context, const qj_cross_check_options* opti
       worst = check_product(checked, weights.format(), weights.matrix(), mode, m);
     } else {
       const FormatPtr& format = given.format->format;
-      const DemandingWeights sample(*format, mode, given.out, given.in);
+      const DemandingWeights sample(*format, resolve_mode(mode, *format, checked.table.best().isa, m), given.out, given.in);
       worst = check_product(checked, format, sample.matrix(), mode, m);
     }
   });

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "dispatch/tuning/auto_mode.hpp"
 #include "dispatch/tuning/tuning.hpp"
 #include "jit/lower/kernel_plan.hpp"
 #include "jit/lower/lowering_report.hpp"
@@ -43,7 +44,7 @@ std::vector<LoweredFunction> lower(const Format& format, Order order, Target tar
   if (plan.expand) {
     add("expand", *plan.expand, 0, format.unit_weights);
     add("multiply", plan.multiply, variant.rows,
-        variant.tile_strips * DotPlan(format, target, variant.mode, true).group);
+        variant.tile_strips * DotPlan(format, target, variant.mode, true).outer_trip());
   } else {
     add("direct", plan.multiply, variant.rows, format.unit_weights);
   }
@@ -67,7 +68,7 @@ qj_status qj_lowering_create(const qj_format* format, const qj_lowering_options*
     const qj_lowering_options given = read_struct(options, "options");
     const Order order = to_order(enum_value(given.order));
     const Isa isa = emitted_isa(enum_value(given.isa));
-    const Activations mode = to_activations(enum_value(given.activations));
+    const Activations mode = resolve_mode(to_activations(enum_value(given.activations)), from, isa, given.m);
     const Variant variant =
         default_tuning(from, order, isa, mode, host_cpu()).variant_for(mode, given.m);
     const Target target = host_cpu().target(isa);

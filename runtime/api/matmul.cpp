@@ -237,8 +237,9 @@ qj_status qj_graph_add_matmul(qj_graph* graph, const qj_matmul* call) {
 qj_status qj_matmul_get_kernel(qj_context* context, const qj_matmul* call, qj_kernel_info* info) {
   return guarded([&] {
     const CheckedProduct checked(call, kShapeOnly);
-    const Selection& selection = plan(context, checked).kernels().selection();
-    const Activations mode = selection.mode(*checked.call.weights->format(), checked.call.mode);
+    const KernelSet kernels = plan(context, checked).kernels();
+    const Selection& selection = kernels.selection();
+    const Activations mode = kernels.served_mode(*checked.call.weights->format());
     write_struct(info, {.isa = static_cast<qj_isa>(selection.isa),
                         .activations = static_cast<qj_activations>(mode),
                         .name = selection.name.c_str(),

@@ -1,5 +1,6 @@
 #include <quantjit/tuning.h>
 
+#include "dispatch/tuning/auto_mode.hpp"
 #include "dispatch/tuning/profile_file.hpp"
 #include "runtime/api/dispatch_types.hpp"
 #include "runtime/api/numbered.hpp"
@@ -16,8 +17,11 @@ TuningTarget read_target(const qj_tuning_target* given) {
          "qj_isa {} has no kernels to tune on this CPU; give that of a context that emits them",
          isa);
   }
-  return {*required(target.format, "format").format, to_order(enum_value(target.order)),
-          static_cast<Isa>(isa), to_activations(enum_value(target.activations))};
+  const Format& format = *required(target.format, "format").format;
+  // `auto` stands for the mode of its largest batches.
+  return {format, to_order(enum_value(target.order)), static_cast<Isa>(isa),
+          resolve_mode(to_activations(enum_value(target.activations)), format,
+                       static_cast<Isa>(isa), UINT64_MAX)};
 }
 
 const Knob& knob_called(const char* name) {

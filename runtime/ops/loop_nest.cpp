@@ -5,6 +5,8 @@
 
 #include "formats/arithmetic.hpp"
 #include "formats/reference/interpreter.hpp"
+#include "jit/lower/wide_kernel.hpp"
+#include "runtime/simd/activation_packer.hpp"
 
 namespace qj {
 namespace {
@@ -27,7 +29,14 @@ LoopNest::LoopNest(const KernelSet& kernels, const Matrix& matrix, std::int64_t 
       rows_(rows) {
   if (kernel_ == nullptr || !kernel_->variant.batched()) return;
   const auto units = static_cast<std::int64_t>(matrix.stored.units);
-  block_units_ = ceil_div(units, ceil_div<std::int64_t>(units, tuning_.block_units));
+  block_units_ = kernel_->plan.is_wide()
+                     ? kernel_->plan.group / matrix.format().unit_weights
+                     : ceil_div(units, ceil_div<std::int64_t>(units, tuning_.block_units));
+}
+
+std::int64_t LoopNest::expanded_strip_bytes() const {
+  return kernel_->plan.is_wide() ? wide_strip_bytes(kernel_->plan)
+                                 : block_units_ * kernel_->expanded_unit_bytes;
 }
 
 std::int64_t LoopNest::block_strips() const {
@@ -52,6 +61,7 @@ LoopNest::Scratch<std::uint64_t> LoopNest::scratch_sizes() const {
   if (kernel_ != nullptr) sizes.staging = strips_.staging_bytes();
   if (block_units_ != 0) {
     sizes.expanded = tuning_.tile_strips * expanded_strip_bytes();
+    if (kernel_->plan.is_wide()) sizes.expanded += block_units_ * kernel_->expanded_unit_bytes;
     sizes.lines = 8 * listed_lines();
   }
   return sizes;
@@ -132,6 +142,34 @@ void LoopNest::run_direct(const Pass& pass, Range strips) const {
   if (rest.size() != 0) multiply_neighbours(rest);
 }
 
+void LoopNest::expand(const Pass& pass, Range column, Range units) const {
+  const std::int64_t stride = expanded_strip_bytes();
+  const std::int64_t unit_bytes = kernel_->expanded_unit_bytes;
+  std::uint8_t* expanded = pass.scratch.expanded;
+  const auto cover = [&](std::int64_t first, std::int64_t count, const auto& run) {
+    strips_.cover(first, count, 1, units.first, units.size(), pass.scratch.staging, run);
+  };
+  // A missing strip's sums are dropped, but stale bytes could be slow subnormals.
+  std::memset(expanded + column.size() * stride, 0, (tuning_.tile_strips - column.size()) * stride);
+  if (!kernel_->plan.is_wide()) {
+    return cover(column.first, column.size(),
+                 [&](const Patch& patch, std::int64_t strip, std::int64_t unit) {
+                   kernel_->expand(patch, expanded + strip * stride + unit * unit_bytes, stride);
+                 });
+  }
+  std::uint8_t* floats = expanded + tuning_.tile_strips * stride;
+  for (std::int64_t strip = column.first; strip < column.last; ++strip, expanded += stride) {
+    auto* largest = reinterpret_cast<float*>(expanded);
+    std::fill_n(largest, kPanelRows, 0.0F);
+    cover(strip, 1, [&](const Patch& patch, std::int64_t /*strip*/, std::int64_t unit) {
+      kernel_->expand_wide(patch, floats + unit * unit_bytes, largest);
+    });
+    group_packer(kernel_->plan.target)
+        .round_strip(kernel_->plan, reinterpret_cast<const float*>(floats),
+                     units.size() * matrix_.format().unit_weights, expanded);
+  }
+}
+
 void LoopNest::run_batched(const Pass& pass, Range strips) const {
   const std::int64_t width = tuning_.tile_strips;
   const auto all_units = static_cast<std::int64_t>(matrix_.stored.units);
@@ -140,21 +178,13 @@ void LoopNest::run_batched(const Pass& pass, Range strips) const {
   auto* sums = reinterpret_cast<float*>(pass.scratch.sums);
   std::uint8_t* expanded = pass.scratch.expanded;
   const std::span lines(reinterpret_cast<std::int64_t*>(pass.scratch.lines), listed_lines());
-  std::uint8_t* staging = pass.scratch.staging;
   std::fill_n(sums, round_up(strips.size(), width) * rows_ * kPanelRows, 0.0F);
   strips_.list_lines(width, block_units_, lines);
 
   for_parts({0, all_units}, block_units_, [&](Range units) {
+    const std::int64_t bytes_before = layout_.bytes_of_units(units.first);
     for_parts(strips, width, [&](Range column) {
-      strips_.cover(column.first, column.size(), 1, units.first, units.size(), staging,
-                    [&](const Patch& patch, std::int64_t strip, std::int64_t unit) {
-                      kernel_->expand(
-                          patch, expanded + strip * stride + unit * kernel_->expanded_unit_bytes,
-                          stride);
-                    });
-      // A missing strip's sums are dropped, but stale bytes could be slow subnormals.
-      std::memset(expanded + column.size() * stride, 0, (width - column.size()) * stride);
-
+      expand(pass, column, units);
       const bool wraps = column.last == strips.last;
       const std::int64_t next_unit = !wraps ? units.first : units.last < all_units ? units.last : 0;
       const std::int64_t next_strip = wraps && next_unit != 0 ? strips.first : column.last;
@@ -164,7 +194,7 @@ void LoopNest::run_batched(const Pass& pass, Range strips) const {
       for_parts({0, rows_}, kernel_->variant.rows, [&](Range tile) {
         kernels_.for_tile(tile.size())
             ->multiply_expanded(expanded, stride, units.size(),
-                                x + units.first * tile.size() * kernel_->activation_unit_bytes,
+                                x + tile.size() * bytes_before,
                                 tile_sums, prefetch);
         if (prefetch.offsets + tile_prefetches() <= &lines.back())
           prefetch.offsets += tile_prefetches();

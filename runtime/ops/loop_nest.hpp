@@ -24,7 +24,7 @@ class LoopNest {
   template <class T>
   struct Scratch {
     T sums;
-    T expanded;  // a column, for a batched kernel
+    T expanded;  // a column, for a batched kernel; in w8a8, then a strip of floats
     T lines;     // that such a kernel prefetches
     T staging;   // for Strips::cover
   };
@@ -49,12 +49,13 @@ class LoopNest {
 
   std::int64_t block_strips() const;
   std::int64_t sum_bytes() const;
-  std::int64_t expanded_strip_bytes() const { return block_units_ * kernel_->expanded_unit_bytes; }
+  std::int64_t expanded_strip_bytes() const;
   std::int64_t tile_prefetches() const { return block_units_ * kernel_->unit_prefetches; }
   std::int64_t listed_lines() const;
 
   void interpret(const Pass& pass, Range strips) const;
   void run_direct(const Pass& pass, Range strips) const;
+  void expand(const Pass& pass, Range column, Range units) const;
   void run_batched(const Pass& pass, Range strips) const;
   void write_block(const Pass& pass, Range strips) const;
 

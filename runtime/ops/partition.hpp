@@ -19,6 +19,10 @@
 
 namespace qj {
 
+// Reading and decoding a strip costs about as much as multiplying it by so many rows.
+inline constexpr std::int64_t kDecodingRows = 6;
+inline constexpr std::int64_t kWideDecodingRows = 36;
+
 // What the kernels and the caches ask of a partition; see Tuning.
 struct Blocking {
   std::int64_t direct_rows = 1;  // a batch of up to this many rows is not cut
@@ -27,6 +31,7 @@ struct Blocking {
   std::int64_t block_rows = 1;
   std::int64_t block_strips = 1;
   std::int64_t share_work = 1;
+  std::int64_t decoding_rows = kDecodingRows;  // for the height of bands
 
   static Blocking of(const Tuning& tuning) {
     return {tuning.direct_rows, tuning.tile_rows,    tuning.tile_strips,
@@ -38,9 +43,6 @@ struct Batch {
   std::int64_t matrix = 0;
   Range rows;  // among those of all batches
 };
-
-// Reading and decoding a strip costs about as much as multiplying it by so many rows.
-inline constexpr std::int64_t kDecodingRows = 6;
 
 // One rectangle of the sequence, which is walked column by column.
 struct Band {

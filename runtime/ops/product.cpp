@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "dispatch/tuning/auto_mode.hpp"
 #include "formats/arithmetic.hpp"
 
 namespace qj {
@@ -95,7 +96,8 @@ class Product::Block {
 
 Product::Side::Side(KernelTable& table, const Weights& weights, const ProductCall& call)
     : weights(weights),
-      kernels(table, weights.format(), weights.first_matrix().stored.order, call.mode, call.m,
+      kernels(table, weights.format(), weights.first_matrix().stored.order,
+              resolve_mode(call.mode, *weights.format(), table.best().isa, call.mean_batch()), call.m,
               call.chosen != 0 ? KernelSet::Batches::many : KernelSet::Batches::one) {}
 
 Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t nodes)
@@ -104,6 +106,7 @@ Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t node
       rows_(checked_row_kernels(table)),
       main_(table, *call.weights, call),
       blocking_(Blocking::of(main_.kernels.tuning())) {
+  if (main_.kernels.mode() == Activations::w8a8) blocking_.decoding_rows = kWideDecodingRows;
   if (call.chosen != 0) prepared_bytes_ = routing().bytes();
   add_sections(main_);
   if (call.gate != nullptr) {
@@ -124,7 +127,7 @@ void Product::add_sections(Side& side) {
 
 // Most kernels take x alike, and then share a section.
 std::size_t Product::section_for(const Side& side, std::int64_t batch) {
-  TileLayout layout(side.weights.first_matrix(), call_.mode, side.kernels.for_batch(batch));
+  TileLayout layout(side.weights.first_matrix(), side.kernels.mode(), side.kernels.for_batch(batch));
   if (call_.chosen != 0) layout = layout.untiled();
   for (std::size_t i = 0; i < section_count_; ++i) {
     if (sections_[i].layout.signature() == layout.signature()) return i;
@@ -177,7 +180,7 @@ void Product::prepare(std::uint8_t* prepared, Share share) const {
 
 bool Product::ignores_tiles() const {
   const auto is_i8 = [&](const Side& side) {
-    return side.kernels.selection().mode(*side.weights.format(), call_.mode) == Activations::i8;
+    return side.kernels.served_mode(*side.weights.format()) == Activations::i8;
   };
   return is_i8(main_) && (!gate_ || is_i8(*gate_));
 }

@@ -6,6 +6,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "formats/reference/interpreter.hpp"
+#include "formats/reference/wide_rounding.hpp"
 #include "runtime/ops/operation.hpp"
 #include "runtime/simd/activation_packer.hpp"
 
@@ -21,6 +22,13 @@ TileLayout::TileLayout(const Matrix& matrix, Activations mode, const Kernel* ker
       unit_bytes_(kernel != nullptr ? kernel->activation_unit_bytes : 4 * format_->unit_weights),
       tile_rows_(kernel != nullptr ? kernel->variant.rows : 1) {
   checked_size(units_, unit_bytes_ * tile_rows_, kLineBytes);
+  if ((plan_ != nullptr ? plan_->mode : mode) == Activations::w8a8)
+    span_units_ = WideRounding(*format_).span_units;
+  row_bytes_ = bytes_of_units(units_);
+}
+
+std::int64_t TileLayout::bytes_of_units(std::int64_t units) const {
+  return (span_units_ == 1 || plan_ == nullptr ? units : ceil_div(units, span_units_)) * unit_bytes_;
 }
 
 TileLayout TileLayout::untiled() const {
@@ -43,11 +51,11 @@ std::uint64_t TileLayout::bytes(std::int64_t rows) const {
 std::uint64_t TileLayout::signature() const {
   const bool is_own = plan_ == nullptr || !format_->transform.stages.empty();
   const std::uint64_t common =
-      signature_of(is_own ? format_->content_hash : 0, mode_, in_, row_bytes(),
+      signature_of(is_own ? format_->content_hash : 0, plan_ != nullptr ? plan_->mode : mode_, in_, row_bytes(),
                    input_order_ != nullptr ? input_order_->hash : 0);
   if (plan_ == nullptr) return common;
   const DotPlan& plan = *plan_;
-  return signature_of(common, tile_rows_, plan.mode, plan.factoring.has_value(), plan.group,
+  return signature_of(common, tile_rows_, plan.rotation, plan.factoring.has_value(), plan.group,
                       plan.stretch, plan.run, plan.offset_span, plan.paired_offsets, plan.planes,
                       plan.words, plan.bias, plan.wide_seeds);
 }
@@ -63,8 +71,8 @@ void TileLayout::pack_row(const RowKernels& kernels, const InputRows& x, std::in
 void TileLayout::pack(const RowKernels& kernels, const InputRows& x, std::int64_t rows,
                       std::uint8_t* to, Share share) const {
   if (units_ == 0) return;
-  const std::int64_t piece_units =
-      share.count == 1 ? units_ : kLineBytes / std::gcd<std::int64_t>(unit_bytes_, kLineBytes);
+  const std::int64_t line_units = kLineBytes / std::gcd<std::int64_t>(unit_bytes_, kLineBytes);
+  const std::int64_t piece_units = share.count == 1 ? units_ : span_units_ * line_units;
   const std::int64_t tile_pieces = ceil_div(units_, piece_units);
   const Range pieces = share.of(ceil_div(rows, tile_rows_) * tile_pieces);
   for (std::int64_t tile = pieces.first / tile_pieces; tile * tile_pieces < pieces.last; ++tile) {
@@ -83,7 +91,8 @@ void TileLayout::pack_units(const RowKernels& kernels, const InputRows& x, int r
                             Range units, std::uint8_t* tile) const {
   const bool widens = x.type != FloatType::f32 || input_order_ != nullptr;
   std::array<float, kLargestUnit> widened;
-  for_parts(units, widens ? kLargestUnit / format_->unit_weights : units.size(), [&](Range part) {
+  const std::int64_t fitting = kLargestUnit / (span_units_ * format_->unit_weights) * span_units_;
+  for_parts(units, widens ? fitting : units.size(), [&](Range part) {
     const std::int64_t first = part.first * format_->unit_weights;
     const std::size_t count = std::min(part.size() * format_->unit_weights, in_ - first);
     if (input_order_ != nullptr) {
@@ -94,7 +103,7 @@ void TileLayout::pack_units(const RowKernels& kernels, const InputRows& x, int r
     }
     const std::span values(widens ? widened.data() : reinterpret_cast<const float*>(x.at(0, first)),
                            count);
-    std::uint8_t* to = tile + part.first * rows * unit_bytes_;
+    std::uint8_t* to = tile + rows * bytes_of_units(part.first);
     if (plan_ != nullptr) return pack_activations(*format_, *plan_, values, row, rows, to);
     prepare_reference(*format_, mode_, values,
                       std::span(reinterpret_cast<float*>(to), part.size() * format_->unit_weights));
@@ -114,7 +123,7 @@ void TileLayout::gather(const std::uint8_t* from, std::span<const std::int64_t> 
         std::memcpy(to, source, row_bytes());
       } else {
         group_packer(plan_->target)
-            .copy(*plan_, units_ * format_->unit_weights / plan_->group, source,
+            .copy(*plan_, row_bytes() / plan_->group_bytes(), source,
                   static_cast<int>(row - tile.first), static_cast<int>(tile.size()), to);
       }
     }

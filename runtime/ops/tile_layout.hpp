@@ -19,7 +19,9 @@ class TileLayout {
   // The same with one row in a tile, from which any tile can be gathered.
   TileLayout untiled() const;
 
-  std::int64_t row_bytes() const { return units_ * unit_bytes_; }
+  // Of one row, up to a unit at which x can be cut.
+  std::int64_t bytes_of_units(std::int64_t units) const;
+  std::int64_t row_bytes() const { return row_bytes_; }
   // Of a row that starts a tile.
   std::uint64_t offset(std::int64_t row) const { return row / tile_rows_ * tile_bytes(); }
   std::uint64_t bytes(std::int64_t rows) const;
@@ -48,6 +50,8 @@ class TileLayout {
   std::int64_t in_ = 0;
   std::int64_t units_ = 0;
   std::int64_t unit_bytes_ = 0;
+  std::int64_t span_units_ = 1;  // that are rounded together
+  std::int64_t row_bytes_ = 0;
   std::int64_t tile_rows_ = 1;
 };
 

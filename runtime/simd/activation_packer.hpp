@@ -17,6 +17,10 @@ struct GroupPacker {
   // From a tile of one row.
   void (*copy)(const DotPlan& plan, std::size_t groups, const std::uint8_t* alone, int row,
                int rows, std::uint8_t* tile);
+  // W's side of w8a8: makes a wide strip, which begins with the largest magnitude of each row, out
+  // of `weights` vectors of 16 floats.
+  void (*round_strip)(const DotPlan& plan, const float* floats, std::int64_t weights,
+                      std::uint8_t* strip);
 };
 
 const GroupPacker& group_packer(Target target);

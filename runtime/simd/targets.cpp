@@ -7,7 +7,10 @@
 #include <numbers>
 
 #include "formats/layout/panel_layout.hpp"
+#include "formats/range.hpp"
 #include "formats/reference/interpreter.hpp"
+#include "formats/reference/wide_rounding.hpp"
+#include "jit/lower/wide_kernel.hpp"
 #include "runtime/simd/activation_packer.hpp"
 #include "runtime/simd/row_kernels.hpp"
 
@@ -31,13 +34,14 @@ HWY_BEFORE_NAMESPACE();
 #include "runtime/simd/highway/chunks.hpp"
 #include "runtime/simd/highway/recurrences.hpp"
 #include "runtime/simd/highway/rounding.hpp"
+#include "runtime/simd/highway/wide_rounding.hpp"
 #include "runtime/simd/highway/packing.hpp"
 // clang-format on
 
 namespace qj::HWY_NAMESPACE {
 constexpr RowKernels kRows = {widen, narrow, collect,    combine, apply,   normalize,
                               sum,   rotate, delta_rule, scan,    convolve};
-constexpr GroupPacker kPacker = {pack_groups, copy_groups};
+constexpr GroupPacker kPacker = {pack_groups, copy_groups, round_strip};
 }  // namespace qj::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif

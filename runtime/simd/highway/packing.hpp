@@ -148,6 +148,13 @@ void pack_for_factoring(const DotPlan& plan, const float* x, float* scaled, std:
 void pack_groups(const DotPlan& plan, std::span<const float> x, int row, int rows,
                  std::uint8_t* tile) {
   const RowInTile place(plan, row, rows);
+  if (plan.is_wide()) {
+    return for_parts({0, std::ssize(x)}, plan.group, [&](Range span) {
+      pack_span(plan, x.subspan(span.first, span.size()), tile + place.first_stretch,
+                tile + place.tail);
+      tile += place.group_step;
+    });
+  }
   if (plan.mode == Activations::f32 && !plan.factoring) {
     return spread(x.data(), place.stretch_bytes, place.stretch_bytes, 1, x.size() / plan.group,
                   tile + place.first_stretch, 0, place.group_step);

@@ -2,6 +2,8 @@
 namespace qj::HWY_NAMESPACE {
 
 constexpr int kPortion = 512;  // a multiple of every long group
+constexpr int kAheadFloats = 1024;  // a large x comes from memory
+constexpr float kRounder = 0x1.8p23F;  // leaves the nearest integer in the low bits of a sum
 constexpr hn::ScalableTag<std::int8_t> kBytes;
 constexpr hn::ScalableTag<std::int16_t> kShorts;
 
@@ -13,6 +15,14 @@ HWY_INLINE Ints largest_magnitudes(const float* x, int count) {
   return largest;
 }
 
+// The ActivationScale of each lane. Returns the inverses.
+HWY_INLINE Floats store_scales(Floats magnitudes, float* scales) {
+  const Floats largest = hn::Max(magnitudes, all(ActivationScale::kFloor));
+  const auto is_finite = hn::IsFinite(magnitudes);
+  store(hn::IfThenElse(is_finite, largest / all(127), all(NAN)), scales);
+  return hn::IfThenElseZero(is_finite, all(127) / largest);
+}
+
 // The ActivationScale of each group. Both arrays have room for whole vectors.
 HWY_INLINE void find_scales(const float* x, int groups, int group, float* scales, float* inverses) {
   alignas(64) std::int32_t bits[kPortion / 2];
@@ -21,27 +31,25 @@ HWY_INLINE void find_scales(const float* x, int groups, int group, float* scales
     hn::Store(largest_magnitudes(x + i * group, group), kInts, bits + count);
   if (groups % 2 != 0) hn::Store(hn::Zero(kInts), kInts, bits + count);
   fold(bits, count, kLanes, [](Ints a, Ints b) { return hn::Max(a, b); });
-  for (int i = 0; i < groups; i += kLanes) {
-    const Floats magnitudes = hn::BitCast(kFloats, hn::Load(kInts, bits + i));
-    const Floats largest = hn::Max(magnitudes, all(ActivationScale::kFloor));
-    const auto is_finite = hn::IsFinite(magnitudes);
-    store(hn::IfThenElse(is_finite, largest / all(127), all(NAN)), scales + i);
-    store(hn::IfThenElseZero(is_finite, all(127) / largest), inverses + i);
-  }
+  for (int i = 0; i < groups; i += kLanes)
+    store(store_scales(hn::BitCast(kFloats, hn::Load(kInts, bits + i)), scales + i), inverses + i);
+}
+
+HWY_INLINE void store_low_bytes(Ints lanes, std::int8_t* to) {
+  constexpr hn::Rebind<std::uint8_t, decltype(kFloats)> kLowBytes;
+  hn::StoreU(hn::TruncateTo(kLowBytes, hn::BitCast(kWords, lanes)), kLowBytes,
+             reinterpret_cast<std::uint8_t*>(to));
 }
 
 // May write up to a vector past the group's codes. `residues` may be null.
 HWY_INLINE void round_group(const float* x, int group, float inverse, std::int8_t* codes,
                             float* residues) {
-  constexpr hn::Rebind<std::uint8_t, decltype(kFloats)> kLowBytes;
-  constexpr int kAheadFloats = 1024;      // a large x comes from memory
-  const Floats rounder = all(0x1.8p23F);  // leaves the nearest integer in the low bits
+  const Floats rounder = all(kRounder);
   for_vectors(group, [&](auto at) {
     hwy::Prefetch(x + at.start + kAheadFloats);
     const Floats steps = at.from(x) * all(inverse);
     const Floats shifted = steps + rounder;
-    hn::StoreU(hn::TruncateTo(kLowBytes, hn::BitCast(kWords, shifted)), kLowBytes,
-               reinterpret_cast<std::uint8_t*>(codes + at.start));
+    store_low_bytes(hn::BitCast(kInts, shifted), codes + at.start);
     if (residues != nullptr) at.put(steps - (shifted - rounder), residues);
   });
 }

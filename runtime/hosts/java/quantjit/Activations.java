@@ -4,10 +4,14 @@ package quantjit;
 public enum Activations {
   /** Exact, but for the rounding of floats. */
   F32,
-  /** Rounded to 8 bits, group by group, which is the fastest. */
+  /** Rounded to 8 bits, group by group. */
   I8,
   /** Rounded 254 times as finely. */
   I16,
   /** Rounded to bf16 with the weights, where that is faster than {@link #F32}. */
-  BF16
+  BF16,
+  /** Rotated and rounded to 8 bits with the weights, which is the fastest for large batches. */
+  W8A8,
+  /** The fastest of these that is about as accurate as ggml. */
+  AUTO
 }

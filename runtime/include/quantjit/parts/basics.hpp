@@ -30,7 +30,9 @@ enum class Activations {
   f32 = QJ_ACTIVATIONS_F32,
   i8 = QJ_ACTIVATIONS_I8,
   i16 = QJ_ACTIVATIONS_I16,
-  bf16 = QJ_ACTIVATIONS_BF16
+  bf16 = QJ_ACTIVATIONS_BF16,
+  w8a8 = QJ_ACTIVATIONS_W8A8,
+  automatic = QJ_ACTIVATIONS_AUTO
 };
 
 enum class Gating {

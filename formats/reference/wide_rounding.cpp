@@ -1,0 +1,17 @@
+#include "formats/reference/wide_rounding.hpp"
+
+#include "formats/reference/interpreter.hpp"
+
+namespace qj {
+
+void WideRounding::round_weights(std::span<float> weights) const {
+  add_and_subtract(weights, rotation);
+  round_group(weights, Activations::w8a8);
+}
+
+void WideRounding::round_x(std::span<float> x) const {
+  for (float& value : x) value *= x_factor();
+  round_weights(x);
+}
+
+}  // namespace qj

@@ -1,0 +1,33 @@
+// The mode w8a8. Both W and x are rotated along their rows, which spreads outliers, and then rounded
+// to bytes under one scale for each *span*. The last span of a row may be short.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+#include "formats/descriptor/format.hpp"
+
+namespace qj {
+
+struct WideRounding {
+  static constexpr int kLongestRotation = 32;
+  static constexpr int kLongestSpan = 512;  // unless one unit is longer
+
+  explicit WideRounding(const Format& format)
+      : rotation(std::gcd(format.unit_weights, kLongestRotation)),
+        span_units(std::max(1, kLongestSpan / format.unit_weights)),
+        span(span_units * format.unit_weights) {}
+
+  // The rotation is Hadamard's, by sums and differences alone. x makes up for its growth.
+  float x_factor() const { return 1.0F / static_cast<float>(rotation); }
+  // These replace one span by what its bytes stand for.
+  void round_weights(std::span<float> weights) const;
+  void round_x(std::span<float> x) const;
+
+  int rotation;
+  int span_units;
+  int span;
+};
+
+}  // namespace qj
