@@ -41,6 +41,10 @@ add_compile_options(
   $<$<CONFIG:>:-O2> # for a host project that names no build type
   $<$<BOOL:${QUANTJIT_WERROR}>:-Werror>)
 
+if(WIN32)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}) # a program finds a DLL only beside itself
+endif()
+
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig QUIET)

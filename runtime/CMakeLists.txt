@@ -26,9 +26,8 @@ if(WIN32)
   file(CONFIGURE OUTPUT quantjit.def CONTENT "${exports}")
   add_library(quantjit SHARED ${CMAKE_CURRENT_BINARY_DIR}/quantjit.def)
   target_link_libraries(quantjit PRIVATE ${layers})
-  # The names that MSVC expects. A program finds the DLL only beside itself.
-  set_target_properties(quantjit PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib
-                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  # The names that MSVC expects.
+  set_target_properties(quantjit PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
 else()
   # With Clang, CMAKE_LINKER may be an lld that cannot dissolve section groups.
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-prog-name=ld.bfd OUTPUT_VARIABLE gnu_linker
@@ -53,7 +52,7 @@ set(QUANTJIT_LIBRARIES_FROM_PROGRAMS ${libraries_from_programs} PARENT_SCOPE)
 if(QUANTJIT_BUILD_LLAMA)
   add_subdirectory(hosts/llama)
 endif()
-if(PROJECT_IS_TOP_LEVEL AND BUILD_SHARED_LIBS)
+if(PROJECT_IS_TOP_LEVEL AND BUILD_SHARED_LIBS AND NOT WIN32)
   add_subdirectory(hosts/python)
 endif()
 if(QUANTJIT_INSTALL)

@@ -42,18 +42,18 @@ struct Factor {
   bool is_last = true;            // of its term
   bool tries_both_sides = false;  // of a guess
   std::uint32_t settled_variant_bits = 0;
-  bool needs_fits = false;             // since it is the first, or a term has just been settled
+  bool needs_fits = false;           // since it is the first, or a term has just been settled
   std::optional<Role> settled_term;  // that its fits hold fixed
-  bool follows_fits = true;            // it and all after it can come near any line
+  bool follows_fits = true;          // it and all after it can come near any line
 };
 
 // The levels that a factor tries beyond its guesses.
 struct Scan {
-  int near = 0;     // to the best so far
+  int nearby = 0;   // to the best so far
   float reach = 0;  // of those, as the logarithm of a ratio
-  int far = 0;      // in threes
+  int distant = 0;  // in threes
 
-  int trials() const { return near + 3 * far; }
+  int trials() const { return nearby + 3 * distant; }
 };
 
 // A *trial* is what happens inside a factor that has not made its choice yet.

@@ -189,7 +189,7 @@ double most_steps(const Method& method, const Effort& effort) {
   return effort.passes * to_choose * (1 + kRunOverhead / static_cast<double>(method.segment()));
 }
 
-Scan halved(Scan scan) { return {scan.near / 2, scan.reach, scan.far / 2}; }
+Scan halved(Scan scan) { return {scan.nearby / 2, scan.reach, scan.distant / 2}; }
 
 // Trials nest, so the more factors there are, the less each may scan.
 Effort affordable_search(const Format& format, const Method& method) {

@@ -172,9 +172,9 @@ class RowQuantizer::Choice {
     const double spread = row_.method_.variants[run_.variant].spread() * factor_.later_spread;
     const double farthest = std::log(std::clamp(spread, 4.0, kMaxScanRatio));
     const double guess = best_.value;
-    for (int i = 0; i < scan.far; ++i) {
+    for (int i = 0; i < scan.distant; ++i) {
       // They lie closest at the guess.
-      const double place = centered(i, scan.far);
+      const double place = centered(i, scan.distant);
       const double stretch =
           std::exp(place * std::lerp(1, place < 0 ? 2.5 : farthest, std::abs(place)));
       for (const double sign : {1, -1}) try_nearest(sign * stretch * guess);
@@ -185,8 +185,8 @@ class RowQuantizer::Choice {
     if (!center_) try_nearest(0);
 
     const double center = center_.value_or(best_.value);
-    for (int i = 0; i < scan.near; ++i) {
-      const double value = center * std::exp(scan.reach * centered(i, scan.near));
+    for (int i = 0; i < scan.nearby; ++i) {
+      const double value = center * std::exp(scan.reach * centered(i, scan.nearby));
       center_ ? try_around(value) : try_nearest(value);
     }
   }

@@ -17,11 +17,13 @@ namespace {
 std::shared_ptr<std::uint8_t> allocate_buffer(std::uint64_t size, std::uint64_t local_bytes) {
   if (size < kHugePage) {
     constexpr std::align_val_t kLine{kLineBytes};
-    void* memory =
-        ::operator new(round_up<std::uint64_t>(size + 1, kLineBytes), kLine, std::nothrow);
-    if (memory == nullptr) out_of_memory(size);
-    return {static_cast<std::uint8_t*>(memory),
-            [](void* start) { ::operator delete(start, kLine); }};
+    try {
+      void* memory = ::operator new(round_up<std::uint64_t>(size + 1, kLineBytes), kLine);
+      return {static_cast<std::uint8_t*>(memory),
+              [](void* start) { ::operator delete(start, kLine); }};
+    } catch (const std::bad_alloc&) {
+      out_of_memory(size);
+    }
   }
   const std::shared_ptr<std::byte> pages = map_aligned_pages(size);
   if (!pages) out_of_memory(size);

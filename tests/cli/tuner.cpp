@@ -1,9 +1,9 @@
 // What `jitbench tune` keeps, on a stopwatch that reads the knobs and not the time.
 #define BOOST_TEST_MODULE tuner
-#include <unistd.h>
 
 #include <boost/test/unit_test.hpp>
 
+#include "runtime/system/process.hpp"
 #include "speed/tuning/search.hpp"
 
 using namespace jitbench;
@@ -55,8 +55,8 @@ struct Tuner {
   }
 
   static constexpr const char* kKnob = "prefetch_bytes";
-  std::filesystem::path path =
-      std::filesystem::temp_directory_path() / ("quantjit-tuner-" + std::to_string(getpid()));
+  std::filesystem::path path = std::filesystem::temp_directory_path() /
+                               ("quantjit-tuner-" + std::to_string(qj::process_id()));
   TuningTarget target = {Format::find("q8_0"), Order::panel, best_isa(), Activations::i8};
   Subject subject = {target.format, {{.out = 16, .in = 1024}}};
   const char* knob = kKnob;  // that the stopwatch reads

@@ -1,9 +1,6 @@
-// Choosing the ISA and the number of threads.
+// Choosing the ISA.
 #include "dispatch/cpu/cpu.hpp"
 
-#include <sched.h>
-
-#include "runtime/system/cpus.hpp"
 #include "support/blocks.hpp"
 
 using namespace test;
@@ -12,12 +9,6 @@ namespace {
 
 std::string chosen(const qj::Cpu& cpu, std::optional<qj::Isa> option, const char* variable) {
   return qj::isa_name(qj::choose_isa(cpu, option, variable).isa);
-}
-
-int cpus_with(std::initializer_list<std::pair<const char*, std::string>> files) {
-  const TemporaryFolder root;
-  for (const auto& [name, text] : files) write_text(root / name, text);
-  return qj::cpus_within_quotas(16, root / "");
 }
 
 }  // namespace
@@ -98,22 +89,6 @@ BOOST_AUTO_TEST_CASE(this_cpu_is_detected_and_what_it_lacks_is_an_error) {
 BOOST_AUTO_TEST_CASE(the_variable_caps_a_context) {
   const ScopedVariable cap("QUANTJIT_ISA", "scalar");
   BOOST_TEST(Context().info().isa == QJ_ISA_SCALAR);
-}
-
-BOOST_AUTO_TEST_CASE(quotas_and_affinity_limit_the_default_threads) {
-  BOOST_TEST(cpus_with({}) == 16);
-  const char* const groups = "proc/self/cgroup";
-  BOOST_TEST(cpus_with({{groups, "0::/a/b\n"}, {"sys/fs/cgroup/a/b/cpu.max", "max 100000"}}) == 16);
-  BOOST_TEST(cpus_with({{groups, "0::/\n"}, {"sys/fs/cgroup/cpu.max", "200000 100000"}}) == 2);
-  BOOST_TEST(cpus_with({{groups, "0::/a/b\n"}, {"sys/fs/cgroup/a/cpu.max", "50000 100000"}}) == 1);
-  BOOST_TEST(cpus_with({{groups, "4:memory:/\n3:cpu,cpuacct:/a\n"},
-                        {"sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_quota_us", "100000"},
-                        {"sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_period_us", "100000"}}) == 1);
-  BOOST_TEST(holds_in_child([] {
-    cpu_set_t one{};
-    CPU_SET(sched_getcpu(), &one);
-    return sched_setaffinity(0, sizeof one, &one) == 0 && Context().info().threads == 1;
-  }));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

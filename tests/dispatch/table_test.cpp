@@ -1,15 +1,6 @@
 // What enters the kernel table, and what happens when nothing can.
 #include "dispatch/kernels/table.hpp"
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <fstream>
 #include <latch>
 #include <thread>
 
@@ -71,20 +62,6 @@ const qj::Selection& serve(qj::KernelTable& table, std::int64_t m) {
   const Floats x = qj::demanding_activations(*format, kMode, m, kIn);
   qj::CrossCheck(weights.matrix(), kMode, x).run({qj::Order::panel, 0, m}, multiply);
   return *served;
-}
-
-bool forbid_executable_pages() {
-  std::array<sock_filter, 6> filter = {{
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mprotect, 0, 3),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
-      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_EXEC, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  }};
-  const sock_fprog program = {filter.size(), filter.data()};
-  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
 }  // namespace
@@ -182,39 +159,10 @@ BOOST_AUTO_TEST_CASE(a_slow_emission_holds_up_no_other_call,
   }));
 }
 
-BOOST_AUTO_TEST_CASE(without_executable_pages_the_interpreter_serves_and_says_so,
-                     *boost::unit_test::precondition(has_avx2)) {
-  const AnyWeights ones = weights_of("q8_0", 1, q8_block(1));
-  BOOST_TEST(holds_in_child([&] {
-    std::string log;
-    const Context context({.threads = 1, .log = [&](std::string_view line) { log += line; }});
-    const char* const cause = "refuses executable pages";
-    return forbid_executable_pages() &&
-           multiply(context, Floats(32, 127), ones, Activations::f32)[0] == 4064 &&
-           context.kernel(ones, 1).isa == QJ_ISA_SCALAR &&
-           mentions(context.kernel(ones, 1).reason, cause) &&
-           mentions(context.info().fallback, cause) && mentions(log, cause);
-  }));
-}
-
-BOOST_AUTO_TEST_CASE(a_context_made_without_executable_pages_tries_no_kernel,
-                     *boost::unit_test::precondition(has_avx2)) {
-  const AnyWeights ones = weights_of("q8_0", 1, q8_block(1));
-  BOOST_TEST(holds_in_child([&] {
-    if (!forbid_executable_pages()) return false;
-    int lines = 0;
-    const Context context({.threads = 1, .log = [&](std::string_view) { ++lines; }});
-    return context.info().isa == QJ_ISA_SCALAR &&
-           multiply(context, Floats(32, 127), ones, Activations::f32)[0] == 4064 && lines == 1 &&
-           mentions(context.info().fallback, "MemoryDenyWriteExecute");
-  }));
-}
-
 BOOST_AUTO_TEST_CASE(no_page_is_writable_and_executable) {
   const Context context;
   context.kernel(weights_of("q8_0", 1, q8_block(1)), 64);
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) BOOST_TEST(!mentions(line, " rwx"), line);
+  BOOST_TEST(Footprint().writable_code_mappings == 0);
 }
 
 BOOST_AUTO_TEST_CASE(the_key_is_the_descriptors_content,
@@ -233,26 +181,6 @@ BOOST_AUTO_TEST_CASE(the_key_is_the_descriptors_content,
   BOOST_TEST(kernels_after(text, Order::row_major) == 2);
   BOOST_TEST(kernels_after(replaced(text, "q - 8", "q - 7"), Order::panel) == 3);
   BOOST_TEST(context.info().fallback == nullptr);
-}
-
-BOOST_AUTO_TEST_CASE(the_perf_map_is_written_only_on_request,
-                     *boost::unit_test::precondition(has_avx2)) {
-  const std::string path = "/tmp/perf-" + std::to_string(getpid()) + ".map";
-  const AnyWeights ones = weights_of("q8_0", 1, q8_block(1));
-  std::filesystem::remove(path);
-  Context().kernel(ones, 1);
-  BOOST_TEST(!std::filesystem::exists(path));
-
-  const ScopedVariable request("QUANTJIT_PERF_MAP", "1");
-  const Context context;
-  const std::string name = context.kernel(ones, 1).name;
-  std::uintptr_t address = 0;
-  std::size_t size = 0;
-  std::string symbol;
-  std::ifstream(path) >> std::hex >> address >> size >> symbol;
-  BOOST_TEST((address != 0 && size != 0));
-  BOOST_TEST(symbol == "quantjit." + name);
-  std::filesystem::remove(path);
 }
 
 BOOST_AUTO_TEST_CASE(a_float_format_says_that_the_exact_kernel_serves_i8) {

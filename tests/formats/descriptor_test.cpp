@@ -186,7 +186,8 @@ BOOST_AUTO_TEST_CASE(changes_on_the_path_are_noticed) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_bad_entry_on_the_path_blocks_only_the_names_that_it_may_have) {
+BOOST_AUTO_TEST_CASE(a_bad_entry_on_the_path_blocks_only_the_names_that_it_may_have,
+                     *boost::unit_test::precondition(makes_links)) {
   const TemporaryFolder folder;
   write_text(folder / "good.toml", kValid);
   write_text(folder / "invalid.toml", replaced(named("q4_0"), "= 6", "= 0"));
@@ -194,7 +195,9 @@ BOOST_AUTO_TEST_CASE(a_bad_entry_on_the_path_blocks_only_the_names_that_it_may_h
   std::filesystem::create_symlink("gone", folder / "q5_0.toml");
   std::filesystem::create_symlink("good.toml", folder / "link.toml");
   std::filesystem::create_directory(folder / "folder.toml");
+#ifdef __linux__
   BOOST_REQUIRE(mkfifo((folder / "pipe.toml").c_str(), 0600) == 0);
+#endif
   const ScopedVariable path("QUANTJIT_FORMAT_PATH", folder / "");
   for (const char* name : {"example", "q8_0", "f16"}) BOOST_TEST(error_finding(name) == "no error");
   BOOST_TEST(mentions(error_finding("q4_0"), "invalid.toml:4: block_bytes"));

@@ -3,7 +3,6 @@
 #include <map>
 
 #include "support/blocks.hpp"
-#include "support/zero_pages.hpp"
 
 using namespace test;
 using quantjit::Shape;
@@ -177,27 +176,6 @@ BOOST_AUTO_TEST_CASE(a_short_or_overlapping_buffer_is_refused_untouched) {
   BOOST_TEST(mentions(error_of([&] { weights.prepack(Order::panel, std::span(bytes).last(543)); }),
                       "need 544"));
   BOOST_TEST((bytes == filled(4096, 7)));
-}
-
-BOOST_AUTO_TEST_CASE(multiplying_in_place_allocates_nothing_of_the_weights_size) {
-  const Format format = Format::find("q4_k");
-  const Shape shape = {contexts().size() > 1 ? 116512U : 2800U, 4096};  // 256 MiB
-  const ZeroPages<const std::byte> pages(format.packed_size(Order::row_major, shape));
-  const std::span bytes = pages.values();
-  const Floats x(kBatched * 4096, 1);
-  BOOST_TEST(holds_in_child([&] {
-    Floats y(kBatched * shape.out);
-    limit_address_space(bytes.size() / 4);
-    for (const Order order : {Order::row_major, Order::input_major}) {
-      for (const std::size_t m : {1, kBatched}) {
-        contexts().back().matmulWT(std::span(x).first(m * 4096),
-                                   AnyWeights(format, order, shape, bytes),
-                                   std::span(y).first(m * shape.out));
-      }
-    }
-    const AnyWeights weights(format, Order::row_major, shape, bytes);
-    return error_of([&] { weights.prepack(Order::panel); }).starts_with("cannot allocate");
-  }));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

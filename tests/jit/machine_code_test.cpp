@@ -9,7 +9,9 @@
 #include "formats/descriptor/descriptor.hpp"
 #include "runtime/ops/trial_driver.hpp"
 #include "support/helpers.hpp"
-#include "support/vnni_emulator.hpp"
+#ifdef __linux__
+#include "support/linux/vnni_emulator.hpp"
+#endif
 
 using namespace test;
 
@@ -147,6 +149,7 @@ BOOST_AUTO_TEST_CASE(callee_saved_registers_survive, *boost::unit_test::precondi
   }
 }
 
+#ifdef __linux__  // the emulator is a signal handler
 BOOST_AUTO_TEST_CASE(vnni_kernels_pass_with_an_emulated_dot_product,
                      *boost::unit_test::precondition(has_avx2)) {
   const VnniEmulator emulator;
@@ -156,5 +159,6 @@ BOOST_AUTO_TEST_CASE(vnni_kernels_pass_with_an_emulated_dot_product,
     run_all_kernels(qj::Isa::avx512_vnni, qj::Isa::avx512_vnni, panel);
   BOOST_TEST((VnniEmulator::instructions() > 0 || qj_isa_available(QJ_ISA_AVX_VNNI) != 0));
 }
+#endif
 
 BOOST_AUTO_TEST_SUITE_END()

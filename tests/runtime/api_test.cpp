@@ -1,5 +1,4 @@
 // The contract of the C API.
-#include <malloc.h>
 
 #include <atomic>
 #include <cmath>
@@ -40,15 +39,15 @@ void expect_error(qj_status status, qj_status expected, const char* message) {
 // A std::pmr container takes this one.
 [[gnu::noinline]] void* operator new(std::size_t size, std::align_val_t alignment) {
   ++allocations;
-  if (void* memory = memalign(static_cast<std::size_t>(alignment), size)) return memory;
+  if (void* memory = allocate_aligned(static_cast<std::size_t>(alignment), size)) return memory;
   throw std::bad_alloc();
 }
 [[gnu::noinline]] void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
-  std::free(memory);
+  free_aligned(memory);
 }
 [[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/,
                                        std::align_val_t /*alignment*/) noexcept {
-  std::free(memory);
+  free_aligned(memory);
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept {
@@ -247,7 +246,6 @@ BOOST_AUTO_TEST_CASE(the_headers_have_the_librarys_version) {
 }
 
 BOOST_AUTO_TEST_CASE(scratch_stays_under_two_mebibytes, *boost::unit_test::precondition(has_avx2)) {
-  const auto heap_bytes = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
   const Format format = Format::find("q8_0");
   for (const auto [m, out, in] : {std::array<std::uint64_t, 3>{1, 150000, 32},
                                   {16, 150000, 32},

@@ -273,7 +273,8 @@ BOOST_AUTO_TEST_CASE(a_known_type_is_named_with_what_to_do) {
   BOOST_TEST(Gguf(write(of_type(31)), {{31, Format::find("iq4_nl")}}).weights("w").in() == 32);
 }
 
-BOOST_AUTO_TEST_CASE(a_bad_entry_on_the_path_blocks_only_what_it_may_mean) {
+BOOST_AUTO_TEST_CASE(a_bad_entry_on_the_path_blocks_only_what_it_may_mean,
+                     *boost::unit_test::precondition(makes_links)) {
   const auto model = write(gguf_bytes({{"odd", {32}, 999, filled(7, 0)},
                                        {"mine", {32}, 200, q8_block(1)},
                                        {"disputed", {32}, 201, q8_block(1)},

@@ -1,9 +1,8 @@
 // Many callers at once, on contexts that come and go. QUANTJIT_TEST_SOAK_SECONDS makes it last.
-#include <malloc.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <chrono>
-#include <fstream>
 #include <mutex>
 #include <random>
 #include <thread>
@@ -81,26 +80,9 @@ class Soak {
   unsigned next_seed_ = 0;
 };
 
-struct Footprint {
-  Footprint() {
-    malloc_trim(0);
-    heap_kib = (mallinfo2().uordblks + mallinfo2().hblkhd) >> 10;
-    std::ifstream("/proc/self/statm") >> resident_kib >> resident_kib;
-    resident_kib *= 4;
-    std::ifstream file("/proc/self/maps");
-    for (std::string line; std::getline(file, line); ++mappings)
-      code_mappings += line.find(" r-xp ") != std::string::npos ? 1 : 0;
-  }
-
-  std::int64_t heap_kib = 0;
-  std::int64_t resident_kib = 0;
-  int mappings = 0;
-  int code_mappings = 0;
-};
-
-std::ostream& operator<<(std::ostream& out, const Footprint& now) {
-  return out << now.heap_kib << " KiB of heap, " << now.resident_kib << " KiB resident, "
-             << now.mappings << " mappings";
+std::string in_words(const Footprint& now) {
+  return fmt::format("{} KiB of heap, {} KiB resident, {} mappings", now.heap_kib, now.resident_kib,
+                     now.mappings);
 }
 
 }  // namespace
@@ -118,7 +100,7 @@ BOOST_AUTO_TEST_CASE(results_stay_right_and_nothing_grows) {
   };
   const Footprint early = run_for(length / 10);
   const Footprint late = run_for(length - length / 10);
-  BOOST_TEST_MESSAGE(soak.calls << " calls; from " << early << " to " << late);
+  BOOST_TEST_MESSAGE(soak.calls << " calls; from " << in_words(early) << " to " << in_words(late));
   BOOST_TEST(soak.wrong == 0U);
   BOOST_TEST(late.code_mappings == early.code_mappings);
   BOOST_TEST(late.heap_kib < early.heap_kib + 256);

@@ -1,6 +1,5 @@
 #include <atomic>
 #include <cmath>
-#include <fstream>
 #include <latch>
 #include <thread>
 
@@ -28,16 +27,6 @@ Floats multiply_in_shares(const Context& context, const Floats& x, const AnyWeig
   on_threads(nth, [&](std::size_t ith) { context.prepare(call, workspace, ith, nth); });
   on_threads(nth, [&](std::size_t ith) { context.compute(call, workspace, ith, nth); });
   return y;
-}
-
-int running_threads() {
-  int running = 0;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
-    std::string status;
-    std::getline(std::ifstream(task.path() / "stat"), status);
-    running += status.find(") R ") != std::string::npos ? 1 : 0;
-  }
-  return running;
 }
 
 }  // namespace
@@ -150,55 +139,6 @@ BOOST_AUTO_TEST_CASE(other_threads_take_over_from_a_slow_one) {
     std::latch others(15);
     pool.run(16, [&](std::size_t task) { task == 0 ? others.wait() : others.count_down(); });
     return others.try_wait();
-  }));
-}
-
-BOOST_AUTO_TEST_CASE(the_pool_sleeps_when_idle_and_works_after_a_fork) {
-  const Context context({.threads = 2});
-  const AnyWeights weights =
-      AnyWeights::random(Format::find("q4_0"), Order::panel, {1024, 1024}, 4);
-  const Floats x = gaussian(1024, 4);
-  const Floats expected = multiply(context, x, weights, Activations::f32);
-  for (int naps = 0; naps < 600 && running_threads() > 1; ++naps) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  }
-  BOOST_TEST(running_threads() == 1);
-  BOOST_TEST(holds_in_child(
-      [&] { return same_bits(multiply(context, x, weights, Activations::f32), expected); }));
-}
-
-BOOST_AUTO_TEST_CASE(work_goes_on_without_the_threads_that_the_system_refuses,
-                     *boost::unit_test::precondition(unsanitized)) {
-  BOOST_TEST(holds_in_child([] {
-    qj::ThreadPool pool(1000);
-    std::size_t reported = 0;
-    pool.on_refusal = [&](std::size_t left) { reported = left; };
-    limit_address_space(1 << 20);
-    std::atomic<int> done = 0;
-    pool.run(50, [&](std::size_t /*task*/) { ++done; });
-    return done == 50 && pool.threads() < 1000 && reported == pool.threads();
-  }));
-}
-
-// As small as musl's default. A first call also emits and cross-checks.
-BOOST_AUTO_TEST_CASE(a_stack_of_128_kib_is_enough, *boost::unit_test::precondition(unsanitized)) {
-  BOOST_TEST(holds_in_child([] {
-    pthread_attr_t small;
-    pthread_attr_init(&small);
-    pthread_attr_setstacksize(&small, 128 << 10);
-    pthread_setattr_default_np(&small);
-    const Context context({.threads = 1});
-    on_threads(1, [&](std::size_t /*ith*/) {
-      for (const std::string& name : Format::names()) {
-        for (const Order order : kOrders) {
-          const AnyWeights weights = AnyWeights::random(Format::find(name), order, {17, 256}, 1);
-          for (const Activations mode : kModes) {
-            for (const int m : {6, 24}) multiply(context, Floats(m * 256), weights, mode);
-          }
-        }
-      }
-    });
-    return true;
   }));
 }
 

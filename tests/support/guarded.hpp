@@ -1,10 +1,12 @@
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <span>
+
+#include "runtime/system/pages.hpp"
+#include "support/system.hpp"
 
 namespace test {
 
@@ -16,19 +18,14 @@ template <class T>
 class Guarded {
  public:
   Guarded(std::span<const T> values, Against side, bool writable)
-      : size_((values.size_bytes() / kPage + 3) * kPage),
-        pages_(static_cast<std::byte*>(
-            mmap(nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
+      : size_((values.size_bytes() / kPage + 3) * kPage), pages_(qj::map_pages(size_)) {
     std::byte* start =
-        pages_ + (side == Against::start ? kPage : size_ - kPage - values.size_bytes());
+        pages_.get() + (side == Against::start ? kPage : size_ - kPage - values.size_bytes());
     values_ = {reinterpret_cast<T*>(start), values.size()};
-    mprotect(pages_ + kPage, size_ - 2 * kPage, PROT_READ | PROT_WRITE);
     std::ranges::copy(values, values_.begin());
-    if (!writable) mprotect(pages_ + kPage, size_ - 2 * kPage, PROT_READ);
+    protect({pages_.get(), size_}, Access::none);
+    protect({pages_.get() + kPage, size_ - 2 * kPage}, writable ? Access::write : Access::read);
   }
-  Guarded(const Guarded&) = delete;
-  Guarded& operator=(const Guarded&) = delete;
-  ~Guarded() { munmap(pages_, size_); }
 
   std::span<T> values() const { return values_; }
 
@@ -36,7 +33,7 @@ class Guarded {
   static constexpr std::size_t kPage = 4096;
 
   std::size_t size_;
-  std::byte* pages_;
+  std::shared_ptr<std::byte> pages_;
   std::span<T> values_;
 };
 

@@ -34,6 +34,15 @@ boost::test_tools::assertion_result unsanitized(boost::unit_test::test_unit_id /
   return result;
 }
 
+boost::test_tools::assertion_result makes_links(boost::unit_test::test_unit_id /*unit*/) {
+  const TemporaryFolder folder;
+  std::error_code error;
+  std::filesystem::create_symlink("gone", folder / "link", error);
+  boost::test_tools::assertion_result result(!error);
+  result.message() << "no symbolic link can be made here";
+  return result;
+}
+
 bool sanitized() { return std::getenv("QUANTJIT_TEST_SANITIZED") != nullptr; }
 
 bool quick() { return std::getenv("QUANTJIT_TEST_QUICK") != nullptr; }

@@ -35,6 +35,7 @@ const std::vector<Context>& contexts();
 boost::test_tools::assertion_result has_avx2(boost::unit_test::test_unit_id unit);
 // A precondition for tests that starve the process of memory.
 boost::test_tools::assertion_result unsanitized(boost::unit_test::test_unit_id unit);
+boost::test_tools::assertion_result makes_links(boost::unit_test::test_unit_id unit);
 // QUANTJIT_TEST_QUICK=1 asks for fewer cases, for emulators.
 bool quick();
 bool sanitized();

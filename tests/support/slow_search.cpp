@@ -195,10 +195,10 @@ class SlowSearch {
     const double before = error(entry.weights);
     const int count = static_cast<int>(fields_[entry.field].values.size());
     const int reach = count / 40 + 2;
-    const int near = pick(entry) + below(2 * reach + 1) - reach;
+    const int nearby = pick(entry) + below(2 * reach + 1) - reach;
     // The mirrored place is that of the other sign, if there is one.
-    pick(entry) =
-        anywhere ? below(count) : std::clamp(below(3) == 0 ? count - 1 - near : near, 0, count - 1);
+    pick(entry) = anywhere ? below(count)
+                           : std::clamp(below(3) == 0 ? count - 1 - nearby : nearby, 0, count - 1);
     descend(entry.weights, &entry);
     if (!(error(entry.weights) < before)) picks_ = kept;
   }

@@ -1,13 +1,13 @@
 #include "support/system.hpp"
 
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <fstream>
+#include <random>
 
-#include "support/helpers.hpp"
+#include "runtime/system/environment.hpp"
+#include "runtime/system/process.hpp"
 
 namespace test {
 
@@ -31,41 +31,20 @@ Floats read_floats(const std::filesystem::path& path) {
   return values;
 }
 
-void limit_address_space(std::uint64_t more) {
-  std::uint64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  const rlimit limit = {pages * 4096 + more, RLIM_INFINITY};
-  setrlimit(RLIMIT_AS, &limit);
-}
-
-bool holds_in_child(const std::function<bool()>& action) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(120);
-    bool held = false;
-    error_of([&] { held = action(); });
-    _exit(held ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status == 0;
-}
-
 TemporaryFolder::TemporaryFolder() {
-  std::string pattern = std::filesystem::temp_directory_path() / "quantjit-XXXXXX";
-  BOOST_TEST_REQUIRE(mkdtemp(pattern.data()) != nullptr);
-  path_ = pattern;
+  do {
+    path_ = std::filesystem::temp_directory_path() /
+            fmt::format("quantjit-{:08x}", std::random_device()());
+  } while (!std::filesystem::create_directory(path_));
 }
 
 TemporaryFolder::~TemporaryFolder() { std::filesystem::remove_all(path_); }
 
-ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
-  if (const char* before = std::getenv(name)) before_ = before;
-  setenv(name, value.c_str(), 1);
+ScopedVariable::ScopedVariable(const char* name, const std::filesystem::path& value)
+    : name_(name), before_(qj::environment_variable(name)) {
+  qj::set_variable(name, value.string());
 }
 
-ScopedVariable::~ScopedVariable() {
-  before_ ? setenv(name_, before_->c_str(), 1) : unsetenv(name_);
-}
+ScopedVariable::~ScopedVariable() { qj::set_variable(name_, before_); }
 
 }  // namespace test

@@ -1,9 +1,9 @@
-// Files, environment variables and child processes.
+// Files, environment variables and child processes. Each system has a folder for what differs.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,10 +22,24 @@ inline void write_text(const std::filesystem::path& path, const std::string& tex
   write_file(path, std::as_bytes(std::span(text)));
 }
 
-// Lets this process map only so many more bytes.
-void limit_address_space(std::uint64_t more);
+enum class Access { none, read, write };
+void protect(std::span<std::byte> pages, Access access);
 
-// Runs `action` in a forked child, and tells whether it returned true.
+void* allocate_aligned(std::size_t alignment, std::size_t size);
+void free_aligned(void* memory);
+std::size_t heap_bytes();
+
+struct Footprint {
+  Footprint();
+
+  std::int64_t heap_kib = static_cast<std::int64_t>(heap_bytes() >> 10);
+  std::int64_t resident_kib = 0;
+  int mappings = 0;
+  int code_mappings = 0;
+  int writable_code_mappings = 0;
+};
+
+// Runs `action`, in a forked child where there are such, and tells whether it returned true.
 bool holds_in_child(const std::function<bool()>& action);
 
 class TemporaryFolder {
@@ -40,12 +54,12 @@ class TemporaryFolder {
 
 class ScopedVariable {
  public:
-  ScopedVariable(const char* name, const std::string& value);
+  ScopedVariable(const char* name, const std::filesystem::path& value);
   ~ScopedVariable();
 
  private:
   const char* name_;
-  std::optional<std::string> before_;
+  std::string before_;  // the library takes empty for unset
 };
 
 }  // namespace test

@@ -1,10 +1,12 @@
 #pragma once
 
-#include <sys/mman.h>
-
+#include <memory>
 #include <new>
 #include <span>
 #include <type_traits>
+
+#include "runtime/system/pages.hpp"
+#include "support/system.hpp"
 
 namespace test {
 
@@ -13,21 +15,16 @@ template <class T>
 class ZeroPages {
  public:
   explicit ZeroPages(std::size_t count)
-      : count_(count),
-        pages_(mmap(nullptr, count * sizeof(T),
-                    std::is_const_v<T> ? PROT_READ : PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
-    if (pages_ == MAP_FAILED) throw std::bad_alloc();
+      : count_(count), pages_(qj::map_pages(count * sizeof(T), qj::PageUse::sparse)) {
+    if (!pages_) throw std::bad_alloc();
+    if (std::is_const_v<T>) protect({pages_.get(), count * sizeof(T)}, Access::read);
   }
-  ZeroPages(const ZeroPages&) = delete;
-  ZeroPages& operator=(const ZeroPages&) = delete;
-  ~ZeroPages() { munmap(pages_, count_ * sizeof(T)); }
 
-  std::span<T> values() const { return {static_cast<T*>(pages_), count_}; }
+  std::span<T> values() const { return {reinterpret_cast<T*>(pages_.get()), count_}; }
 
  private:
   std::size_t count_;
-  void* pages_;
+  std::shared_ptr<std::byte> pages_;
 };
 
 }  // namespace test

@@ -154,9 +154,9 @@ const GgufTensor& GgufModel::usable(const std::string& name) const {
   if (wants_stored) tensor = find(name.substr(0, name.size() - kStoredSuffix.size()));
   if (tensor == nullptr) {
     if (tensors_.empty()) fail(Fault::not_found, "'{}' has no tensors", origin_);
-    const auto near = index_by_name_.lower_bound(name);
+    const auto nearest = index_by_name_.lower_bound(name);
     fail(Fault::not_found, "'{}' has no tensor '{}'; one of its {} is '{}'", origin_, name,
-         tensors_.size(), (near == index_by_name_.end() ? std::prev(near) : near)->first);
+         tensors_.size(), (nearest == index_by_name_.end() ? std::prev(nearest) : nearest)->first);
   }
   if (!tensor->stored || (!wants_stored && !tensor->problem.empty()))
     fail(Fault::unsupported, "tensor '{}' cannot be used: {}", name, tensor->problem);

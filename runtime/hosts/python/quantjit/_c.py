@@ -5,15 +5,14 @@ import os
 import weakref
 from collections.abc import Callable
 from ctypes import c_float, c_uint64, c_void_p
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _headers
+from . import _headers, _system
 
-library = ctypes.CDLL(str(Path(__file__).with_name("libquantjit.so.0")))
+library = ctypes.CDLL(str(_system.LIBRARY))
 for _function, _result in _headers.result_types().items():
     getattr(library, _function).restype = _result
 

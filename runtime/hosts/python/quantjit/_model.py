@@ -2,7 +2,6 @@ import mmap
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from ctypes import CDLL, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,8 @@ from . import _c
 from ._context import Context, default_context
 from ._format import Format, as_format
 from ._metadata import Metadata
+from ._system import release_pages
 from ._weights import Order, Weights, _order_number, prepack
-
-_LIBC = CDLL(None)
 
 
 def _is_checkpoint(path: str | os.PathLike[str]) -> bool:
@@ -79,7 +77,7 @@ class Model(Mapping[str, Weights]):
         """For a tensor that has been copied: its pages no longer count as this process's memory."""
         info = self._tensors[name]
         lead = info.data % mmap.PAGESIZE
-        _LIBC.madvise(c_void_p(info.data - lead), c_size_t(lead + info.size), mmap.MADV_DONTNEED)
+        release_pages(info.data - lead, lead + info.size)
 
     def __getitem__(self, name: str) -> Weights:
         return self.read(name)

@@ -2,7 +2,6 @@
 
 import mmap
 from collections.abc import Iterable, Iterator, Mapping
-from ctypes import c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from safetensors import safe_open
 from transformers.core_model_loading import ConversionOps, WeightConverter
 
 from .. import _c
-from .._model import _LIBC
+from .._system import release_pages
 from ._layers import ARRAYS, STEMS, Matrix, take_packed
 from ._tensor import frozen
 
@@ -52,7 +51,7 @@ def _moved(array: torch.Tensor) -> torch.Tensor:
         target.copy_(source)
         lead = -source.data_ptr() % mmap.PAGESIZE
         size = max(source.nbytes - lead, 0) // mmap.PAGESIZE * mmap.PAGESIZE
-        _LIBC.madvise(c_void_p(source.data_ptr() + lead), c_size_t(size), mmap.MADV_DONTNEED)
+        release_pages(source.data_ptr() + lead, size)
     return copy
 
 

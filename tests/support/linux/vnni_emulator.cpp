@@ -1,4 +1,4 @@
-#include "support/vnni_emulator.hpp"
+#include "support/linux/vnni_emulator.hpp"
 
 #include <Zydis/Zydis.h>
 #include <cpuid.h>
