@@ -76,6 +76,7 @@ struct CoreSizes {
   std::span<const MixTile> mix_tiles;  // the first of equally fitting ones holds
 };
 
+constexpr Tile kWinogradTile = {6, 3};  // its operands take twice the registers
 constexpr MixTile kWideMixes[] = {{6, 64}, {8, 48}, {4, 80}, {12, 32}};
 constexpr MixTile kNarrowMixes[] = {{6, 16}};
 
@@ -153,12 +154,13 @@ void size_wide_kernel(Tuning& tuning, const Tile& tile, const Cpu& cpu) {
   tuning.tile_rows = tile.rows;
   tuning.tile_strips = tile.strips;
   tuning.block_rows = cpu.l2_bytes >= 1 << 20 ? 512 : 256;
-  tuning.block_strips = 8;
+  tuning.block_strips = round_up(8, tile.strips);
 }
 
 void size_batched_kernel(Tuning& tuning, const CoreSizes& sizes, const Format& format,
                          const DotPlan& plan, const Cpu& cpu) {
-  if (plan.is_wide()) return size_wide_kernel(tuning, sizes.wide_tile, cpu);
+  if (plan.is_wide())
+    return size_wide_kernel(tuning, plan.winograd ? kWinogradTile : sizes.wide_tile, cpu);
   Tile tile = sizes.exact_tile;
   int weight_bytes = 4;  // once expanded
   int most_rows = 256;

@@ -22,9 +22,9 @@
 namespace qj {
 
 // No kernel has the last mode, which stands for one of the others; see resolve_mode.
-enum class Activations { f32, i8, i16, bf16, w8a8, automatic };
-inline constexpr std::array<const char*, 6> kActivationNames = {"f32",  "i8",   "i16",
-                                                                "bf16", "w8a8", "auto"};
+enum class Activations { f32, i8, i16, bf16, w8a8, w7a7, automatic };
+inline constexpr std::array<const char*, 7> kActivationNames = {"f32",  "i8",   "i16",
+                                                                "bf16", "w8a8", "w7a7", "auto"};
 inline constexpr auto kKernelModes = static_cast<std::size_t>(Activations::automatic);
 constexpr const char* mode_name(Activations mode) {
   return kActivationNames[static_cast<int>(mode)];
@@ -32,6 +32,13 @@ constexpr const char* mode_name(Activations mode) {
 constexpr bool has_integers(Activations mode) {
   return mode == Activations::i8 || mode == Activations::i16;
 }
+
+// See WideRounding.
+constexpr bool is_wide(Activations mode) {
+  return mode == Activations::w8a8 || mode == Activations::w7a7;
+}
+// The largest magnitude of a code of x, and in the wide modes of W too.
+constexpr float largest_code(Activations mode) { return mode == Activations::w7a7 ? 63 : 127; }
 
 // Weights that kernels take at once: one byte each in a 32-bit lane.
 inline constexpr int kQuad = 4;

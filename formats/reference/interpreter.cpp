@@ -32,7 +32,7 @@ void round_to_bfloats(std::span<float> values) {
 void round_group(std::span<float> group, Activations mode) {
   float largest = 0;
   for (const float x : group) largest = std::max(largest, std::isnan(x) ? INFINITY : std::abs(x));
-  const ActivationScale scale(largest);
+  const ActivationScale scale(largest, largest_code(mode));
   for (float& x : group) {
     const float steps = x * scale.inverse;
     float rounded = std::rint(steps);
@@ -97,12 +97,12 @@ void Interpreter::round_span(std::uint64_t row, std::uint64_t first_unit) {
   span_.clear();
   for (std::uint64_t unit = first_unit; unit < end; ++unit)
     std::ranges::copy(evaluate(row, unit), std::back_inserter(span_));
-  rounding.round_weights(span_);
+  rounding.round_weights(span_, mode_);
   span_start_ = {row, first_unit};
 }
 
 std::span<float> Interpreter::stored_values(std::uint64_t row, std::uint64_t unit) {
-  if (mode_ == Activations::w8a8) {
+  if (is_wide(mode_)) {
     const std::uint64_t within = unit % WideRounding(format_).span_units;
     if (span_start_ != std::pair(row, unit - within)) round_span(row, unit - within);
     const std::span values(node_values(format_.root()), format_.unit_weights);
@@ -121,7 +121,7 @@ std::span<const float> Interpreter::magnitudes() {
   for (int index = 0; index < format_.value.size(); ++index) {
     const Node& node = format_.value[index];
     float* values = node_values(index);
-    if (node.is_leaf() || mode_ == Activations::w8a8) {
+    if (node.is_leaf() || is_wide(mode_)) {
       std::transform(values, values + count, values, [](float value) { return std::abs(value); });
     } else {
       combine(node.kind == Node::Kind::subtract ? Node::Kind::add : node.kind,
@@ -167,10 +167,10 @@ void prepare_reference(const Format& format, Activations mode, std::span<const f
   std::fill(std::copy(x.begin(), x.end(), prepared.begin()), prepared.end(), 0.0F);
   format.transform.rotate_activations(prepared);
   if (mode == Activations::bf16) round_to_bfloats(prepared);
-  if (mode == Activations::w8a8) {
+  if (is_wide(mode)) {
     const WideRounding rounding(format);
     for_parts({0, std::ssize(prepared)}, rounding.span,
-              [&](Range span) { rounding.round_x(prepared.subspan(span.first, span.size())); });
+              [&](Range span) { rounding.round_x(prepared.subspan(span.first, span.size()), mode); });
   }
   if (!has_integers(format.effective(mode))) return;
   const std::size_t group = format.integer_form->group;

@@ -18,7 +18,7 @@ namespace qj {
 class Interpreter {
  public:
   // What kernels round is rounded here too: a codebook in i8 mode, and every weight in bf16
-  // and w8a8.
+  // and the wide modes.
   explicit Interpreter(const Matrix& matrix, Activations mode = Activations::f32,
                        std::pmr::memory_resource* memory = std::pmr::get_default_resource());
 
@@ -47,7 +47,7 @@ class Interpreter {
   std::pmr::vector<std::uint8_t> unit_;
   std::pmr::vector<float> values_;  // by node, then weight
   std::vector<double> sums_;
-  // The latest span of w8a8, and its row and first unit.
+  // The latest span of a wide mode, and its row and first unit.
   std::vector<float> span_;
   std::optional<std::pair<std::uint64_t, std::uint64_t>> span_start_;
 };
@@ -72,11 +72,11 @@ struct ActivationScale {
   // Below this the inverse would overflow.
   static constexpr float kFloor = 127 * FLT_MIN;
 
-  explicit ActivationScale(float largest_magnitude) {
+  ActivationScale(float largest_magnitude, float steps) {
     const float largest = std::max(largest_magnitude, kFloor);
     const bool finite = std::isfinite(largest_magnitude);
-    scale = finite ? largest / 127 : NAN;
-    inverse = finite ? 127 / largest : 0;
+    scale = finite ? largest / steps : NAN;
+    inverse = finite ? steps / largest : 0;
   }
   float scale;  // NaN if the group holds a NaN or an infinity
   float inverse;

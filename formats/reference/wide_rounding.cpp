@@ -4,14 +4,14 @@
 
 namespace qj {
 
-void WideRounding::round_weights(std::span<float> weights) const {
+void WideRounding::round_weights(std::span<float> weights, Activations mode) const {
   add_and_subtract(weights, rotation);
-  round_group(weights, Activations::w8a8);
+  round_group(weights, mode);
 }
 
-void WideRounding::round_x(std::span<float> x) const {
+void WideRounding::round_x(std::span<float> x, Activations mode) const {
   for (float& value : x) value *= x_factor();
-  round_weights(x);
+  round_weights(x, mode);
 }
 
 }  // namespace qj

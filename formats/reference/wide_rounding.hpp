@@ -1,5 +1,5 @@
-// The mode w8a8. Both W and x are rotated along their rows, which spreads outliers, and then rounded
-// to bytes under one scale for each *span*. The last span of a row may be short.
+// The wide modes, w8a8 and w7a7. Both W and x are rotated along their rows, which spreads outliers, and then rounded
+// to 8 or 7 bits under one scale for each *span*. The last span of a row may be short.
 #pragma once
 
 #include <algorithm>
@@ -21,9 +21,9 @@ struct WideRounding {
 
   // The rotation is Hadamard's, by sums and differences alone. x makes up for its growth.
   float x_factor() const { return 1.0F / static_cast<float>(rotation); }
-  // These replace one span by what its bytes stand for.
-  void round_weights(std::span<float> weights) const;
-  void round_x(std::span<float> x) const;
+  // These replace one span by what its codes stand for.
+  void round_weights(std::span<float> weights, Activations mode) const;
+  void round_x(std::span<float> x, Activations mode) const;
 
   int rotation;
   int span_units;

@@ -61,7 +61,7 @@ const char* why_exact_serves(const Format& format, Target target, Activations wa
 
 DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool batched)
     : target(target), mode(wanted) {
-  if (wanted == Activations::w8a8 && !batched) {
+  if (is_wide() && !batched) {
     mode = format.effective(Activations::i8);
     why_other = "it is faster for so few rows";
   } else if (const char* why = why_exact_serves(format, target, wanted, batched)) {
@@ -81,6 +81,7 @@ void DotPlan::plan_wide(const Format& format) {
   run = largest_part(format.unit_weights, kStretch);
   stretch = segment = group = rounding.span;
   words = !target.has_vnni();
+  winograd = mode == Activations::w7a7 && !words && run % (2 * kQuad) == 0;
   planes = words ? 2 : 1;
   bias = words ? 0 : -INT8_MIN;
   stretch_bytes = planes * stretch;

@@ -47,10 +47,13 @@ struct DotPlan {
   int bias = 0;
   bool wide_seeds = false;  // one of 32 bits, or two of 16
 
-  // In w8a8 a span of WideRounding is one stretch and one group, and a kernel's loop takes a run at
+  // In a wide mode a span of WideRounding is one stretch and one group, and a kernel's loop takes a run at
   // a time. Its tail is the scale, then the seed.
   int rotation = 0;
-  bool is_wide() const { return mode == Activations::w8a8; }
+  // Two quads take one multiplication, (w1 + bias + x0) . (w0 + x1), whose factors fit bytes if the
+  // codes have 7 bits. The seeds of x and of W take out (x0 + bias) . x1 and (w1 + bias) . w0.
+  bool winograd = false;
+  bool is_wide() const { return qj::is_wide(mode); }
   // The weights in a trip of a batched kernel's outer loop, and the fewest in one of its inner loop.
   int outer_trip() const { return is_wide() ? run : group; }
   int loop_body() const { return is_wide() ? run : stretch; }

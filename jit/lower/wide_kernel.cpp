@@ -8,7 +8,7 @@
 namespace qj {
 namespace {
 
-constexpr int kFloatsOfStrip = 4 * kPanelRows;  // in bytes, for one weight of each row
+constexpr int kVectorOfStrip = 4 * kPanelRows;  // in bytes
 
 // As add_and_subtract does it, but depth first, which keeps fewer values alive. It calls
 // take(index, value) as soon as a result is known.
@@ -30,7 +30,7 @@ void expand_vector(Builder& builder, OperandDecoder& decoder, const DotPlan& pla
   const Address of_rows = {Pointer::sums, 4 * first_row};
   Value largest = builder.load(Op::load_state, of_rows);
   rotate(builder, decoder, first_weight, plan.rotation, [&](int i, Value value) {
-    builder.store({Pointer::expanded, (first_weight + i) * kFloatsOfStrip + 4 * first_row}, value);
+    builder.store({Pointer::expanded, (first_weight + i) * kVectorOfStrip + 4 * first_row}, value);
     largest = builder(Op::max32, largest, builder(Op::bit_and, value, builder.splat(INT32_MAX)));
   });
   builder.store(of_rows, largest);
@@ -50,16 +50,23 @@ class WideTile {
   }
 
   void start() {
-    for_outputs([&](int i, int row, int /*vector*/) { set_dot(i, tail(row, 4)); });
+    for_outputs([&](int i, int row, int vector) {
+      const Value seed = tail(row, 4);
+      set_dot(i, plan_.winograd ? builder_(Op::add32, seed, of_strip(vector, kWideSeedsOffset))
+                                : seed);
+    });
   }
 
+  // In Winograd's form, an even quad takes the next one along.
   void add_quad(int quad) {
+    if (plan_.winograd && quad % 2 != 0) return;
     for (int plane = 0; plane < plan_.planes; ++plane) {
       for_outputs([&](int i, int row, int vector) {
-        const Value x = builder_.load(
-            Op::broadcast, {Pointer::activations,
-                            row * plan_.stretch_bytes + plane * plan_.stretch + kQuad * quad});
-        add_to_dot(i, of_strip(vector, kWideScaleBytes + (quad * plan_.planes + plane) * kFloatsOfStrip), x);
+        const Value w = codes_of_w(vector, quad, plane);
+        const Value x = codes_of_x(row, quad, plane);
+        if (!plan_.winograd) return add_to_dot(i, w, x);
+        const Value biased = builder_(Op::add8, codes_of_w(vector, quad + 1, plane), x);
+        add_to_dot(i, biased, builder_(Op::add8, w, codes_of_x(row, quad + 1, plane)));
       });
     }
   }
@@ -82,6 +89,14 @@ class WideTile {
   template <class Visit>
   void for_outputs(Visit visit) const {
     for (int i = 0; i < rows_ * vectors_; ++i) visit(i, i / vectors_, i % vectors_);
+  }
+  Value codes_of_x(int row, int quad, int plane) {
+    return builder_.load(
+        Op::broadcast,
+        {Pointer::activations, row * plan_.stretch_bytes + plane * plan_.stretch + kQuad * quad});
+  }
+  Value codes_of_w(int vector, int quad, int plane) {
+    return of_strip(vector, kWideCodesOffset + (quad * plan_.planes + plane) * kVectorOfStrip);
   }
   Value tail(int row, int offset) {
     return builder_.load(

@@ -106,7 +106,7 @@ Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t node
       rows_(checked_row_kernels(table)),
       main_(table, *call.weights, call),
       blocking_(Blocking::of(main_.kernels.tuning())) {
-  if (main_.kernels.mode() == Activations::w8a8) blocking_.decoding_rows = kWideDecodingRows;
+  if (is_wide(main_.kernels.mode())) blocking_.decoding_rows = kWideDecodingRows;
   if (call.chosen != 0) prepared_bytes_ = routing().bytes();
   add_sections(main_);
   if (call.gate != nullptr) {

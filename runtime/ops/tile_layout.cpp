@@ -22,7 +22,7 @@ TileLayout::TileLayout(const Matrix& matrix, Activations mode, const Kernel* ker
       unit_bytes_(kernel != nullptr ? kernel->activation_unit_bytes : 4 * format_->unit_weights),
       tile_rows_(kernel != nullptr ? kernel->variant.rows : 1) {
   checked_size(units_, unit_bytes_ * tile_rows_, kLineBytes);
-  if ((plan_ != nullptr ? plan_->mode : mode) == Activations::w8a8)
+  if (is_wide(plan_ != nullptr ? plan_->mode : mode))
     span_units_ = WideRounding(*format_).span_units;
   row_bytes_ = bytes_of_units(units_);
 }
@@ -55,7 +55,7 @@ std::uint64_t TileLayout::signature() const {
                    input_order_ != nullptr ? input_order_->hash : 0);
   if (plan_ == nullptr) return common;
   const DotPlan& plan = *plan_;
-  return signature_of(common, tile_rows_, plan.rotation, plan.factoring.has_value(), plan.group,
+  return signature_of(common, tile_rows_, plan.rotation, plan.winograd, plan.factoring.has_value(), plan.group,
                       plan.stretch, plan.run, plan.offset_span, plan.paired_offsets, plan.planes,
                       plan.words, plan.bias, plan.wide_seeds);
 }

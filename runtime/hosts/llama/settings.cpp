@@ -23,14 +23,13 @@ namespace {
 
 Activations activations_in(const char* variable) {
   const std::string text = qj::environment_variable(variable);
-  if (text.empty()) return Activations::i8;
-  for (const Activations mode :
-       {Activations::i8, Activations::i16, Activations::bf16, Activations::f32}) {
+  if (text.empty()) return Activations::automatic;
+  for (int mode = 0; mode <= QJ_ACTIVATIONS_AUTO; ++mode) {
     if (qj::equal_ignoring_case(text.c_str(),
                                 qj_activations_name(static_cast<qj_activations>(mode))))
-      return mode;
+      return static_cast<Activations>(mode);
   }
-  refuse(variable, "i8, i16, bf16 or f32");
+  refuse(variable, "auto, i8, i16, bf16, w8a8, w7a7 or f32");
 }
 
 bool is_left_on(const char* variable) {

@@ -16,11 +16,11 @@ HWY_INLINE Ints largest_magnitudes(const float* x, int count) {
 }
 
 // The ActivationScale of each lane. Returns the inverses.
-HWY_INLINE Floats store_scales(Floats magnitudes, float* scales) {
+HWY_INLINE Floats store_scales(Floats magnitudes, float steps, float* scales) {
   const Floats largest = hn::Max(magnitudes, all(ActivationScale::kFloor));
   const auto is_finite = hn::IsFinite(magnitudes);
-  store(hn::IfThenElse(is_finite, largest / all(127), all(NAN)), scales);
-  return hn::IfThenElseZero(is_finite, all(127) / largest);
+  store(hn::IfThenElse(is_finite, largest / all(steps), all(NAN)), scales);
+  return hn::IfThenElseZero(is_finite, all(steps) / largest);
 }
 
 // The ActivationScale of each group. Both arrays have room for whole vectors.
@@ -32,7 +32,7 @@ HWY_INLINE void find_scales(const float* x, int groups, int group, float* scales
   if (groups % 2 != 0) hn::Store(hn::Zero(kInts), kInts, bits + count);
   fold(bits, count, kLanes, [](Ints a, Ints b) { return hn::Max(a, b); });
   for (int i = 0; i < groups; i += kLanes)
-    store(store_scales(hn::BitCast(kFloats, hn::Load(kInts, bits + i)), scales + i), inverses + i);
+    store(store_scales(hn::BitCast(kFloats, hn::Load(kInts, bits + i)), largest_code(Activations::i8), scales + i), inverses + i);
 }
 
 HWY_INLINE void store_low_bytes(Ints lanes, std::int8_t* to) {

@@ -55,6 +55,30 @@ HWY_INLINE Ints low_codes(const float* values, Floats inverses, int bias) {
   return hn::BitCast(kInts, load(values) * inverses + all(kRounder + static_cast<float>(bias)));
 }
 
+// sums + a . b, in pairs of 16 bits.
+template <class Shorts>
+HWY_INLINE Ints add_pair_products(Ints sums, Shorts a, Shorts b) {
+  Ints others = hn::Zero(kInts);
+  const Ints most = hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(kShorts, a),
+                                                  hn::BitCast(kShorts, b), sums, others);
+  return most + others;
+}
+
+// What a kernel's sums hold beside the products; see DotPlan. The codes are padded with zeros.
+HWY_INLINE std::int32_t seed_of(const DotPlan& plan, const std::int8_t* codes, int count) {
+  const auto bias = hn::Set(kShorts, static_cast<std::int16_t>(plan.bias));
+  const auto in_second_quads = hn::TestBit(hn::Iota(kShorts, 0), hn::Set(kShorts, 2));
+  Ints sums = hn::Zero(kInts);
+  for (int i = 0; i < count; i += 4 * kLanes) {
+    for (const auto own : {even_codes(codes + i), odd_codes(codes + i)}) {
+      const auto first = hn::BitCast(kShorts, hn::Shuffle2301(hn::BitCast(kInts, own)));
+      sums = add_pair_products(
+          sums, own, plan.winograd ? hn::IfThenElseZero(in_second_quads, first + bias) : bias);
+    }
+  }
+  return -hn::GetLane(hn::SumOfLanes(kInts, sums));
+}
+
 // One span of a row of x. Codes past a short one are zero.
 void pack_span(const DotPlan& plan, std::span<const float> x, std::uint8_t* stretch,
                std::uint8_t* tail) {
@@ -62,43 +86,62 @@ void pack_span(const DotPlan& plan, std::span<const float> x, std::uint8_t* stre
   alignas(64) float rotated[kLargestUnit];
   alignas(64) std::int8_t codes[3][kLargestUnit];  // whole, and in planes
   const Ints largest = rotate_span(x.data(), count, plan.rotation, rotated);
-  const ActivationScale scale(std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, largest))));
-  const Floats inverses = all(scale.inverse);
-  Ints sums = hn::Zero(kInts);
-  for (int i = 0; i < count; i += kLanes) {
-    const Ints lanes = low_codes(rotated + i, inverses, 0);
-    store_low_bytes(lanes, codes[0] + i);
-    sums += lanes;
-  }
-  std::fill(codes[0] + count, codes[0] + plan.stretch, 0);
+  const ActivationScale scale(std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, largest))),
+                              largest_code(plan.mode));
+  for (int i = 0; i < count; i += kLanes)
+    store_low_bytes(low_codes(rotated + i, all(scale.inverse), 0), codes[0] + i);
+  std::fill(codes[0] + count, codes[0] + round_up(plan.stretch, 4 * kLanes), 0);
   if (plan.words) split_codes(codes[0], plan.stretch, true, codes[1], codes[2]);
   for (int plane = 0; plane < plan.planes; ++plane)
     std::memcpy(stretch + plane * plan.stretch, codes[plan.planes - 1 + plane], plan.stretch);
-  // The bits of kRounder drop out of the top of each lane.
-  const std::int32_t sum = hn::GetLane(
-      hn::SumOfLanes(kInts, hn::ShiftRight<10>(hn::ShiftLeft<10>(sums))));
-  const std::int32_t seed = std::isnan(scale.scale) ? 0 : -plan.bias * sum;
+  const std::int32_t seed = seed_of(plan, codes[0], count);
   std::memcpy(tail, &scale.scale, 4);
   std::memcpy(tail + 4, &seed, 4);
 }
 
+// The codes of a quad in each lane, as two pairs of words.
+struct QuadWords {
+  HWY_INLINE QuadWords(const float* floats, Floats inverses, int bias) {
+    const auto codes = [&](int i) { return low_codes(floats + i * kPanelRows, inverses, bias); };
+    even = hn::OrAnd(hn::ShiftLeft<16>(codes(2)), codes(0), hn::Set(kInts, 0xFFFF));
+    odd = hn::OrAnd(hn::ShiftLeft<16>(codes(3)), codes(1), hn::Set(kInts, 0xFFFF));
+  }
+  HWY_INLINE Ints bytes() const {
+    return hn::OrAnd(hn::BitCast(kInts, hn::ShiftLeft<8>(hn::BitCast(kShorts, odd))), even,
+                     hn::Set(kInts, 0x00FF00FF));
+  }
+
+  Ints even;
+  Ints odd;
+};
+
 void round_strip(const DotPlan& plan, const float* floats, std::int64_t weights,
                  std::uint8_t* strip) {
   const bool words = plan.words;
+  const bool winograd = plan.winograd;
   const int bias = plan.bias;
+  constexpr int kQuadFloats = kQuad * kPanelRows;
   for (int row = 0; row < kPanelRows; row += kLanes) {
     auto* scales = reinterpret_cast<float*>(strip) + row;
-    const Floats inverses = store_scales(load(scales), scales);
-    auto* to = reinterpret_cast<std::int32_t*>(strip + kWideScaleBytes) + row;
-    for (std::int64_t first = 0; first < weights; first += kQuad, to += kPanelRows) {
-      const auto codes = [&](int i) {
-        return low_codes(floats + (first + i) * kPanelRows + row, inverses, bias);
-      };
-      const Ints even = hn::OrAnd(hn::ShiftLeft<16>(codes(2)), codes(0), hn::Set(kInts, 0xFFFF));
-      const Ints odd = hn::OrAnd(hn::ShiftLeft<16>(codes(3)), codes(1), hn::Set(kInts, 0xFFFF));
-      hn::StoreU(words ? even : even | hn::ShiftLeft<8>(odd), kInts, to);
-      if (words) hn::StoreU(odd, kInts, to += kPanelRows);
+    const Floats inverses = store_scales(load(scales), largest_code(plan.mode), scales);
+    auto* to = reinterpret_cast<std::int32_t*>(strip + kWideCodesOffset) + row;
+    const auto put_next = [&](Ints codes) {
+      hn::StoreU(codes, kInts, std::exchange(to, to + kPanelRows));
+    };
+    Ints excess = hn::Zero(kInts);
+    for (std::int64_t at = row; at < weights * kPanelRows; at += kQuadFloats) {
+      const QuadWords first(floats + at, inverses, winograd ? 0 : bias);
+      put_next(words ? first.even : first.bytes());
+      if (words) put_next(first.odd);
+      if (!winograd) continue;
+      at += kQuadFloats;
+      const QuadWords second(floats + at, inverses, bias);
+      put_next(second.bytes());
+      excess = add_pair_products(add_pair_products(excess, first.even, second.even), first.odd,
+                                 second.odd);
     }
+    hn::StoreU(hn::Neg(excess), kInts,
+               reinterpret_cast<std::int32_t*>(strip + kWideSeedsOffset) + row);
   }
 }
 

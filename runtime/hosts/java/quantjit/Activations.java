@@ -10,8 +10,10 @@ public enum Activations {
   I16,
   /** Rounded to bf16 with the weights, where that is faster than {@link #F32}. */
   BF16,
-  /** Rotated and rounded to 8 bits with the weights, which is the fastest for large batches. */
+  /** Rotated and rounded to 8 bits with the weights, for large batches. */
   W8A8,
+  /** The same with 7 bits, which is faster still on Zen. */
+  W7A7,
   /** The fastest of these that is about as accurate as ggml. */
   AUTO
 }

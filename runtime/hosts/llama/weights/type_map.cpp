@@ -18,7 +18,8 @@ constexpr float kTolerance = 1e-5F;
 // ggml multiplies 16-bit floats as they lie, while we first transpose them and copy x. Whoever asks
 // for finer results has put speed second.
 TypeMap::BreakEven break_even_of(const TypeTraits& traits, Activations mode) {
-  if (traits.block_weights > 1 || traits.block_bytes != 2 || mode != Activations::i8) return {};
+  const bool wants_speed = mode == Activations::i8 || mode == Activations::automatic;
+  if (traits.block_weights > 1 || traits.block_bytes != 2 || !wants_speed) return {};
   return {.rows = 64, .outputs = 256};
 }
 

@@ -32,6 +32,7 @@ enum class Activations {
   i16 = QJ_ACTIVATIONS_I16,
   bf16 = QJ_ACTIVATIONS_BF16,
   w8a8 = QJ_ACTIVATIONS_W8A8,
+  w7a7 = QJ_ACTIVATIONS_W7A7,
   automatic = QJ_ACTIVATIONS_AUTO
 };
 
