@@ -5,14 +5,24 @@
 namespace qj {
 namespace {
 
-// From here on, w8a8 wins back what it spends on rotating and rounding W.
-constexpr std::uint64_t kLeastWideRows = 96;
+// What a wide mode adds to the error must vanish beside the format's own, or be made up for by what
+// its rotation spares x, which i8 and ggml round in long groups for some formats.
+struct WideRule {
+  Activations mode;
+  double most_bits;  // for each weight
+  double most_bits_with_long_groups;
+  std::uint64_t least_rows;  // that win back the rotating and rounding of W
+};
 
-// What w8a8 adds to the error must vanish beside the format's own, or be made up for by what its
-// rotation spares x, which i8 rounds in long groups for some formats.
-bool hides_wide_rounding(const Format& format) {
-  const bool has_long_groups = format.integer_form && format.integer_form->group >= 256;
-  return format.bits_per_weight() <= (has_long_groups ? 7 : 5);
+constexpr WideRule kSevenBits = {Activations::w7a7, 3.5, 4.5, 96};
+constexpr WideRule kEightBits = {Activations::w8a8, 5, 7, 192};
+constexpr int kLongGroup = 256;
+constexpr std::uint64_t kLeastRowsOverFloats = 32;
+
+bool allows(const WideRule& rule, const Format& format, std::uint64_t rows) {
+  const bool has_long_groups = format.integer_form && format.integer_form->group >= kLongGroup;
+  return rows >= (format.integer_form ? rule.least_rows : kLeastRowsOverFloats) &&
+         format.bits_per_weight() <= (has_long_groups ? rule.most_bits_with_long_groups : rule.most_bits);
 }
 
 // Whether bf16 holds the weights, or moves them far less than their own rounding did.
@@ -28,8 +38,11 @@ bool hides_bfloats(const Format& format) {
 Activations resolve_mode(Activations wanted, const Format& format, Isa isa, std::uint64_t rows) {
   if (wanted != Activations::automatic) return wanted;
   const Target target = host_cpu().target(isa);
+  // Winograd's form needs idle pipes for its additions.
+  const bool has_idle_pipes = target.has_vnni() && host_cpu().core == Core::zen5;
+  if (has_idle_pipes && allows(kSevenBits, format, rows)) return kSevenBits.mode;
   const bool is_faster = format.integer_form ? target.has_vnni() : target.has(kAvx2);
-  if (is_faster && rows >= kLeastWideRows && hides_wide_rounding(format)) return Activations::w8a8;
+  if (is_faster && allows(kEightBits, format, rows)) return kEightBits.mode;
   if (format.integer_form) return Activations::i8;
   return target.has(kAvx512Bf16) && hides_bfloats(format) ? Activations::bf16 : Activations::f32;
 }
