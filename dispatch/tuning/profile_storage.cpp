@@ -1,7 +1,6 @@
 #include "dispatch/tuning/profile_storage.hpp"
 
-#include <cerrno>
-#include <fstream>
+#include <optional>
 
 #include "formats/error.hpp"
 #include "formats/toml/toml_limits.hpp"
@@ -13,8 +12,6 @@ namespace qj {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string last_cause() { return std::generic_category().message(errno); }
 
 template <class Step>
 void change_profile(const fs::path& path, Step step) {
@@ -32,19 +29,17 @@ std::string read_profile_text(const fs::path& path) {
   const auto refuse = [&](const std::string& cause) {
     fail(Fault::file, "cannot read the profile '{}': {}", path.string(), cause);
   };
-  std::error_code error;
-  if (!fs::is_regular_file(openable(path), error))
-    refuse((error ? error.message() : "it is no regular file") + "; check the path");
-  std::ifstream file(openable(path), std::ios::binary);
-  if (!file) refuse(last_cause());
-  std::string text;
-  for (char byte = 0; file.get(byte); text += byte) {
-    if (text.size() == kMaxTomlBytes)
-      refuse(fmt::format("it has over {} MiB, the limit; remove entries or use another file",
-                         kMaxTomlBytes >> 20));
+  std::optional<std::string> text;
+  try {
+    text = read_regular_file(path, kMaxTomlBytes + 1);
+  } catch (const std::system_error& error) {
+    refuse(error.code().message() + "; check the path");
   }
-  if (file.bad()) refuse(last_cause());
-  return text;
+  if (!text) refuse("it is no regular file; check the path");
+  if (text->size() > kMaxTomlBytes)
+    refuse(fmt::format("it has over {} MiB, the limit; remove entries or use another file",
+                       kMaxTomlBytes >> 20));
+  return *text;
 }
 
 LockedProfile::LockedProfile(const fs::path& path) : path_(resolved(path)) {

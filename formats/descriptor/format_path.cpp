@@ -226,8 +226,9 @@ std::string read_descriptor_text(const std::string& path) {
     text.append(piece.data(), file.gcount());
   }
   if (!file.is_open() || file.bad()) {
-    const std::string cause = std::generic_category().message(errno);
+    std::string cause = std::generic_category().message(errno);
     std::error_code ignored;
+    if (std::filesystem::is_directory(openable(path), ignored)) cause = "it is a directory";
     const bool dangles = std::filesystem::is_symlink(path, ignored) && !path_exists(path);
     fail(Fault::file, "cannot read the descriptor '{}': {}", path,
          dangles ? "it is a link that leads to no file" : cause);

@@ -11,6 +11,7 @@ if(WIN32)
   # Xbyak includes windows.h too.
   target_compile_definitions(quantjit_system PUBLIC NOMINMAX NOGDI WIN32_LEAN_AND_MEAN)
   target_link_libraries(quantjit_system PUBLIC ntdll)
+  target_link_options(quantjit_system INTERFACE LINKER:--wrap=__gthr_win32_create) # see thread_start.cpp
   target_link_options(quantjit_system INTERFACE "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:\
 LINKER:-Xlink=-manifest:embed,-Xlink=-manifestuac:no,-Xlink=-manifestinput:${CMAKE_CURRENT_SOURCE_DIR}/windows/program.manifest>")
 endif()

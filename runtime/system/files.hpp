@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -67,6 +68,8 @@ class FileStamp {
 
 // The rest throw std::system_error.
 
+// Its first bytes, even while another process replaces it; nothing if it is no regular file.
+std::optional<std::string> read_regular_file(const std::filesystem::path& path, std::size_t most);
 void require_writable(const std::filesystem::path& file);
 // Waits until no other process has the lock.
 [[nodiscard]] Guard lock_folder(const std::filesystem::path& folder);

@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import re
 import subprocess
 from xml.etree import ElementTree
@@ -110,7 +109,7 @@ def test_explain_names_general_lowerings(jitbench):
 def test_explain_colours_only_a_willing_terminal(jitbench, no_color, coloured):
     piped = jitbench("explain", "f16", NO_COLOR=no_color)
     assert "\x1b" not in piped.stdout
-    reader, terminal = pty.openpty()
+    reader, terminal = os.openpty()
     variables = os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}
     subprocess.run(piped.args, stdout=terminal, env=variables, check=True)
     assert (b"\x1b[" in os.read(reader, 4096)) == coloured

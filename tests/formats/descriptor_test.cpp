@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "formats/descriptor/catalog.hpp"
+#include "runtime/system/environment.hpp"
 #include "support/helpers.hpp"
 
 using namespace test;
@@ -134,8 +135,9 @@ BOOST_AUTO_TEST_CASE(names_are_found_in_any_case_and_on_the_path) {
   const TemporaryFolder folder;
   write_text(folder / "a/one.toml", kValid);
   write_text(folder / "b/notes.txt", "not a descriptor");
-  const ScopedVariable path("QUANTJIT_FORMAT_PATH",
-                            (folder / "b").string() + "::" + (folder / "a").string());
+  const ScopedVariable path(
+      "QUANTJIT_FORMAT_PATH",
+      (folder / "b").string() + std::string(2, qj::kListSeparator) + (folder / "a").string());
   BOOST_TEST(Format::find("EXAMPLE").info().block_weights == 8);
   BOOST_TEST(Format::names().back() == "example");
   write_text(folder / "b/two.toml", kValid);

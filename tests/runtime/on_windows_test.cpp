@@ -57,6 +57,13 @@ BOOST_AUTO_TEST_CASE(groups_get_threads_in_turn_and_by_their_cpus) {
   BOOST_TEST(std::ranges::count(groups, 1) == 8);
 }
 
+BOOST_AUTO_TEST_CASE(a_thread_that_ends_at_once_can_be_joined) {
+  const qj::Confinement on_one_cpu({qj::affinity_cpus()[0]});
+  int ended = 0;
+  for (int thread = 0; thread < 1000; ++thread) std::thread([&] { ++ended; }).join();
+  BOOST_TEST(ended == 1000);
+}
+
 // Wine would open them without the prefix too.
 BOOST_AUTO_TEST_CASE(long_paths_are_spelled_verbatim) {
   const std::string tail = std::string(200, 'a') + '\\' + std::string(200, 'b');

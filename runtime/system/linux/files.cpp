@@ -63,6 +63,18 @@ FileStamp::FileStamp(const std::string& path) {
   is_settled_ = std::chrono::abs(now - changed_) > tick;
 }
 
+std::optional<std::string> read_regular_file(const std::filesystem::path& path, std::size_t most) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  check_call(file >= 0);
+  const Guard closer = closer_of(file);
+  struct stat status = {};
+  if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  std::string text(most, '\0');
+  const ssize_t size = read(file, text.data(), most);
+  check_call(size >= 0);
+  return text.substr(0, size);
+}
+
 void require_writable(const std::filesystem::path& file) {
   check_call(access(file.c_str(), W_OK) == 0);
 }

@@ -80,6 +80,16 @@ FileStamp::FileStamp(const std::string& path) {
   is_settled_ = std::chrono::abs(now - changed_) > (changed_ % 1s == 0s ? 2000ms : 20ms);
 }
 
+std::optional<std::string> read_regular_file(const std::filesystem::path& path, std::size_t most) {
+  Handle file;
+  check_call(persist([&] { return (file = open_existing(path, GENERIC_READ)) != nullptr; }));
+  if (BY_HANDLE_FILE_INFORMATION info{}; !describe(file, info) || is_folder(info)) return {};
+  std::string text(most, '\0');
+  DWORD size = 0;
+  check_call(ReadFile(file.get(), text.data(), most, &size, nullptr));
+  return text.substr(0, size);
+}
+
 void require_writable(const std::filesystem::path& file) {
   check_call(persist([&] { return open_existing(file, GENERIC_WRITE | DELETE) != nullptr; }));
 }
