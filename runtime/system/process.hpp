@@ -10,6 +10,8 @@ namespace qj {
 
 long process_id();
 std::filesystem::path own_program();
+// Those of main(), for a library that is not given them.
+std::vector<std::string> own_arguments();
 // As a shell would find it; `name` itself if it would not.
 std::filesystem::path find_program(const std::string& name);
 // Paths that lead to the files that are open.

@@ -16,6 +16,14 @@ void append_to_variable(const char* name, const std::string& entry) {
 
 }  // namespace
 
+void* load_library(const std::filesystem::path& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail(Fault::file, "{}", dlerror());
+  return library;
+}
+
+void unload_library(void* library) { dlclose(library); }
+
 void* find_symbol(void* library, const char* name) {
   return dlsym(library != nullptr ? library : RTLD_DEFAULT, name);
 }
@@ -23,6 +31,16 @@ void* find_symbol(void* library, const char* name) {
 const void* library_base(const void* address) {
   Dl_info info;
   return dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
+}
+
+std::filesystem::path library_path(const void* address) {
+  Dl_info info;
+  return dladdr(address, &info) != 0 ? std::filesystem::absolute(info.dli_fname) : "";
+}
+
+void* keep_library(const void* address) {
+  Dl_info info;
+  return dladdr(address, &info) != 0 ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
 }
 
 std::size_t symbol_size(const void* address) {

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <sstream>
 #include "runtime/system/environment.hpp"
 #include "runtime/system/linux/errors.hpp"
@@ -48,6 +49,13 @@ std::string failure_of(int status) {
 long process_id() { return getpid(); }
 
 fs::path own_program() { return fs::read_symlink("/proc/self/exe"); }
+
+std::vector<std::string> own_arguments() {
+  std::vector<std::string> arguments;
+  std::ifstream list("/proc/self/cmdline");
+  for (std::string argument; std::getline(list, argument, '\0');) arguments.push_back(argument);
+  return arguments;
+}
 
 std::vector<std::string> folders_in_variable(const char* name) {
   std::vector<std::string> folders;
