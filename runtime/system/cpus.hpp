@@ -15,6 +15,8 @@ int count_online_cpus();
 // Whether the files from which cpuinfo learns of names and caches can be read.
 bool system_describes_cpus();
 
+// The one that runs the calling thread just now.
+int current_cpu();
 // Those of the calling thread; empty if the system does not tell.
 CpuList affinity_cpus();
 // The same, or if OpenMP has bound the thread, all that OpenMP was given.

@@ -76,6 +76,8 @@ bool system_describes_cpus() {
                              [](const char* file) { return access(file, R_OK) == 0; });
 }
 
+int current_cpu() { return sched_getcpu(); }
+
 CpuList affinity_cpus() {
   CpuMask mask{};
   CpuList cpus;
