@@ -72,6 +72,7 @@ std::string find_launcher() {
 
 LlamaBench::LlamaBench(const std::string& program, const LlamaWorkload& workload,
                        const Arguments& further) {
+  qj::set_variable("QUANTJIT_INSTALLED", "0");  // the launcher alone decides which run is served
   const Arguments question{program, "--help"};
   const qj::ProgramRun answer = qj::run_program(question);
   const std::string help = answer.output + answer.errors;

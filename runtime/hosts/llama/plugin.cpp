@@ -10,8 +10,9 @@ constexpr std::uint64_t kMostLoadThreads = 8;
 
 }  // namespace
 
-Plugin::Plugin(void* library, void* registry, QuantjitNuma numa)
-    : host(library, registry),
+Plugin::Plugin(void* library, void* registry, QuantjitNuma numa, bool is_hooked)
+    : is_hooked(is_hooked),
+      host(library, registry),
       nodes(nodes_for(numa)),
       context({.threads = 1, .nodes = std::max<std::uint64_t>(nodes.size(), 1)}),
       load_threads(std::min(Context({.profile = Profile()}).info().threads, kMostLoadThreads)),

@@ -11,7 +11,7 @@
 namespace quantjit::llama {
 
 struct Plugin {
-  Plugin(void* library, void* registry, QuantjitNuma numa);
+  Plugin(void* library, void* registry, QuantjitNuma numa, bool is_hooked);
 
   // No exception may reach ggml. Returns whether `body` finished.
   template <class Body>
@@ -28,6 +28,7 @@ struct Plugin {
   // What is left to say when a program ends, or a client leaves its server.
   void summarize();
 
+  const bool is_hooked;  // otherwise it hears only of what comes through ggml's tables
   const Host host;
   const Settings settings;
   const std::vector<qj::CpuList> nodes;

@@ -14,4 +14,7 @@ Function* swap_in(void** slot, Function* function) {
   return reinterpret_cast<Function*>(std::exchange(*slot, reinterpret_cast<void*>(function)));
 }
 
+// The slot of `table` that one of ggml's functions calls, when it is given that table.
+void** slot_called_by(void* function, void* table);
+
 }  // namespace quantjit::llama

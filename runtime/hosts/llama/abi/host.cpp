@@ -35,14 +35,6 @@ bool matches(Layout<Slot> layout, std::type_identity_t<Layout<Slot>> plain, Word
   });
 }
 
-thread_local int called_slot = 0;
-
-template <int slot>
-void* tell_slot() {
-  called_slot = slot;
-  return nullptr;
-}
-
 }  // namespace
 
 void Host::refuse(std::string_view fact) const {
@@ -171,9 +163,8 @@ void Host::recognize_graphs(const Tensor& product) {
   call("ggml_set_output", sum);
   require(graph->capacity == 8 && graph->node_count == 2 && graph->leaf_count == 2 &&
               graph->nodes == call<Tensor**>("ggml_graph_nodes", graph) &&
-              graph->slot_count >= 16 && graph->slot_count < 64 &&
-              graph->uses_of(&product) == 2 && graph->uses_of(sum) == 0 &&
-              (sum->flags & kOutputFlag) != 0,
+              graph->slot_count >= 16 && graph->slot_count < 64 && graph->uses_of(&product) == 2 &&
+              graph->uses_of(sum) == 0 && (sum->flags & kOutputFlag) != 0,
           "a layout of graphs");
   computed_flag_ = sum->flags & kComputeFlag;
 }
@@ -228,14 +219,8 @@ Words Host::blas_support_slot() const {
   return blas != nullptr ? support_slot(blas) : nullptr;
 }
 
-// ggml shows the slot: it is given a table whose every function tells its own number.
 Words Host::slot_called_by(const char* function, void* table) const {
-  Table probe = []<int... slots>(std::integer_sequence<int, slots...>) {
-    return Table{reinterpret_cast<void*>(&tell_slot<slots>)...};
-  }
-  (std::make_integer_sequence<int, Table().size()>());
-  call(function, probe.data(), probe.data());
-  return static_cast<Words>(table) + called_slot;
+  return llama::slot_called_by(find<void>(function), table);
 }
 
 Words Host::support_slot(Words of_device) const {

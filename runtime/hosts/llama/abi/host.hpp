@@ -45,6 +45,9 @@ class Host {
   // Whether one of the functions that the hook stands in for is this ggml's, and no other copy's.
   bool has_hooked(const void* function) const { return std::ranges::count(hooked_, function) != 0; }
 
+  // Whether programs load its CPU backend while they run, and so cannot call that by name.
+  bool is_loadable() const { return qj::find_symbol(library_, "ggml_backend_init") != nullptr; }
+
   // The slot of `table` that ggml's function of that name calls.
   Words slot_called_by(const char* function, void* table) const;
   // The slot of a device that says which operations it takes.

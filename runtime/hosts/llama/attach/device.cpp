@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "attach/first_uses.hpp"
 #include "graph/runner.hpp"
 #include "weights/buffer_type.hpp"
 #include "weights/placement.hpp"
@@ -17,6 +18,7 @@ struct Device {
   Plugin& plugin;
   Placement placement;
   std::vector<Words> buffer_types;  // ours, ggml's extra ones, and a null
+  bool offers_panels = false;
 
   std::mutex mutex;
   std::map<Words, Runner> runners;  // by backend
@@ -84,6 +86,7 @@ bool takes_op(void* device, const Tensor* op) {
   });
   bool is_possible = !is_ours;
   cpu->plugin.attempt("look at a tensor", [&] {
+    if (!cpu->plugin.is_hooked) note_first_uses(cpu->plugin, *op);
     const Tensor* offered = is_ours ? cpu->placement.offered(*op, cpu->buffer_types[0]) : nullptr;
     is_possible = is_ours ? offered == nullptr || cpu->placement.prepacks(*offered, *op)
                           : !cpu->placement.keeps_from_rivals(*op);
@@ -99,7 +102,17 @@ constexpr std::string_view kListExtraTypes = "ggml_backend_dev_get_extra_bufts";
 
 void* find_function(void* registry, const char* name) {
   if (name != kListExtraTypes) return cpu->find_function(registry, name);
-  return reinterpret_cast<void*>(+[](void* /*device*/) { return cpu->buffer_types.data(); });
+  Plugin& plugin = cpu->plugin;
+  if (!plugin.is_hooked) plugin.attempt("begin a load", [&] { plugin.loads.begin(); });
+  return reinterpret_cast<void*>(
+      +[](void* /*device*/) { return cpu->buffer_types.data() + (cpu->offers_panels ? 0 : 1); });
+}
+
+// ggml would read zeros for a prepacked weight, in a graph that the plug-in never saw. Only a
+// program that links the CPU backend can make such a graph, and llama.cpp does not.
+bool sees_all_graphs(const Plugin& plugin) {
+  return plugin.is_hooked || plugin.host.is_loadable() ||
+         qj::find_symbol(nullptr, "llama_model_load_from_file") != nullptr;
 }
 
 }  // namespace
@@ -112,6 +125,7 @@ void join_cpu_device(Plugin& plugin) {
   Words maker = host.slot_called_by("ggml_backend_dev_init", host.device);
 
   cpu = new Device(plugin);
+  cpu->offers_panels = sees_all_graphs(plugin);
   cpu->buffer_types = {make_buffer_type(plugin)};
   const auto list = reinterpret_cast<Words* (*)(void*)>(
       reinterpret_cast<decltype(&find_function)>(*finder)(host.registry, kListExtraTypes.data()));

@@ -1,4 +1,4 @@
-// What the preloaded hook calls; see entry.h.
+// What the hook and the back end call; see entry.h.
 #include <cstdio>
 #include <cstdlib>
 #include <sstream>
@@ -138,11 +138,11 @@ void note_lock() {
     attached.load()->attempt("lock the weights", note_host_locks);
 }
 
-void join(void* library, void* registry, QuantjitNuma numa) {
+void join(void* library, void* registry, QuantjitNuma numa, bool is_hooked) {
   static Plugin* plugin = nullptr;
   if (plugin != nullptr)
     throw std::runtime_error("another copy of ggml in this process came first");
-  plugin = new Plugin(library, registry, numa);
+  plugin = new Plugin(library, registry, numa, is_hooked);
   const qj_context_info info = plugin->context.info();
   const bool is_users_choice = std::string_view(info.isa_reason).ends_with("QUANTJIT_ISA");
   if (info.isa == QJ_ISA_SCALAR && !is_users_choice) {
@@ -159,12 +159,13 @@ void join(void* library, void* registry, QuantjitNuma numa) {
   });
 }
 
+template <bool is_hooked>
 void attach(void* library, void* registry, QuantjitNuma numa) {
   static std::mutex mutex;
   static std::set<void*> seen;
   try {
     const std::scoped_lock lock(mutex);
-    if (seen.insert(registry).second) join(library, registry, numa);
+    if (seen.insert(registry).second) join(library, registry, numa, is_hooked);
   } catch (const std::exception& error) {
     say(std::string("not attached, because ") + error.what());
     end_if_required();
@@ -176,7 +177,8 @@ void attach(void* library, void* registry, QuantjitNuma numa) {
 
 const QuantjitLlamaEntries quantjit_llama_entries = [] {
   using namespace quantjit::llama;
-  return QuantjitLlamaEntries{say_with,  attach,       begin_load,    note_tensor, note_weights,
-                              end_loads, watch_server, compute_graph, open_file,   can_compute,
-                              can_save,  can_validate, unseen_bytes,  note_lock};
+  return QuantjitLlamaEntries{say_with,     attach<true>, begin_load,    note_tensor,
+                              note_weights, end_loads,    watch_server,  compute_graph,
+                              open_file,    can_compute,  can_save,      can_validate,
+                              unseen_bytes, note_lock,    attach<false>, explain_foreign_file};
 }();

@@ -1,4 +1,4 @@
-/* What the preloaded hook calls in the plug-in, which it loads only once llama.cpp needs it. */
+/* What the two ways into a host call in the plug-in: the preloaded hook, and the back end. */
 #ifndef QUANTJIT_LLAMA_ENTRY_H
 #define QUANTJIT_LLAMA_ENTRY_H
 
@@ -7,8 +7,19 @@
 /* Holds the path of a file in that process's memory, which any descendant with ggml lengthens. */
 #define QUANTJIT_MARK_VARIABLE "QUANTJIT_RUN_MARK"
 #define QUANTJIT_MARK_NAME "quantjit-run"
+/* Has the back end attach at once, print these two lines with a path each, and end the program. */
+#define QUANTJIT_TRIAL_VARIABLE "QUANTJIT_RUN_TRIAL"
+#define QUANTJIT_TRIAL_BACKEND "quantjit: came in by "
+#define QUANTJIT_TRIAL_CPU "quantjit: ggml loaded its CPU back end from "
+#define QUANTJIT_INSTALLED_VARIABLE "QUANTJIT_INSTALLED"
 #define QUANTJIT_REQUIRE_VARIABLE "QUANTJIT_REQUIRE"
 #define QUANTJIT_REQUIRE_MESSAGE "the program ends with a failure, because QUANTJIT_REQUIRE is set"
+
+#ifdef _WIN32
+#define QUANTJIT_EXPORTED __declspec(dllexport)
+#else
+#define QUANTJIT_EXPORTED __attribute__((visibility("default")))
+#endif
 
 #include <stddef.h> /* NOLINT(modernize-deprecated-headers) */
 
@@ -71,10 +82,15 @@ struct QuantjitLlamaEntries {
   size_t (*unseen_bytes)(void* context, void* buffer_type);
   /* The program has locked some memory. */
   void (*note_lock)(void); /* NOLINT(modernize-redundant-void-arg) */
+
+  /* The back end calls only these and the first. */
+  /* As `attach`, for a process without the hook. */
+  void (*attach_unhooked)(void* library, void* registry, struct QuantjitNuma numa);
+  /* Says why that ggml will fail to load the file, if it has foreign types. */
+  void (*explain_file)(void* ggml, const char* path);
 };
 
-__attribute__((
-    visibility("default"))) extern const struct QuantjitLlamaEntries quantjit_llama_entries;
+QUANTJIT_EXPORTED extern const struct QuantjitLlamaEntries quantjit_llama_entries;
 
 #ifdef __cplusplus
 }

@@ -4,7 +4,7 @@
 
 #include "attach/entry.h"
 
-#define STANDS_IN __attribute__((visibility("default")))
+#define STANDS_IN QUANTJIT_EXPORTED
 #define CALLER __builtin_return_address(0)
 
 void say(const char* line);

@@ -193,4 +193,18 @@ bool open_foreign_file(const QuantjitOpening& opening, Plugin* (*attach)(const Q
   return true;
 }
 
+void explain_foreign_file(void* ggml, const char* path) {
+  try {
+    const QuantjitOpening opening = {.path = path, .ggml = ggml};
+    const Opener opener(opening);
+    if (opener.first_foreign() == nullptr) return;
+    say(fmt::format(
+        "cannot load '{}': ggml lacks the type of {}, and quantjit can add types only to a program "
+        "that `quantjit-run` starts on Linux; convert the model with `jitbench quantize`",
+        path, opener.first_foreign()->name));
+  } catch (const std::exception&) {
+    return;  // the host says what is wrong with the file
+  }
+}
+
 }  // namespace quantjit::llama

@@ -12,4 +12,7 @@ struct Plugin;
 bool open_foreign_file(const QuantjitOpening& opening, Plugin* (*attach)(const QuantjitOpening&),
                        void** result);
 
+// Without the hook, all that can be done for such a file is to say why it fails.
+void explain_foreign_file(void* ggml, const char* path);
+
 }  // namespace quantjit::llama

@@ -19,7 +19,10 @@ bool is_matrix(const Tensor& tensor) {
 
 void Loads::begin() {
   const std::scoped_lock lock(mutex_);
+  // Without the hook, a model is counted at its first use, which may follow the load of a LoRA.
+  auto reasons = own().is_placed ? decltype(Load::reasons)() : std::move(own().reasons);
   end_own();
+  own().reasons = std::move(reasons);
 }
 
 void Loads::end() {
@@ -104,10 +107,16 @@ void Loads::note_weights(Words buffer) {
   for (const Tensor& tensor : entry.mapped().tensors) count(own(), tensor, kUnoffered);
 }
 
+void Loads::note_first_use(const Tensor& weights) { count_until_graph(weights, kUnoffered); }
+
 void Loads::note_received(const Tensor& weights) {
+  count_until_graph(weights, "an RPC server's clients own the bytes");
+}
+
+void Loads::count_until_graph(const Tensor& weights, const char* unoffered) {
   if (!is_matrix(weights)) return;
   const std::scoped_lock lock(mutex_);
-  count(own(), weights, "an RPC server's clients own the bytes");
+  count(own(), weights, unoffered);
   awaits_graph_ = true;
 }
 

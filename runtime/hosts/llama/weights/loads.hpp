@@ -44,7 +44,9 @@ class Loads {
   void note_tensor(const Tensor& tensor);
   void note_weights(Words buffer);
 
-  // An RPC server's load ends only with the first graph after its weights.
+  // An RPC server's load ends only with the first graph after its weights, as does one without the
+  // hook.
+  void note_first_use(const Tensor& weights);
   void note_received(const Tensor& weights);
   void note_graph() {
     if (awaits_graph_.load(std::memory_order_relaxed) && awaits_graph_.exchange(false)) end();
@@ -65,6 +67,8 @@ class Loads {
     Tally tally;
     bool is_placed = false;
   };
+
+  void count_until_graph(const Tensor& weights, const char* unoffered);
 
   // These need the lock.
   Load& own() { return current_[std::this_thread::get_id()]; }

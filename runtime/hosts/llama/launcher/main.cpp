@@ -1,18 +1,18 @@
-// quantjit-run: becomes the given program, with the plug-in's hook preloaded.
+// quantjit-run: starts a program with the plug-in, or installs that beside the program.
 #include <fmt/format.h>
 
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <string>
 
 #include "attach/entry.h"
+#include "launcher/installation.hpp"
+#include "launcher/programs.hpp"
 #include "runtime/system/libraries.hpp"
 #include "runtime/system/process.hpp"
 
+namespace quantjit::llama {
 namespace {
-
-namespace fs = std::filesystem;
 
 // As in env(1).
 constexpr int kOwnFailure = 125;
@@ -20,9 +20,17 @@ constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
 
 constexpr const char* kUsage = R"(usage: quantjit-run PROGRAM [ARGUMENT...]
+       quantjit-run --install FOLDER [PROGRAM [ARGUMENT...]]
+       quantjit-run --remove FOLDER
+       quantjit-run --check PROGRAM [ARGUMENT...]
 
 Runs a program of llama.cpp or whisper.cpp, or Python with llama-cpp-python, on quantjit's kernels:
   quantjit-run llama-server -m model.gguf
+
+  --install  puts the plug-in beside the back ends of a llama.cpp, which is then served however
+             it starts. It tries PROGRAM, or one that it finds, and on a failure changes nothing
+  --remove   takes the plug-in out again
+  --check    says whether PROGRAM would be served without quantjit-run, and why not
 
   QUANTJIT_ACT=MODE      activations: i8, as in ggml (the default); i16, nearly exact;
                          f32, exact; bf16, for the prompts of F16 models
@@ -31,49 +39,29 @@ Runs a program of llama.cpp or whisper.cpp, or Python with llama-cpp-python, on 
   QUANTJIT_PREPACK=0|1   serve all weights in place, or copy all; by default it copies what pays
   QUANTJIT_ATTENTION=0   leave attention to ggml
   QUANTJIT_AMX=0         take the weights that ggml's AMX kernels would
+  QUANTJIT_INSTALLED=0   ignore a plug-in that --install put there
   QUANTJIT_VERBOSE=1     list the kernels, and at the end what was served and declined
 )";
 
-fs::path find_hook() {
-  const fs::path folder = qj::own_program().parent_path();
-  for (const fs::path& hook :
-       {folder / QUANTJIT_HOOK_FILE, folder / QUANTJIT_INSTALLED_FOLDER / QUANTJIT_HOOK_FILE}) {
-    if (fs::exists(hook)) return hook.lexically_normal();
-  }
-  throw std::runtime_error(
-      fmt::format("{} is not in '{}'; build or install quantjit again", QUANTJIT_HOOK_FILE,
-                  (folder / QUANTJIT_INSTALLED_FOLDER).lexically_normal().string()));
-}
-
-bool holds(const fs::path& program, std::string_view mark) {
-  std::ifstream file(program, std::ios::binary);
-  std::string window(mark.size() + (1 << 20), ' ');
-  while (file.read(&window[mark.size()], std::ssize(window) - std::ssize(mark)).gcount() > 0) {
-    if (window.find(mark) != std::string::npos) return true;
-    window.replace(0, mark.size(), window, window.size() - mark.size());
-  }
-  return false;
-}
-
-// The name of one of ggml's own buffer types lies in a program only if ggml does.
-bool holds_ggml(const fs::path& program) {
-  return holds(program, {"CPU_Mapped", sizeof "CPU_Mapped"});
-}
-
-const char* advice_for_static(const fs::path& program) {
-  if (holds(program, "github.com/ollama/ollama/")) {
-    return "no setting of Ollama changes that, so give the file that `ollama show --modelfile "
-           "MODEL` names to `quantjit-run llama-server -m`";
-  }
-  return "if you build it yourself, add -DBUILD_SHARED_LIBS=ON, and otherwise run its model with "
-         "`quantjit-run llama-server`";
-}
-
 void preload_hook() {
-  qj::preload(find_hook());
+  qj::preload(own_file(QUANTJIT_HOOK_FILE));
   qj::set_variable(QUANTJIT_LAUNCHED_VARIABLE, std::to_string(qj::process_id()));
   if (const std::string mark = qj::open_lasting_file(QUANTJIT_MARK_NAME); !mark.empty())
     qj::set_variable(QUANTJIT_MARK_VARIABLE, mark);
+}
+
+int manage(std::string_view option, char** arguments) {
+  Command rest;
+  for (; *arguments != nullptr; ++arguments) rest.emplace_back(*arguments);
+  if (rest.empty() || (option == "--remove" && rest.size() > 1)) {
+    fmt::print(stderr, "quantjit-run: {} needs one {}\n{}", option,
+               option == "--check" ? "program" : "folder", kUsage);
+    return kOwnFailure;
+  }
+  if (option == "--check") return check(rest) ? EXIT_SUCCESS : EXIT_FAILURE;
+  if (option == "--install") install(rest[0], {rest.begin() + 1, rest.end()});
+  if (option == "--remove") uninstall(rest[0]);
+  return EXIT_SUCCESS;
 }
 
 int run(char** arguments) {
@@ -82,14 +70,16 @@ int run(char** arguments) {
     fmt::print("{}", first == "--version" ? "quantjit-run " QUANTJIT_VERSION "\n" : kUsage);
     return EXIT_SUCCESS;
   }
+  if (first == "--install" || first == "--remove" || first == "--check")
+    return manage(first, arguments + 1);
   if (first == "--") ++arguments;
   if (*arguments == nullptr || (first != "--" && first.starts_with('-'))) {
     fmt::print(stderr, "quantjit-run: name the program first\n{}", kUsage);
     return kOwnFailure;
   }
-  if (const fs::path program = qj::find_program(*arguments); holds_ggml(program)) {
-    fmt::print(stderr, "quantjit: not attached, because {} has ggml linked in statically; {}\n",
-               *arguments, advice_for_static(program));
+  if (const std::string objection = objection_to(qj::find_program(*arguments));
+      !objection.empty()) {
+    fmt::print(stderr, "quantjit: not attached, because {} {}\n", *arguments, objection);
   } else {
     preload_hook();
   }
@@ -100,12 +90,13 @@ int run(char** arguments) {
 }
 
 }  // namespace
+}  // namespace quantjit::llama
 
 int main(int /*count*/, char** arguments) {
   try {
-    return run(arguments + 1);
+    return quantjit::llama::run(arguments + 1);
   } catch (const std::exception& error) {
     fmt::print(stderr, "quantjit-run: {}\n", error.what());
-    return kOwnFailure;
+    return quantjit::llama::kOwnFailure;
   }
 }
