@@ -1,4 +1,4 @@
-"""quantjit-run --install, --remove and --check, on a copy of a llama.cpp that loads its back ends."""
+"""--install, --remove and --check, on a copy of a llama.cpp that loads its back ends."""
 
 import hashlib
 import re
@@ -40,7 +40,7 @@ def installed(run, launcher, folder):
 def generate(run, shipped, folder):
     def generate(prefix=(), model=None, **variables):
         model = model or shipped.model("dense", "Q4_K_M")
-        options = "-p 0 -n 6 -t 1 -r 1".split()
+        options = ("-p", 0, "-n", 6, "-t", 1, "-r", 1)
         return run(*prefix, folder / "llama-bench", "-m", model, *options, **variables)
 
     return generate
@@ -89,7 +89,7 @@ def test_it_makes_late_copies(shipped, generate):
 
 def test_each_model_of_a_process_is_counted_once(run, shipped, installed):
     model = shipped.model("dense", "Q4_K_M")
-    tests = "-p 4,8 -n 2 -r 1 -t 1 --repack 0,1,0".split()
+    tests = ("-p", "4,8", "-n", 2, "-r", 1, "-t", 1, "--repack", "0,1,0")
     result = run(installed / "llama-bench", "-m", model, *tests, QUANTJIT_PREPACK=1, QUANTJIT_AMX=0)
     assert re.findall(r"(\d+)% prepacked", result.stderr) == ["0", "100", "0"]
 
