@@ -10,7 +10,7 @@ namespace qj {
 
 inline constexpr std::uint64_t kHugePage = 2 << 20;
 
-// Where the system keeps such accounts, it promises only sparse pages that have been touched.
+// The system promises no memory for sparse pages until they are claimed.
 enum class PageUse { dense, sparse };
 
 // Private, writable zeros; null if the system refuses.
@@ -22,6 +22,9 @@ inline std::shared_ptr<std::byte> map_aligned_pages(std::size_t size,
   std::shared_ptr<std::byte> pages = map_pages(size + kHugePage, use);
   return {pages, pages.get() + -reinterpret_cast<std::uintptr_t>(pages.get()) % kHugePage};
 }
+
+// Call it before sparse pages are first touched. Returns false if the system has no memory for them.
+[[nodiscard]] bool claim_pages(std::span<const std::byte> bytes);
 
 // Asks for huge pages, which stream much faster, unless runs as short as `local_bytes` are to lie
 // on different NUMA nodes. Call it before the bytes are first touched.

@@ -29,6 +29,9 @@ std::shared_ptr<std::byte> map_pages(std::size_t size, PageUse use) {
   return {static_cast<std::byte*>(pages), [size](std::byte* start) { munmap(start, size); }};
 }
 
+// Linux takes a touch for the claim.
+bool claim_pages(std::span<const std::byte> /*bytes*/) { return true; }
+
 void advise_pages(std::span<std::byte> bytes, std::uint64_t local_bytes) {
   const std::size_t page = getpagesize();
   void* start = bytes.data();

@@ -25,7 +25,7 @@ class Buffer {
  public:
   explicit Buffer(std::size_t size) : size_(size), region_((size / kHugePage + 1) * kHugePage) {
     pages_ = qj::map_aligned_pages(2 * region_, qj::PageUse::sparse);
-    if (!pages_) {
+    if (!pages_ || !qj::claim_pages({base() + region_, region_})) {
       throw std::runtime_error(fmt::format(
           "the system refuses {} MiB of address space; set QUANTJIT_PREPACK to 0, or below {}MiB",
           2 * region_ / kMebibyte, size / kMebibyte));
@@ -45,6 +45,7 @@ class Buffer {
   }
   void clear(std::uint8_t value) {
     for (Weight& weight : weights_) weight.forget_panels();
+    if (!qj::claim_pages({base(), size_})) throw std::bad_alloc();
     std::memset(base(), value, size_);
   }
 
@@ -81,6 +82,9 @@ std::size_t tensor_size(Words /*type*/, const Tensor* tensor) {
 int initialize(Words buffer, Tensor* tensor) {
   const bool done = plugin->attempt("place a tensor", [&] {
     const std::optional<Format> format = format_of(*tensor);
+    if (!format && tensor->viewed == nullptr &&
+        !qj::claim_pages({tensor->data, plugin->host.bytes_of(*tensor)}))
+      throw std::bad_alloc();
     if (!format) return;
     Weight& weight = unwrap(buffer).add(*format, *tensor);
     if (is_foreign(tensor)) {
@@ -94,11 +98,10 @@ int initialize(Words buffer, Tensor* tensor) {
   return done ? kSuccess : kFailure;
 }
 
-// Returns the bytes of a tensor, ready for a change to some of them.
-std::byte* open_for_change(const Tensor* tensor) {
+// Returns whether some of its bytes may now be changed. If not, graphs that use it will fail.
+bool open_for_change(const Tensor* tensor) {
   Weight* weight = weight_of(*tensor);
-  if (weight != nullptr) plugin->attempt("change a tensor", [&] { weight->abandon_panels(); });
-  return tensor->data;
+  return weight == nullptr || plugin->attempt("change a tensor", [&] { weight->abandon_panels(); });
 }
 
 void set(Words /*buffer*/, Tensor* tensor, const std::byte* bytes, std::size_t offset,
@@ -109,22 +112,27 @@ void set(Words /*buffer*/, Tensor* tensor, const std::byte* bytes, std::size_t o
                                [&] { weight->store_whole(bytes); }))
     return;
   if (whole) weight->forget_panels();
-  std::memcpy(open_for_change(tensor) + offset, bytes, size);
+  if (open_for_change(tensor)) std::memcpy(tensor->data + offset, bytes, size);
 }
 
 void fill(Words /*buffer*/, Tensor* tensor, std::uint8_t value, std::size_t offset,
           std::size_t size) {
-  std::memset(open_for_change(tensor) + offset, value, size);
+  if (open_for_change(tensor)) std::memset(tensor->data + offset, value, size);
 }
 
 void get(Words /*buffer*/, const Tensor* tensor, void* bytes, std::size_t offset,
          std::size_t size) {
   Weight* weight = weight_of(*tensor);
-  if (weight != nullptr) plugin->attempt("read a tensor", [&] { weight->restore(); });
-  std::memcpy(bytes, tensor->data + offset, size);
+  if (weight == nullptr || plugin->attempt("read a tensor", [&] { weight->restore(); })) {
+    std::memcpy(bytes, tensor->data + offset, size);
+  } else {
+    std::memset(bytes, 0, size);
+  }
 }
 
-void clear(Words buffer, std::uint8_t value) { unwrap(buffer).clear(value); }
+void clear(Words buffer, std::uint8_t value) {
+  plugin->attempt("clear a buffer", [&] { unwrap(buffer).clear(value); });
+}
 
 template <class Slot>
 struct Entry {

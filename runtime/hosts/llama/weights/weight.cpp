@@ -101,6 +101,7 @@ void Weight::restore() {
   if (restored_) return;
   const std::scoped_lock lock(restoring_);
   if (restored_) return;
+  if (!qj::claim_pages(plain_.bytes())) throw std::bad_alloc();
   served().prepack(Order::row_major, writable(plain_));
   restored_ = true;
 }
@@ -116,8 +117,8 @@ void Weight::abandon_panels() {
 }
 
 void Weight::forget_panels() {
-  restored_ = true;
-  serve(&plain_);
+  restored_ = qj::claim_pages(plain_.bytes());
+  serve(restored_ ? &plain_ : nullptr);
 }
 
 }  // namespace quantjit::llama

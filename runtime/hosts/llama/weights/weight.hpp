@@ -44,7 +44,7 @@ class Weight {
   bool is_restored() const { return restored_; }
   // Restores them for a caller who will change some: products read them in place from then on.
   void abandon_panels();
-  // For a caller who will write all of the tensor's own bytes. It needs no memory.
+  // For a caller who will write all of the tensor's own bytes, if it is then restored.
   void forget_panels();
 
  private:
