@@ -4,9 +4,6 @@ project(quantjit VERSION 0.1.0 LANGUAGES C CXX
 
 option(QUANTJIT_BUILD_BENCH "Build jitbench" ${PROJECT_IS_TOP_LEVEL})
 option(QUANTJIT_BUILD_LLAMA "Build the llama.cpp plug-in and quantjit-run" ${PROJECT_IS_TOP_LEVEL})
-if(WIN32)
-  set(QUANTJIT_BUILD_LLAMA OFF)
-endif()
 option(QUANTJIT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(QUANTJIT_BUILD_FUZZERS "Build the libFuzzer targets; see tests/fuzz/run" OFF)
 option(QUANTJIT_INSTALL "Add rules to install and package" ${PROJECT_IS_TOP_LEVEL})

@@ -68,6 +68,8 @@ class FileStamp {
 // The rest throw std::system_error.
 
 void require_writable(const std::filesystem::path& file);
+// `to` must not exist. It waits a moment for a virus scanner to let go of a new file.
+void rename_file(const std::filesystem::path& from, const std::filesystem::path& to);
 // Waits until no other process has the lock.
 [[nodiscard]] Guard lock_folder(const std::filesystem::path& folder);
 // Adds lines to the file from which a profiler learns the names of generated code.

@@ -30,8 +30,9 @@ void set_variable(const char* name, const std::string& value);
 std::string open_lasting_file(const char* name);
 // As a user would type it for one argument.
 std::string for_shell(const std::string& text);
-// Returns only on failure. `arguments` end with a null.
-std::error_code become_program(char** arguments);
+// Returns only on failure. `arguments` end with a null. Where a process cannot be replaced, it
+// waits for the program, and exits with what `epilogue` makes of that's status.
+std::error_code become_program(char** arguments, int (*epilogue)(int status));
 
 struct ProgramRun {
   std::string failure;  // such as "exited with status 1"; empty for success

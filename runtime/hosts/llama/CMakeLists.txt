@@ -15,6 +15,9 @@ foreach(target ${modules} quantjit-run)
 endforeach()
 if(WIN32)
   set(module_folder ${CMAKE_INSTALL_BINDIR}) # beside the library
+  set_target_properties(${modules} PROPERTIES PREFIX "")
+  # std::call_once and std::async share variables with GCC's library, which has them in this form.
+  set_property(TARGET ${modules} APPEND PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-femulated-tls>)
 else()
   set(module_folder ${CMAKE_INSTALL_LIBDIR}/quantjit)
   set_property(TARGET ${modules} APPEND PROPERTY LINK_OPTIONS

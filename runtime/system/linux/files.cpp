@@ -67,6 +67,10 @@ void require_writable(const std::filesystem::path& file) {
   check_call(access(file.c_str(), W_OK) == 0);
 }
 
+void rename_file(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::filesystem::rename(from, to);
+}
+
 Guard lock_folder(const std::filesystem::path& folder) {
   const int file = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   check_call(file >= 0);

@@ -104,7 +104,7 @@ std::string for_shell(const std::string& text) {
   return is_plain ? text : quoted + "'";
 }
 
-std::error_code become_program(char** arguments) {
+std::error_code become_program(char** arguments, int (* /*epilogue*/)(int)) {
   execvp(*arguments, arguments);
   return {errno, std::generic_category()};
 }

@@ -61,6 +61,12 @@ int count_online_cpus() { return GetActiveProcessorCount(ALL_PROCESSOR_GROUPS); 
 
 bool system_describes_cpus() { return true; }
 
+int current_cpu() {
+  PROCESSOR_NUMBER cpu{};
+  GetCurrentProcessorNumberEx(&cpu);
+  return cpu.Group * kGroupCpus + cpu.Number;
+}
+
 CpuList affinity_cpus() {
   CpuList cpus;
   if (GROUP_AFFINITY own{}; GetThreadGroupAffinity(GetCurrentThread(), &own))

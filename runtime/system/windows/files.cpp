@@ -84,6 +84,12 @@ void require_writable(const std::filesystem::path& file) {
   check_call(persist([&] { return open_existing(file, GENERIC_WRITE | DELETE) != nullptr; }));
 }
 
+void rename_file(const std::filesystem::path& from, const std::filesystem::path& to) {
+  const std::filesystem::path source = openable(from);
+  const std::filesystem::path target = openable(to);
+  check_call(persist([&] { return MoveFileW(source.c_str(), target.c_str()) != 0; }));
+}
+
 // A folder cannot be locked. A file that nobody may share can, and it goes with its last handle.
 Guard lock_folder(const std::filesystem::path& folder) {
   const std::filesystem::path name = openable(folder / ".quantjit-lock");

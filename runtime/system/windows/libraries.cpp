@@ -46,6 +46,20 @@ std::vector<HMODULE> imported_by(HMODULE module) {
 
 }  // namespace
 
+// As ggml loads its own: what it needs is sought beside the program, and no dialog opens.
+void* load_library(const std::filesystem::path& path) {
+  const std::filesystem::path full = openable(resolved(path));
+  DWORD mode = 0;
+  SetThreadErrorMode(GetThreadErrorMode() | SEM_FAILCRITICALERRORS, &mode);
+  HMODULE library = LoadLibraryW(full.c_str());
+  const std::error_code error = last_error();
+  SetThreadErrorMode(mode, nullptr);
+  if (library == nullptr) fail(Fault::file, "{}: {}", path.string(), error.message());
+  return library;
+}
+
+void unload_library(void* library) { FreeLibrary(static_cast<HMODULE>(library)); }
+
 // As on Linux, a library also answers for those that it needs.
 void* find_symbol(void* library, const char* name) {
   std::vector<HMODULE> modules =
@@ -65,6 +79,22 @@ const void* library_base(const void* address) {
   MEMORY_BASIC_INFORMATION region{};
   VirtualQuery(address, &region, sizeof region);
   return region.Type == MEM_IMAGE ? region.AllocationBase : nullptr;
+}
+
+std::filesystem::path library_path(const void* address) {
+  auto* library = static_cast<HMODULE>(const_cast<void*>(library_base(address)));
+  if (library == nullptr) return {};
+  return resolved(wide_result(
+      [&](wchar_t* text, DWORD room) { return GetModuleFileNameW(library, text, room); }));
+}
+
+void* keep_library(const void* address) {
+  HMODULE library = nullptr;
+  if (address != nullptr) {
+    GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
+                       static_cast<const wchar_t*>(address), &library);
+  }
+  return library;
 }
 
 // A DLL does not record it.

@@ -16,11 +16,17 @@ std::error_code protect(std::span<const std::byte> bytes, DWORD access) {
 }  // namespace
 
 // Windows promises all pages that may be touched, but gives memory only to those that are.
-std::shared_ptr<std::byte> map_pages(std::size_t size, PageUse /*use*/) {
-  void* pages = VirtualAlloc(nullptr, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+std::shared_ptr<std::byte> map_pages(std::size_t size, PageUse use) {
+  const DWORD promise = use == PageUse::dense ? MEM_COMMIT : 0;
+  void* pages = VirtualAlloc(nullptr, size, MEM_RESERVE | promise, PAGE_READWRITE);
   if (pages == nullptr) return nullptr;
   return {static_cast<std::byte*>(pages),
           [](std::byte* start) { VirtualFree(start, 0, MEM_RELEASE); }};
+}
+
+bool claim_pages(std::span<const std::byte> bytes) {
+  return bytes.empty() ||
+         VirtualAlloc(start_of(bytes), bytes.size(), MEM_COMMIT, PAGE_READWRITE) != nullptr;
 }
 
 // Windows takes no advice. Its large pages need a privilege, and are locked from the start.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <io.h>
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <csignal>
@@ -11,6 +12,7 @@
 #include <cstdlib>
 
 #include "runtime/system/environment.hpp"
+#include "runtime/system/libraries.hpp"
 #include "runtime/system/windows/opening.hpp"
 
 // Documented, but in none of MinGW's headers.
@@ -78,6 +80,18 @@ bool other_threads_are_gone() { return RtlDllShutdownInProgress() != 0; }
 fs::path own_program() {
   return wide_result(
       [](wchar_t* text, DWORD room) { return GetModuleFileNameW(nullptr, text, room); });
+}
+
+// The shell's DLL is large, so only those who ask load it.
+std::vector<std::string> own_arguments() {
+  const auto split = function_in<wchar_t**(const wchar_t*, int*)>(
+      LoadLibraryExW(L"shell32.dll", nullptr, LOAD_LIBRARY_SEARCH_SYSTEM32), "CommandLineToArgvW");
+  int count = 0;
+  wchar_t** wide = split != nullptr ? split(GetCommandLineW(), &count) : nullptr;
+  const Handle owner(static_cast<void*>(wide), LocalFree);
+  std::vector<std::string> arguments(count);
+  std::transform(wide, wide + count, arguments.begin(), to_narrow);
+  return arguments;
 }
 
 // Those of the system's C runtime, which programs share unless they link their own.

@@ -105,15 +105,15 @@ std::string for_shell(const std::string& text) {
 }
 
 // A process cannot be replaced here, so it stands in for its child, to which it leaves Ctrl-C.
-std::error_code become_program(char** arguments) {
+std::error_code become_program(char** arguments, int (*epilogue)(int status)) {
   std::vector<std::string> all;
   for (; *arguments != nullptr; ++arguments) all.emplace_back(*arguments);
   SetConsoleCtrlHandler([](DWORD) { return TRUE; }, TRUE);
   std::fflush(nullptr);
   try {
-    std::exit(run_and_wait(all, {.hStdInput = GetStdHandle(STD_INPUT_HANDLE),
-                                 .hStdOutput = GetStdHandle(STD_OUTPUT_HANDLE),
-                                 .hStdError = GetStdHandle(STD_ERROR_HANDLE)}));
+    std::exit(epilogue(run_and_wait(all, {.hStdInput = GetStdHandle(STD_INPUT_HANDLE),
+                                          .hStdOutput = GetStdHandle(STD_OUTPUT_HANDLE),
+                                          .hStdError = GetStdHandle(STD_ERROR_HANDLE)})));
   } catch (const std::system_error& error) {
     return error.code();
   }

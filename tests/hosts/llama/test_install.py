@@ -208,7 +208,7 @@ def test_the_host_outlives_a_damaged_installation(run, launcher, installed, gene
 
 @pytest.mark.parametrize("name", ["llama-server", "llama-bench", "whisper-cli", "ggml-rpc-server"])
 def test_check_names_the_folder_and_then_agrees(run, launcher, folder, name):
-    assert f'--install "{folder}"' in run(launcher, "--check", folder / name, status=1).stdout
+    assert f"--install '{folder}'" in run(launcher, "--check", folder / name, status=1).stdout
     run(launcher, "--install", folder, folder / name)
     assert "would be served" in run(launcher, "--check", name, PATH=folder).stdout
     off = run(launcher, "--check", folder / name, status=1, QUANTJIT_INSTALLED=0)
@@ -232,7 +232,7 @@ def test_a_wrong_folder_is_answered_with_the_right_one(run, launcher, folder, tm
     other = tmp_path / "other"
     other.mkdir()
     assert "holds no llama.cpp" in refusal(other)
-    assert f'--install "{folder}"' in refusal(other, folder / "llama-server")
+    assert f"--install '{folder}'" in refusal(other, folder / "llama-server")
     assert contents_of(other) == {}
     shutil.copy(folder / "libggml-cpu-x64.so", other)
     assert "name a program" in refusal(other)

@@ -7,6 +7,8 @@
 /* Holds the path of a file in that process's memory, which any descendant with ggml lengthens. */
 #define QUANTJIT_MARK_VARIABLE "QUANTJIT_RUN_MARK"
 #define QUANTJIT_MARK_NAME "quantjit-run"
+/* Where the launcher waits for the program: the path of a file that the back end then makes. */
+#define QUANTJIT_SIGN_VARIABLE "QUANTJIT_RUN_SIGN"
 /* Has the back end attach at once, print these two lines with a path each, and end the program. */
 #define QUANTJIT_TRIAL_VARIABLE "QUANTJIT_RUN_TRIAL"
 #define QUANTJIT_TRIAL_BACKEND "quantjit: came in by "

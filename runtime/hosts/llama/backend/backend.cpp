@@ -18,6 +18,7 @@
 #include "backend/waiting.hpp"
 #include "runtime/system/environment.hpp"
 #include "runtime/system/libraries.hpp"
+#include "runtime/system/paths.hpp"
 #include "runtime/system/process.hpp"
 
 namespace quantjit::llama {
@@ -53,13 +54,13 @@ bool is_hooked() {
 // quantjit-run brings its own plug-in.
 bool is_launched() {
   const fs::path named = qj::environment_variable(kBackendPathVariable);
-  return is_hooked() || (named.filename() == QUANTJIT_BACKEND_FILE && fs::exists(named));
+  return is_hooked() || (named.filename() == QUANTJIT_BACKEND_FILE && qj::path_exists(named));
 }
 
 // ggml searches the current folder too, which may be that of another llama.cpp.
 bool belongs_elsewhere(const fs::path& folder, const fs::path& ggml) {
   if (!are_same(folder, ".") || are_same(folder, qj::own_program().parent_path())) return false;
-  const fs::path below = fs::relative(folder, ggml.parent_path());
+  const fs::path below = qj::resolved(folder).lexically_relative(qj::resolved(ggml.parent_path()));
   return below.empty() || *below.begin() == "..";
 }
 
@@ -67,7 +68,8 @@ bool belongs_elsewhere(const fs::path& folder, const fs::path& ggml) {
 void* load_best_variant(const fs::path& folder) {
   void* best = nullptr;
   int best_score = -1;
-  for (const fs::path& file : fs::directory_iterator(folder)) {
+  std::error_code ignored;
+  for (const fs::path& file : qj::list_folder(folder, ignored)) {
     if (!is_stock_cpu_backend(file)) continue;
     void* variant = nullptr;
     try {
@@ -106,7 +108,7 @@ void* find_cpu(const void* in_ggml) {
 const QuantjitLlamaEntries& load_plugin() try {
   const fs::path folder = own_file().parent_path() / (is_installed() ? kInstalledFolder : "");
   // The system would not look for it there.
-  if (const fs::path library = folder / QUANTJIT_LIBRARY_FILE; fs::exists(library))
+  if (const fs::path library = folder / QUANTJIT_LIBRARY_FILE; qj::path_exists(library))
     qj::load_library(library);
   const void* entries =
       qj::find_symbol(qj::load_library(folder / QUANTJIT_PLUGIN_FILE), "quantjit_llama_entries");
@@ -135,9 +137,8 @@ void bring_plugin(void* registry) {
 }
 
 void enter(void* registry) {
-  if (const fs::path mark = qj::environment_variable(QUANTJIT_MARK_VARIABLE);
-      !is_installed() && !is_hooked() && fs::exists(mark))
-    std::ofstream(mark) << '1';
+  if (const fs::path sign = qj::environment_variable(QUANTJIT_SIGN_VARIABLE); !sign.empty())
+    std::ofstream(sign, std::ios::app).close();
   if (!is_hooked()) attempt([&] { bring_plugin(registry); });
   if (!is_trial()) return;
   std::fprintf(stderr, QUANTJIT_TRIAL_BACKEND "%s\n", own_file().string().c_str());

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <string>
 
+#include "runtime/system/files.hpp"
+
 namespace quantjit::llama {
 
 inline constexpr const char* kBackendPathVariable = "GGML_BACKEND_PATH";
@@ -21,8 +23,8 @@ inline bool is_stock_cpu_backend(const std::filesystem::path& file) {
 }
 
 inline bool are_same(const std::filesystem::path& a, const std::filesystem::path& b) {
-  std::error_code ignored;
-  return std::filesystem::equivalent(a, b, ignored);
+  const qj::FileStamp first(a.string());
+  return first.exists() && first.identity() == qj::FileStamp(b.string()).identity();
 }
 
 }  // namespace quantjit::llama

@@ -15,6 +15,7 @@
 #include "runtime/system/environment.hpp"
 #include "runtime/system/files.hpp"
 #include "runtime/system/libraries.hpp"
+#include "runtime/system/paths.hpp"
 #include "runtime/system/process.hpp"
 
 namespace quantjit::llama {
@@ -107,7 +108,7 @@ class Changes {
   }
 
   void move(const fs::path& from, const fs::path& to) {
-    fs::rename(from, to);
+    qj::rename_file(from, to);
     moves_.emplace_back(from, to);
   }
 
@@ -137,7 +138,7 @@ void change(const fs::path& folder, const Body& body) {
 }
 
 fs::path existing_folder(const fs::path& folder) {
-  if (fs::is_directory(folder)) return fs::canonical(folder);
+  if (fs::is_directory(folder)) return qj::resolved(folder);
   throw std::runtime_error(
       fmt::format("'{}' is no folder; `quantjit-run --check PROGRAM` names the one of a program",
                   folder.string()));
@@ -145,8 +146,7 @@ fs::path existing_folder(const fs::path& folder) {
 
 bool has_cpu_backend(const fs::path& folder) {
   std::error_code ignored;
-  const fs::directory_iterator files(folder, ignored);
-  return std::any_of(begin(files), end(files), is_stock_cpu_backend);
+  return std::ranges::any_of(qj::list_folder(folder, ignored), is_stock_cpu_backend);
 }
 
 // Ollama keeps them in lib/ollama, and LM Studio in a folder for each of its runtimes.
@@ -183,12 +183,12 @@ fs::path program_of(const fs::path& folder) {
   }
   throw std::runtime_error(fmt::format(
       "no llama-server is in '{0}' or on PATH, to try the plug-in with; name a program, "
-      "as in `quantjit-run --install \"{0}\" PROGRAM`",
-      folder.string()));
+      "as in `quantjit-run --install {1} PROGRAM`",
+      folder.string(), qj::for_shell(folder.string())));
 }
 
 std::string install_command(const fs::path& folder) {
-  return fmt::format("`quantjit-run --install \"{}\"`", folder.string());
+  return fmt::format("`quantjit-run --install {}`", qj::for_shell(folder.string()));
 }
 
 bool is_current(const Part& part) {
@@ -221,8 +221,8 @@ void install(const fs::path& given, Command command) {
         "Installed quantjit " QUANTJIT_VERSION
         " in {}.\n"
         "{} attached {}.\n"
-        "Programs are served from their next start. `quantjit-run --remove \"{}\"` undoes this.\n",
-        folder.string(), trial.program, trial.attachment, folder.string());
+        "Programs are served from their next start. `quantjit-run --remove {}` undoes this.\n",
+        folder.string(), trial.program, trial.attachment, qj::for_shell(folder.string()));
   });
 }
 

@@ -6,8 +6,10 @@
 #include <string>
 
 #include "attach/entry.h"
+#include "backend/names.hpp"
 #include "launcher/installation.hpp"
 #include "launcher/programs.hpp"
+#include "runtime/system/environment.hpp"
 #include "runtime/system/libraries.hpp"
 #include "runtime/system/process.hpp"
 
@@ -50,6 +52,33 @@ void preload_hook() {
     qj::set_variable(QUANTJIT_MARK_VARIABLE, mark);
 }
 
+// Without the hook, only ggml can bring the plug-in in.
+void offer_backend() {
+  const std::filesystem::path sign = std::filesystem::temp_directory_path() /
+                                     fmt::format("quantjit-run-{}.sign", qj::process_id());
+  std::filesystem::remove(sign);
+  qj::set_variable(QUANTJIT_SIGN_VARIABLE, sign.string());
+  const std::filesystem::path named = qj::environment_variable(kBackendPathVariable);
+  if (named.empty() || named.filename() == QUANTJIT_BACKEND_FILE)
+    return qj::set_variable(kBackendPathVariable, own_file(QUANTJIT_BACKEND_FILE).string());
+  fmt::print(stderr,
+             "quantjit: {} is taken, so only an installed plug-in can attach; see --install\n",
+             kBackendPathVariable);
+}
+
+// A program that fails has not missed the plug-in.
+int explain_absence(int status) {
+  const std::string sign = qj::environment_variable(QUANTJIT_SIGN_VARIABLE);
+  std::error_code ignored;
+  if (sign.empty() || std::filesystem::remove(sign, ignored) || status != 0) return status;
+  fmt::print(stderr,
+             "quantjit: never attached, because the program did not load it among ggml's back "
+             "ends; `quantjit-run --check PROGRAM` says more\n");
+  if (!qj::switched_on(QUANTJIT_REQUIRE_VARIABLE)) return status;
+  fmt::print(stderr, "quantjit: " QUANTJIT_REQUIRE_MESSAGE "\n");
+  return EXIT_FAILURE;
+}
+
 int manage(std::string_view option, char** arguments) {
   Command rest;
   for (; *arguments != nullptr; ++arguments) rest.emplace_back(*arguments);
@@ -64,7 +93,7 @@ int manage(std::string_view option, char** arguments) {
   return EXIT_SUCCESS;
 }
 
-int run(char** arguments) {
+int run(char** arguments, qj::Guard& streams) {
   const std::string_view first = *arguments != nullptr ? *arguments : "";
   if (first == "-h" || first == "--help" || first == "--version") {
     fmt::print("{}", first == "--version" ? "quantjit-run " QUANTJIT_VERSION "\n" : kUsage);
@@ -80,10 +109,13 @@ int run(char** arguments) {
   if (const std::string objection = objection_to(qj::find_program(*arguments));
       !objection.empty()) {
     fmt::print(stderr, "quantjit: not attached, because {} {}\n", *arguments, objection);
-  } else {
+  } else if (kHasHook) {
     preload_hook();
+  } else {
+    offer_backend();
   }
-  const std::error_code error = qj::become_program(arguments);
+  streams.reset();  // the program gets the console as it was
+  const std::error_code error = qj::become_program(arguments, explain_absence);
   fmt::print(stderr, "quantjit-run: cannot run '{}': {}; give the path of a program\n", *arguments,
              error.message());
   return error == std::errc::no_such_file_or_directory ? kNotFound : kCannotRun;
@@ -93,8 +125,9 @@ int run(char** arguments) {
 }  // namespace quantjit::llama
 
 int main(int /*count*/, char** arguments) {
+  qj::Guard streams = qj::set_up_standard_streams();
   try {
-    return quantjit::llama::run(arguments + 1);
+    return quantjit::llama::run(arguments + 1, streams);
   } catch (const std::exception& error) {
     fmt::print(stderr, "quantjit-run: {}\n", error.what());
     return quantjit::llama::kOwnFailure;

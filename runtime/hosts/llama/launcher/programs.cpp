@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "runtime/system/paths.hpp"
 #include "runtime/system/process.hpp"
 
 namespace quantjit::llama {
@@ -52,7 +53,7 @@ std::string objection_to(const fs::path& program) {
 
 fs::path server_behind(const fs::path& program) {
   if (!is_ollama(program)) return {};
-  const fs::path folder = fs::canonical(program).parent_path();
+  const fs::path folder = qj::resolved(program).parent_path();
   for (const fs::path& root : {folder, folder.parent_path()}) {
     fs::path server = program_file(root / "lib" / "ollama" / "llama-server");
     if (fs::exists(server)) return server;

@@ -6,6 +6,9 @@
 
 namespace quantjit::llama {
 
+// Windows cannot preload a library.
+inline constexpr bool kHasHook = sizeof QUANTJIT_HOOK_FILE > 1;
+
 // Throws if it is neither beside quantjit-run nor among the installed libraries.
 std::filesystem::path own_file(const char* name);
 

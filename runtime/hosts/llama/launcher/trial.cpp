@@ -12,6 +12,7 @@
 #include "attach/entry.h"
 #include "backend/names.hpp"
 #include "launcher/programs.hpp"
+#include "runtime/system/paths.hpp"
 #include "runtime/system/process.hpp"
 
 namespace quantjit::llama {
@@ -24,7 +25,6 @@ std::string line_after(const std::string& text, std::string_view start) {
   std::string rest;
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
-    if (line.ends_with('\r')) line.pop_back();
     if (line.size() > start.size() && line.starts_with(start)) rest = line.substr(start.size());
   }
   return rest;
@@ -45,11 +45,10 @@ Command harmless_arguments(const fs::path& program) {
 }
 
 std::string explain_silence(const qj::ProgramRun& run, const std::string& program) {
-  constexpr bool kHasHook = sizeof QUANTJIT_HOOK_FILE > 1;
   std::string problem = fmt::format(
       "it loads no back ends; {}use a llama.cpp that does, such as an official release or a build "
       "with -DGGML_BACKEND_DL=ON",
-      kHasHook ? fmt::format("start it as `quantjit-run {}`, or ", program) : "");
+      kHasHook ? fmt::format("start it as `quantjit-run {}`, or ", qj::for_shell(program)) : "");
   if (!run.failure.empty())
     problem += fmt::format("\n  In the trial it {}: {}", run.failure, line_after(run.errors, ""));
   return problem;
@@ -59,8 +58,9 @@ std::string explain_silence(const qj::ProgramRun& run, const std::string& progra
 
 Trial try_program(Command command) {
   fs::path program = qj::find_program(command[0]);
-  if (!program.has_parent_path() || !fs::is_regular_file(program))
+  if (!fs::is_regular_file(program))
     throw std::runtime_error(fmt::format("there is no program '{}'; give its path", command[0]));
+  if (!program.has_parent_path()) program = qj::resolved(program);
   if (fs::path server = server_behind(program); !server.empty()) {
     program = std::move(server);
     command.resize(1);
@@ -83,7 +83,7 @@ Trial try_program(Command command) {
   const fs::path backend = line_after(run.errors, QUANTJIT_TRIAL_BACKEND);
   const fs::path cpu = line_after(run.errors, QUANTJIT_TRIAL_CPU);
   trial.is_installed = backend.filename() == kInstalledBackend;
-  trial.folder = trial.is_installed ? backend : !cpu.empty() ? cpu : fs::canonical(program);
+  trial.folder = trial.is_installed ? backend : !cpu.empty() ? cpu : qj::resolved(program);
   trial.folder = trial.folder.parent_path();
   trial.attachment = line_after(run.errors, "quantjit: attached ");
   trial.problem = line_after(run.errors, "quantjit: not attached, because ");
