@@ -1,5 +1,7 @@
 import contextlib
+import hashlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -21,6 +23,18 @@ NO_HOST = pytest.mark.skip(
 def environment_with(variables):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("QUANTJIT_")}
     return inherited | {name: str(value) for name, value in variables.items()}
+
+
+def contents_of(folder):
+    def content(path):
+        digest = path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest()
+        return digest, path.lstat().st_mode
+
+    return {str(path.relative_to(folder)): content(path) for path in folder.rglob("*")}
+
+
+def lines_of(result):
+    return re.findall(r"quantjit: (.*)", result.stderr)
 
 
 def is_listening(port):

@@ -1,28 +1,15 @@
 """--install, --remove and --check, on a copy of a llama.cpp that loads its back ends."""
 
-import hashlib
 import re
 import shutil
 import sys
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, contents_of, lines_of
 from logits import CHUNKS, PRODUCTS, ROUNDED, Bench, complete, served, wait_for
 
 BACKEND = "libggml-cpu-quantjit.so"
 PLUGIN = "quantjit-plugin/libquantjit-llama.so"
-
-
-def contents_of(folder):
-    def content(path):
-        digest = path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest()
-        return digest, path.lstat().st_mode
-
-    return {str(path.relative_to(folder)): content(path) for path in folder.rglob("*")}
-
-
-def lines_of(result):
-    return re.findall(r"quantjit: (.*)", result.stderr)
 
 
 @pytest.fixture

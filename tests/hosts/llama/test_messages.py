@@ -3,15 +3,11 @@
 A test that takes `stand_in` runs no real host, but loads.py on a real ggml.
 """
 
-import re
 import shutil
 import sys
 
 import pytest
-
-
-def lines_of(result):
-    return re.findall(r"quantjit: (.*)", result.stderr)
+from conftest import lines_of
 
 
 def test_the_shares_come_once(run, launcher, completion):

@@ -57,9 +57,15 @@ static struct ggml_tensor* load(ggml_backend_dev_t cpu, enum ggml_type type) {
   return weights;
 }
 
-/* With an argument, it does not look for back ends. */
+/* With "linked" it does not look for back ends. With "waiting" it then waits for a line. */
 int main(int count, char** arguments) {
-  if (count < 2 || strcmp(arguments[1], "linked") != 0) ggml_backend_load_all();
+  const char* mode = count > 1 ? arguments[1] : "";
+  if (strcmp(mode, "linked") != 0) ggml_backend_load_all();
+  if (strcmp(mode, "waiting") == 0) {
+    puts(mode);
+    fflush(stdout);
+    getchar();
+  }
   ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
   struct ggml_tensor* up = load(cpu, GGML_TYPE_Q4_0);
   struct ggml_tensor* down = load(cpu, GGML_TYPE_Q5_0);

@@ -1,0 +1,10 @@
+# ../run-windows builds this, with the folder of a ggml in GGML.
+cmake_minimum_required(VERSION 3.21)
+project(small_host C)
+foreach(program llama-stand-in other-host)
+  add_executable(${program} main.c)
+  target_include_directories(${program} PRIVATE ${GGML}/include)
+  target_link_libraries(${program} PRIVATE ${GGML}/lib/ggml.lib ${GGML}/lib/ggml-base.lib)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${GGML}/bin)
+endforeach()
+target_compile_definitions(llama-stand-in PRIVATE AS_LLAMA)
