@@ -160,3 +160,31 @@ def completion(host, small_model):
         return [host / "llama-completion", "-m", small_model(recipe), *fixed.split(), *options]
 
     return completion
+
+
+@pytest.fixture(scope="session")
+def fake_files(run, tmp_path_factory):
+    library = tmp_path_factory.mktemp("fake") / "fake_files.so"
+    source = Path(__file__).with_name("fake_files.c")
+    run(
+        os.environ.get("CC", "cc"),
+        "-shared",
+        "-fPIC",
+        "-D_GNU_SOURCE",
+        source,
+        "-o",
+        library,
+        "-ldl",
+    )
+    return library
+
+
+@pytest.fixture
+def two_nodes(fake_files, tmp_path):
+    """The variables for a STAND-IN with two NUMA nodes, both of which have every CPU."""
+    folder = tmp_path / "sys/devices/system/node"
+    for node in ("node0", "node1"):
+        (folder / node).mkdir(parents=True)
+        (folder / node / "cpulist").write_text("0-1023\n")
+    (folder / "online").write_text("0-1\n")
+    return {"LD_PRELOAD": fake_files, "FAKE_ROOT": tmp_path}

@@ -4,9 +4,10 @@ import re
 import shutil
 import sys
 
+import models
 import pytest
 from conftest import ROOT, contents_of, lines_of
-from logits import CHUNKS, PRODUCTS, ROUNDED, Bench, complete, served, wait_for
+from logits import ARCHITECTURES, CHUNKS, PRODUCTS, ROUNDED, Bench, complete, served, wait_for
 
 BACKEND = "libggml-cpu-quantjit.so"
 PLUGIN = "quantjit-plugin/libquantjit-llama.so"
@@ -25,10 +26,10 @@ def installed(run, launcher, folder):
 
 @pytest.fixture
 def generate(run, shipped, folder):
-    def generate(prefix=(), model=None, **variables):
+    def generate(*further, prefix=(), model=None, **variables):
         model = model or shipped.model("dense", "Q4_K_M")
         options = ("-p", 0, "-n", 6, "-t", 1, "-r", 1)
-        return run(*prefix, folder / "llama-bench", "-m", model, *options, **variables)
+        return run(*prefix, folder / "llama-bench", "-m", model, *options, *further, **variables)
 
     return generate
 
@@ -72,6 +73,33 @@ def test_it_gives_the_logits_of_stock(run, shipped, installed, options):
 def test_it_makes_late_copies(shipped, generate):
     said = generate(model=shipped.model("dense", "Q8_0"), QUANTJIT_VERBOSE=1, QUANTJIT_AMX=0).stderr
     assert "100% served in place" in said and "q8_0.panel" in said
+
+
+def test_a_lora_does_not_cost_the_model_its_late_copies(shipped, installed, start, tmp_path):
+    models.write_lora(tmp_path / "lora.gguf", ARCHITECTURES["dense"])
+    options = ("-m", shipped.model("dense", "Q8_0"), "--lora", tmp_path / "lora.gguf", "-t", 1)
+    with start(installed / "llama-server", *options, QUANTJIT_VERBOSE=1, QUANTJIT_AMX=0) as (
+        port,
+        log,
+    ):
+        wait_for(lambda: complete(port))
+        assert "q8_0.panel" in log()
+
+
+@pytest.mark.usefixtures("installed")
+def test_it_follows_numa(generate, two_nodes):
+    assert "on 2 nodes" in generate("--numa", "distribute", **two_nodes).stderr
+
+
+def test_an_rpc_server_and_the_experts_of_its_client_are_served(run, shipped, installed, start):
+    model = shipped.model("experts", "Q4_K_M")
+    plain = Bench(run, shutil.which("env"), installed, shipped.folder)
+    with start(installed / "ggml-rpc-server", "-t", 1, QUANTJIT_VERBOSE=1) as (port, log):
+        options = ("--rpc", f"127.0.0.1:{port}", "-ngl", 99, "--cpu-moe")
+        divergence, said = plain.compare(model, shipped.logits(model), *options)
+        assert "q4_k.row-major" in log()
+    assert served(said) == CHUNKS * 3 * 2 and said.count(" 0% left") == 1
+    assert divergence < ROUNDED["experts"]
 
 
 def test_each_model_of_a_process_is_counted_once(run, shipped, installed):
@@ -182,6 +210,13 @@ def test_it_follows_an_update_of_the_host(installed, ask_server):
             variant.write_text("no library")
     _, features, said = ask_server()
     assert said[0].startswith("attached") and "AVX" not in features
+
+
+@pytest.mark.usefixtures("installed")
+def test_the_host_runs_on_where_the_plug_in_steps_aside(generate):
+    result = generate(QUANTJIT_ACT="f16")
+    (line,) = lines_of(result)
+    assert line.startswith("not attached, because") and "tg6" in result.stdout
 
 
 def test_the_host_outlives_a_damaged_installation(run, launcher, installed, generate):

@@ -6,7 +6,6 @@ The rlimits are real. Cgroups and strict overcommit are STAND-INS; see fake_file
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 from logits import PRODUCTS
@@ -71,23 +70,6 @@ def test_it_loads_where_no_thread_can_start(stand_in):
         pytest.skip("this system does not enforce RLIMIT_NPROC")
     assert json.loads(result.stdout) is True
     assert "cannot" not in result.stderr
-
-
-@pytest.fixture(scope="session")
-def fake_files(run, tmp_path_factory):
-    library = tmp_path_factory.mktemp("fake") / "fake_files.so"
-    source = Path(__file__).with_name("fake_files.c")
-    run(
-        os.environ.get("CC", "cc"),
-        "-shared",
-        "-fPIC",
-        "-D_GNU_SOURCE",
-        source,
-        "-o",
-        library,
-        "-ldl",
-    )
-    return library
 
 
 @pytest.fixture
@@ -171,17 +153,11 @@ def test_nothing_is_copied_of_a_model_beyond_the_memory(on_machine, tmp_path, ma
     assert ("larger than the memory" in said) == (taken == 0)
 
 
-def test_on_two_nodes_the_text_is_the_same(run, launcher, completion, fake_files, tmp_path):
-    """The nodes are a STAND-IN: both have every CPU."""
-    folder = tmp_path / "sys/devices/system/node"
-    for node in ("node0", "node1"):
-        (folder / node).mkdir(parents=True)
-        (folder / node / "cpulist").write_text("0-1023\n")
-    (folder / "online").write_text("0-1\n")
+def test_on_two_nodes_the_text_is_the_same(run, launcher, completion, two_nodes):
     command = completion("Q8_0", "-t", 3, "-n", 8)
     expected = run(launcher, *command).stdout.rstrip()  # its logger may drop the last line ends
     for prepack in (0, 1):
-        variables = {"LD_PRELOAD": fake_files, "FAKE_ROOT": tmp_path, "QUANTJIT_PREPACK": prepack}
+        variables = two_nodes | {"QUANTJIT_PREPACK": prepack}
         spread = run(launcher, *command, "--numa", "distribute", **variables)
         assert "on 2 nodes" in spread.stderr
         assert spread.stdout.rstrip() == expected

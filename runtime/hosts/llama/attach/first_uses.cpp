@@ -9,6 +9,7 @@ namespace {
 
 struct UsedBuffer {
   void (*free)(Words buffer) = nullptr;  // its own way, if it has one
+  bool is_on_cpu = false;                // of the others, the CPU hears only now and then
   std::unordered_set<const std::byte*> weights;
 };
 
@@ -28,12 +29,14 @@ void note_use(Plugin& shared, const Tensor* tensor) {
       !tensor->is_leaf() || !shared.host.holds_weights(tensor->buffer))
     return;
   const std::scoped_lock lock(uses_mutex);
-  const auto [used, is_new] = used_buffers.try_emplace(tensor->buffer);
+  const auto [entry, is_new] = used_buffers.try_emplace(tensor->buffer);
+  UsedBuffer& used = entry->second;
   if (is_new) {
-    used->second.free =
-        swap_in(shared.host.slot_of(tensor->buffer, buffer_slot::free_buffer), forget_uses);
+    used.free = swap_in(shared.host.slot_of(tensor->buffer, buffer_slot::free_buffer), forget_uses);
+    used.is_on_cpu = shared.host.is_on_cpu(tensor->buffer);
   }
-  if (used->second.weights.insert(tensor->data).second) shared.loads.note_first_use(*tensor);
+  if (used.is_on_cpu && used.weights.insert(tensor->data).second)
+    shared.loads.note_first_use(*tensor);
 }
 
 }  // namespace

@@ -45,13 +45,14 @@ Command harmless_arguments(const fs::path& program) {
 }
 
 std::string explain_silence(const qj::ProgramRun& run, const std::string& program) {
-  std::string problem = fmt::format(
-      "it loads no back ends; {}use a llama.cpp that does, such as an official release or a build "
-      "with -DGGML_BACKEND_DL=ON",
+  const std::string last_line = line_after(run.errors, "");
+  return fmt::format(
+      "it {} without loading a back end{}{}\n"
+      "If it never loads any, {}use a llama.cpp that does, such as an official "
+      "release or a build with -DGGML_BACKEND_DL=ON",
+      run.failure.empty() ? "ended" : run.failure,
+      last_line.empty() ? "" : ". Its last line was: ", last_line,
       kHasHook ? fmt::format("start it as `quantjit-run {}`, or ", qj::for_shell(program)) : "");
-  if (!run.failure.empty())
-    problem += fmt::format("\n  In the trial it {}: {}", run.failure, line_after(run.errors, ""));
-  return problem;
 }
 
 }  // namespace
