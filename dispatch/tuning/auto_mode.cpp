@@ -14,15 +14,16 @@ struct WideRule {
   std::uint64_t least_rows;  // that win back the rotating and rounding of W
 };
 
-constexpr WideRule kSevenBits = {Activations::w7a7, 3.5, 4.5, 96};
-constexpr WideRule kEightBits = {Activations::w8a8, 5, 7, 192};
+constexpr WideRule kSevenBits = {Activations::w7a7, 3.5, 4.5, 128};
+constexpr WideRule kEightBits = {Activations::w8a8, 5, 7, 224};
 constexpr int kLongGroup = 256;
 constexpr std::uint64_t kLeastRowsOverFloats = 32;
 
 bool allows(const WideRule& rule, const Format& format, std::uint64_t rows) {
   const bool has_long_groups = format.integer_form && format.integer_form->group >= kLongGroup;
   return rows >= (format.integer_form ? rule.least_rows : kLeastRowsOverFloats) &&
-         format.bits_per_weight() <= (has_long_groups ? rule.most_bits_with_long_groups : rule.most_bits);
+         format.bits_per_weight() <=
+             (has_long_groups ? rule.most_bits_with_long_groups : rule.most_bits);
 }
 
 // Whether bf16 holds the weights, or moves them far less than their own rounding did.
@@ -38,12 +39,16 @@ bool hides_bfloats(const Format& format) {
 Activations resolve_mode(Activations wanted, const Format& format, Isa isa, std::uint64_t rows) {
   if (wanted != Activations::automatic) return wanted;
   const Target target = host_cpu().target(isa);
-  // Winograd's form needs idle pipes for its additions.
-  const bool has_idle_pipes = target.has_vnni() && host_cpu().core == Core::zen5;
-  if (has_idle_pipes && allows(kSevenBits, format, rows)) return kSevenBits.mode;
-  const bool is_faster = format.integer_form ? target.has_vnni() : target.has(kAvx2);
-  if (is_faster && allows(kEightBits, format, rows)) return kEightBits.mode;
-  if (format.integer_form) return Activations::i8;
+  const std::optional<IntegerForm>& form = format.integer_form;
+  // Winograd's form needs idle pipes for its additions. Without VNNI, only i8's narrow codes are
+  // faster.
+  const bool seven_gain = target.has_vnni()
+                              ? host_cpu().core == Core::zen5
+                              : target.has(kAvx2) && (!form || form->has_wide_codes());
+  if (seven_gain && allows(kSevenBits, format, rows)) return kSevenBits.mode;
+  const bool eight_gain = form ? target.has_vnni() : target.has(kAvx2);
+  if (eight_gain && allows(kEightBits, format, rows)) return kEightBits.mode;
+  if (form) return Activations::i8;
   return target.has(kAvx512Bf16) && hides_bfloats(format) ? Activations::bf16 : Activations::f32;
 }
 

@@ -63,7 +63,8 @@ ProfileKey read_key(const TomlValue& entry, const Cpu& cpu) {
       entry.at("order").choice({kAllOrders, order_name(Order::row_major),
                                 order_name(Order::input_major), order_name(Order::panel)});
   return {read_hash(entry.at("content")), read_isa(entry.at("isa"), cpu),
-          static_cast<Activations>(entry.at("act").choice(std::span(kActivationNames).first(kKernelModes))),
+          static_cast<Activations>(
+              entry.at("act").choice(std::span(kActivationNames).first(kKernelModes))),
           order == 0 ? std::nullopt : std::optional(static_cast<Order>(order))};
 }
 

@@ -23,8 +23,8 @@ namespace qj {
 
 // No kernel has the last mode, which stands for one of the others; see resolve_mode.
 enum class Activations { f32, i8, i16, bf16, w8a8, w7a7, automatic };
-inline constexpr std::array<const char*, 7> kActivationNames = {"f32",  "i8",   "i16",
-                                                                "bf16", "w8a8", "w7a7", "auto"};
+inline constexpr std::array<const char*, 7> kActivationNames = {"f32",  "i8",   "i16", "bf16",
+                                                                "w8a8", "w7a7", "auto"};
 inline constexpr auto kKernelModes = static_cast<std::size_t>(Activations::automatic);
 constexpr const char* mode_name(Activations mode) {
   return kActivationNames[static_cast<int>(mode)];

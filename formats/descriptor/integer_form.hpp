@@ -57,6 +57,8 @@ struct IntegerForm {
   std::optional<int> offset_scale;  // holds for a whole group
 
   int group = 0;  // activations that share a scale
+
+  bool has_wide_codes() const { return max_code > kMostNarrowCode || bias > kMostNarrowCode; }
 };
 
 // Nothing if the value has no such form; the exact kernel then serves i8 as well.

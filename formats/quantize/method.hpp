@@ -42,9 +42,9 @@ struct Factor {
   bool is_last = true;            // of its term
   bool tries_both_sides = false;  // of a guess
   std::uint32_t settled_variant_bits = 0;
-  bool needs_fits = false;             // since it is the first, or a term has just been settled
+  bool needs_fits = false;           // since it is the first, or a term has just been settled
   std::optional<Role> settled_term;  // that its fits hold fixed
-  bool follows_fits = true;            // it and all after it can come near any line
+  bool follows_fits = true;          // it and all after it can come near any line
 };
 
 // The levels that a factor tries beyond its guesses.

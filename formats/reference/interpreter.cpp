@@ -169,8 +169,9 @@ void prepare_reference(const Format& format, Activations mode, std::span<const f
   if (mode == Activations::bf16) round_to_bfloats(prepared);
   if (is_wide(mode)) {
     const WideRounding rounding(format);
-    for_parts({0, std::ssize(prepared)}, rounding.span,
-              [&](Range span) { rounding.round_x(prepared.subspan(span.first, span.size()), mode); });
+    for_parts({0, std::ssize(prepared)}, rounding.span, [&](Range span) {
+      rounding.round_x(prepared.subspan(span.first, span.size()), mode);
+    });
   }
   if (!has_integers(format.effective(mode))) return;
   const std::size_t group = format.integer_form->group;

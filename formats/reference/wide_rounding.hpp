@@ -1,5 +1,6 @@
-// The wide modes, w8a8 and w7a7. Both W and x are rotated along their rows, which spreads outliers, and then rounded
-// to 8 or 7 bits under one scale for each *span*. The last span of a row may be short.
+// The wide modes, w8a8 and w7a7. Both W and x are rotated along their rows, which spreads outliers,
+// and then rounded to 8 or 7 bits under one scale for each *span*. The last span of a row may be
+// short.
 #pragma once
 
 #include <algorithm>

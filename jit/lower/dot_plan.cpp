@@ -41,10 +41,6 @@ bool has_byte_offsets(const Format& format) {
   return field.type == FieldType::uint && field.width <= 8 && !field.is_computed();
 }
 
-bool has_wide_codes(const IntegerForm& form) {
-  return std::max(form.max_code, form.bias) > kMostNarrowCode;
-}
-
 const char* why_exact_serves(const Format& format, Target target, Activations wanted,
                              bool batched) {
   if (format.effective(wanted) != wanted) return "the weights are no small integers";
@@ -52,7 +48,7 @@ const char* why_exact_serves(const Format& format, Target target, Activations wa
     return "bf16 needs avx512-vnni with AVX-512 BF16";
   if (wanted == Activations::bf16 && !batched) return "it is no slower for so few rows";
   if (wanted == Activations::i16 && batched && !target.has_vnni() &&
-      has_wide_codes(*format.integer_form))
+      format.integer_form->has_wide_codes())
     return "it is faster for batches of such wide codes";
   return nullptr;
 }
@@ -80,10 +76,11 @@ void DotPlan::plan_wide(const Format& format) {
   rotation = rounding.rotation;
   run = largest_part(format.unit_weights, kStretch);
   stretch = segment = group = rounding.span;
-  words = !target.has_vnni();
-  winograd = mode == Activations::w7a7 && !words && run % (2 * kQuad) == 0;
+  quads_at_once = mode == Activations::w7a7 && run % (2 * kQuad) == 0 ? 2 : 1;
+  winograd = quads_at_once == 2 && target.has_vnni();
+  words = quads_at_once == 1 && !target.has_vnni();
   planes = words ? 2 : 1;
-  bias = words ? 0 : -INT8_MIN;
+  if (!words) bias = target.has_vnni() ? 128 : 64;
   stretch_bytes = planes * stretch;
   tail_bytes = 8;
 }
@@ -114,7 +111,7 @@ void DotPlan::plan_integers(const Format& format, bool batched) {
     if (scaled_codes) bias = -least;
   } else {
     // Each 16-bit element sums two products for every quad.
-    planes = has_wide_codes(form) ? 2 : 1;
+    planes = form.has_wide_codes() ? 2 : 1;
     const int largest_x = planes == 2 ? 8 : 127;
     const int largest_code = std::max({bias, form.max_code - bias, 1});
     longest = std::min(longest, kQuad * (INT16_MAX / (2 * largest_code * largest_x)));

@@ -47,14 +47,17 @@ struct DotPlan {
   int bias = 0;
   bool wide_seeds = false;  // one of 32 bits, or two of 16
 
-  // In a wide mode a span of WideRounding is one stretch and one group, and a kernel's loop takes a run at
-  // a time. Its tail is the scale, then the seed.
+  // In a wide mode a span of WideRounding is one stretch and one group, and a kernel's loop takes a
+  // run at a time. Its tail is the scale, then the seed.
   int rotation = 0;
-  // Two quads take one multiplication, (w1 + bias + x0) . (w0 + x1), whose factors fit bytes if the
-  // codes have 7 bits. The seeds of x and of W take out (x0 + bias) . x1 and (w1 + bias) . w0.
+  // Codes of 7 bits leave room to take two quads at once. Without VNNI their products are summed in
+  // 16 bits. With it they are one, (w1 + bias + x0) . (w0 + x1), and the seeds of x and of W take
+  // out (x0 + bias) . x1 and (w1 + bias) . w0.
+  int quads_at_once = 1;
   bool winograd = false;
   bool is_wide() const { return qj::is_wide(mode); }
-  // The weights in a trip of a batched kernel's outer loop, and the fewest in one of its inner loop.
+  // The weights in a trip of a batched kernel's outer loop, and the fewest in one of its inner
+  // loop.
   int outer_trip() const { return is_wide() ? run : group; }
   int loop_body() const { return is_wide() ? run : stretch; }
 
@@ -71,7 +74,7 @@ struct DotPlan {
   }
   // These two are for one row.
   int group_bytes() const { return digits * (group / stretch * stretch_bytes + tail_bytes); }
-  std::size_t bytes(std::size_t weights) const { 
+  std::size_t bytes(std::size_t weights) const {
     return ceil_div<std::size_t>(weights, group) * group_bytes();
   }
 

@@ -52,21 +52,22 @@ class WideTile {
   void start() {
     for_outputs([&](int i, int row, int vector) {
       const Value seed = tail(row, 4);
-      set_dot(i, plan_.winograd ? builder_(Op::add32, seed, of_strip(vector, kWideSeedsOffset))
-                                : seed);
+      set_dot(
+          i, plan_.winograd ? builder_(Op::add32, seed, of_strip(vector, kWideSeedsOffset)) : seed);
     });
   }
 
-  // In Winograd's form, an even quad takes the next one along.
-  void add_quad(int quad) {
-    if (plan_.winograd && quad % 2 != 0) return;
+  void add_quads(int first) {
     for (int plane = 0; plane < plan_.planes; ++plane) {
       for_outputs([&](int i, int row, int vector) {
-        const Value w = codes_of_w(vector, quad, plane);
-        const Value x = codes_of_x(row, quad, plane);
-        if (!plan_.winograd) return add_to_dot(i, w, x);
-        const Value biased = builder_(Op::add8, codes_of_w(vector, quad + 1, plane), x);
-        add_to_dot(i, biased, builder_(Op::add8, w, codes_of_x(row, quad + 1, plane)));
+        const auto w = [&](int quad) { return codes_of_w(vector, first + quad, plane); };
+        const auto x = [&](int quad) { return codes_of_x(row, first + quad, plane); };
+        if (plan_.quads_at_once == 1) return add_to_dot(i, w(0), x(0));
+        const Op op = plan_.winograd ? Op::add8 : Op::dot8_pairs;
+        const Value a = builder_(op, w(1), x(plan_.winograd ? 0 : 1));
+        const Value b = builder_(op, w(0), x(plan_.winograd ? 1 : 0));
+        plan_.winograd ? add_to_dot(i, a, b)
+                       : add_to_dot(i, builder_(Op::add16, a, b), builder_.splat16(1));
       });
     }
   }
@@ -105,8 +106,9 @@ class WideTile {
   }
   Value of_strip(int vector, int offset) {
     const int column = vector * builder_.target().lanes();
-    return builder_.load(Op::load, {Pointer::expanded, column / kPanelRows * wide_strip_bytes(plan_) +
-                                                           offset + 4 * (column % kPanelRows)});
+    return builder_.load(
+        Op::load, {Pointer::expanded, column / kPanelRows * wide_strip_bytes(plan_) + offset +
+                                          4 * (column % kPanelRows)});
   }
 
   Value dot(int i) {
@@ -117,11 +119,13 @@ class WideTile {
     if (i >= held_) return builder_.store(locals_[i - held_], value);
     builder_.on_total(Op::set_total, i, value);
   }
+  // They hold bytes with VNNI, and else words.
   void add_to_dot(int i, Value w, Value x) {
+    const bool words = !builder_.target().has_vnni();
     if (i >= held_) {
-      set_dot(i, plan_.words ? builder_.add_pair_products(dot(i), w, x)
-                             : builder_(Op::dot8_quads, dot(i), w, x));
-    } else if (plan_.words) {
+      set_dot(i, words ? builder_.add_pair_products(dot(i), w, x)
+                       : builder_(Op::dot8_quads, dot(i), w, x));
+    } else if (words) {
       builder_.on_total(Op::add_to_total32, i, builder_(Op::dot16_pairs, w, x));
     } else {
       builder_.on_total(Op::dot8_quads_to_total, i, w, x);
@@ -165,7 +169,7 @@ Program plan_wide_tile(const Format& format, const DotPlan& plan, const Variant&
                     .address = {Pointer::prefetch, 8 * quad},
                     .step = {Pointer::weights}});
     }
-    tile.add_quad(quad);
+    if (quad % plan.quads_at_once == 0) tile.add_quads(quad);
   }
   builder.advance(Pointer::activations, plan.run);
   builder.advance(Pointer::expanded, plan.planes * plan.run * kPanelRows);

@@ -1,9 +1,9 @@
 // The two functions of a batched kernel in a wide mode. Each call takes one span; see WideRounding.
 //
 //   expand    decodes and rotates a strip into floats, and raises the largest magnitude of each of
-//             its rows in Pointer::sums. GroupPacker::round_strip then makes a *wide strip* of them:
-//             16 scales, 16 seeds, then for each quad a vector of biased bytes, or one of even and one of odd
-//             words.
+//             its rows in Pointer::sums. GroupPacker::round_strip then makes a *wide strip* of
+//             them: 16 scales, 16 seeds, then for each quad a vector of biased bytes, or one of
+//             even and one of odd words.
 //   multiply  sums all products of a span as integers, so its loop is multiplications alone.
 #pragma once
 

@@ -64,8 +64,10 @@ Order to_order(int order) {
 
 Activations to_activations(int mode) {
   if (!is_activations(mode))
-    fail(Fault::argument, "{} is no activation mode; use QJ_ACTIVATIONS_F32, _I8, _I16, _BF16, _W8A8, _W7A7 or _AUTO",
-         mode);
+    fail(
+        Fault::argument,
+        "{} is no activation mode; use QJ_ACTIVATIONS_F32, _I8, _I16, _BF16, _W8A8, _W7A7 or _AUTO",
+        mode);
   return static_cast<Activations>(mode);
 }
 

@@ -59,7 +59,8 @@ qj_status qj_cross_check(qj_context* context, const qj_cross_check_options* opti
       worst = check_product(checked, weights.format(), weights.matrix(), mode, m);
     } else {
       const FormatPtr& format = given.format->format;
-      const DemandingWeights sample(*format, resolve_mode(mode, *format, checked.table.best().isa, m), given.out, given.in);
+      const DemandingWeights sample(
+          *format, resolve_mode(mode, *format, checked.table.best().isa, m), given.out, given.in);
       worst = check_product(checked, format, sample.matrix(), mode, m);
     }
   });

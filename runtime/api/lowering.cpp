@@ -68,7 +68,8 @@ qj_status qj_lowering_create(const qj_format* format, const qj_lowering_options*
     const qj_lowering_options given = read_struct(options, "options");
     const Order order = to_order(enum_value(given.order));
     const Isa isa = emitted_isa(enum_value(given.isa));
-    const Activations mode = resolve_mode(to_activations(enum_value(given.activations)), from, isa, given.m);
+    const Activations mode =
+        resolve_mode(to_activations(enum_value(given.activations)), from, isa, given.m);
     const Variant variant =
         default_tuning(from, order, isa, mode, host_cpu()).variant_for(mode, given.m);
     const Target target = host_cpu().target(isa);

@@ -87,6 +87,9 @@ void LoopNest::run(const std::uint8_t* x, const Scratch<std::uint8_t*>& scratch,
   } else if (block_units_ == 0) {
     for_parts(strips, tuning_.direct_strips, [&](Range part) { run_direct(pass, part); });
   } else {
+    strips_.list_lines(
+        tuning_.tile_strips, block_units_,
+        {reinterpret_cast<std::int64_t*>(scratch.lines), static_cast<std::size_t>(listed_lines())});
     for_parts(strips, block_strips(), [&](Range part) { run_batched(pass, part); });
   }
 }
@@ -179,7 +182,6 @@ void LoopNest::run_batched(const Pass& pass, Range strips) const {
   std::uint8_t* expanded = pass.scratch.expanded;
   const std::span lines(reinterpret_cast<std::int64_t*>(pass.scratch.lines), listed_lines());
   std::fill_n(sums, round_up(strips.size(), width) * rows_ * kPanelRows, 0.0F);
-  strips_.list_lines(width, block_units_, lines);
 
   for_parts({0, all_units}, block_units_, [&](Range units) {
     const std::int64_t bytes_before = layout_.bytes_of_units(units.first);
@@ -193,8 +195,7 @@ void LoopNest::run_batched(const Pass& pass, Range strips) const {
       const std::uint8_t* x = pass.x;
       for_parts({0, rows_}, kernel_->variant.rows, [&](Range tile) {
         kernels_.for_tile(tile.size())
-            ->multiply_expanded(expanded, stride, units.size(),
-                                x + tile.size() * bytes_before,
+            ->multiply_expanded(expanded, stride, units.size(), x + tile.size() * bytes_before,
                                 tile_sums, prefetch);
         if (prefetch.offsets + tile_prefetches() <= &lines.back())
           prefetch.offsets += tile_prefetches();

@@ -41,7 +41,8 @@ Partition::Partition(const Blocking& blocking, std::span<const Batch> batches, s
   const std::int64_t rows = batches.empty() ? 0 : batches.back().rows.last;
   const double area =
       static_cast<double>(rows) * static_cast<double>(strips) / static_cast<double>(share.count);
-  const auto height = static_cast<std::int64_t>(std::sqrt(area * static_cast<double>(blocking.decoding_rows) / kFetchingStrips));
+  const auto height = static_cast<std::int64_t>(
+      std::sqrt(area * static_cast<double>(blocking.decoding_rows) / kFetchingStrips));
   const bool alone = share.count == 1;
   band_tiles_ = ceil_div(std::clamp<std::int64_t>(alone ? rows : height, 1, blocking.block_rows),
                          blocking.tile_rows);

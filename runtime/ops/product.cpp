@@ -97,8 +97,8 @@ class Product::Block {
 Product::Side::Side(KernelTable& table, const Weights& weights, const ProductCall& call)
     : weights(weights),
       kernels(table, weights.format(), weights.first_matrix().stored.order,
-              resolve_mode(call.mode, *weights.format(), table.best().isa, call.mean_batch()), call.m,
-              call.chosen != 0 ? KernelSet::Batches::many : KernelSet::Batches::one) {}
+              resolve_mode(call.mode, *weights.format(), table.best().isa, call.mean_batch()),
+              call.m, call.chosen != 0 ? KernelSet::Batches::many : KernelSet::Batches::one) {}
 
 Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t nodes)
     : call_(call),
@@ -127,7 +127,8 @@ void Product::add_sections(Side& side) {
 
 // Most kernels take x alike, and then share a section.
 std::size_t Product::section_for(const Side& side, std::int64_t batch) {
-  TileLayout layout(side.weights.first_matrix(), side.kernels.mode(), side.kernels.for_batch(batch));
+  TileLayout layout(side.weights.first_matrix(), side.kernels.mode(),
+                    side.kernels.for_batch(batch));
   if (call_.chosen != 0) layout = layout.untiled();
   for (std::size_t i = 0; i < section_count_; ++i) {
     if (sections_[i].layout.signature() == layout.signature()) return i;

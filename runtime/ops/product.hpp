@@ -28,7 +28,9 @@ struct Functions {
 struct ProductCall {
   std::int64_t slots() const { return m * std::max<std::int64_t>(chosen, 1); }
   std::int64_t mean_batch() const {
-    return chosen == 0 ? m : slots() / std::max<std::int64_t>(static_cast<std::int64_t>(weights->experts()), 1);
+    return chosen == 0
+               ? m
+               : slots() / std::max<std::int64_t>(static_cast<std::int64_t>(weights->experts()), 1);
   }
 
   const Weights* weights = nullptr;

@@ -28,7 +28,8 @@ TileLayout::TileLayout(const Matrix& matrix, Activations mode, const Kernel* ker
 }
 
 std::int64_t TileLayout::bytes_of_units(std::int64_t units) const {
-  return (span_units_ == 1 || plan_ == nullptr ? units : ceil_div(units, span_units_)) * unit_bytes_;
+  return (span_units_ == 1 || plan_ == nullptr ? units : ceil_div(units, span_units_)) *
+         unit_bytes_;
 }
 
 TileLayout TileLayout::untiled() const {
@@ -51,13 +52,13 @@ std::uint64_t TileLayout::bytes(std::int64_t rows) const {
 std::uint64_t TileLayout::signature() const {
   const bool is_own = plan_ == nullptr || !format_->transform.stages.empty();
   const std::uint64_t common =
-      signature_of(is_own ? format_->content_hash : 0, plan_ != nullptr ? plan_->mode : mode_, in_, row_bytes(),
-                   input_order_ != nullptr ? input_order_->hash : 0);
+      signature_of(is_own ? format_->content_hash : 0, plan_ != nullptr ? plan_->mode : mode_, in_,
+                   row_bytes(), input_order_ != nullptr ? input_order_->hash : 0);
   if (plan_ == nullptr) return common;
   const DotPlan& plan = *plan_;
-  return signature_of(common, tile_rows_, plan.rotation, plan.winograd, plan.factoring.has_value(), plan.group,
-                      plan.stretch, plan.run, plan.offset_span, plan.paired_offsets, plan.planes,
-                      plan.words, plan.bias, plan.wide_seeds);
+  return signature_of(common, tile_rows_, plan.rotation, plan.winograd, plan.factoring.has_value(),
+                      plan.group, plan.stretch, plan.run, plan.offset_span, plan.paired_offsets,
+                      plan.planes, plan.words, plan.bias, plan.wide_seeds);
 }
 
 void TileLayout::pack_row(const RowKernels& kernels, const InputRows& x, std::int64_t row,

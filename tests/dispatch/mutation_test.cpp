@@ -36,8 +36,7 @@ struct Subject {
     format = one_of(qj::builtin_formats());
     order = static_cast<qj::Order>(one_of(kOrders));
     isa = static_cast<qj::Isa>(one_of(std::span(contexts()).subspan(1)).info().isa);
-    const auto mode = one_of(std::array{qj::Activations::f32, qj::Activations::i8,
-                                        qj::Activations::i16, qj::Activations::bf16});
+    const auto mode = static_cast<qj::Activations>(one_of(kModes));
     variant = qj::default_tuning(*format, order, isa, mode, qj::host_cpu())
                   .variant_for(mode, one_of(std::array{1, 1, 2, 5, 64, 64}));
     code = qj::emit_kernel(*format, order, target(), variant);

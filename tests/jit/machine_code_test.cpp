@@ -23,6 +23,7 @@ std::vector<qj::Variant> some_variants(qj::Target target) {
   return {{qj::Activations::f32, 1, 0},
           {.mode = qj::Activations::i8, .one_stream = true, .one_row_stream = true},
           {qj::Activations::f32, 3, strips},
+          {qj::Activations::w7a7, 3, strips},
           {target.has(qj::kAvx512Bf16) ? qj::Activations::bf16 : qj::Activations::i8, 3, strips}};
 }
 

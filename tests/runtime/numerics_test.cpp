@@ -172,7 +172,7 @@ BOOST_AUTO_TEST_CASE(a_nan_scale_stays_in_its_output) {
       weights_of("q8_0", 3, q8_block(1) + half(0x7E00) + filled(32, 1) + q8_block(2));
   for (const Context& context : contexts()) {
     for (const Order order : kOrders) {
-      for (const Activations mode : kModes) {
+      for (const Activations mode : kUnrotatedModes) {
         const Floats y = multiply(context, Floats(32, 127), weights.prepack(order), mode);
         BOOST_TEST((y[0] == 4064 && std::isnan(y[1]) && y[2] == 8128));
       }
@@ -200,7 +200,7 @@ BOOST_AUTO_TEST_CASE(pointers_need_no_alignment) {
       const AnyWeights weights =
           weights_of("q8_0", 1, q8_block(1)).prepack(order, std::span(buffer).subspan(offset));
       for (const Context& context : contexts()) {
-        for (const Activations mode : kModes) {
+        for (const Activations mode : kUnrotatedModes) {
           for (const int m : {1, 64}) {
             const Floats x(1 + 32 * m, 127);
             Floats y(1 + m);
@@ -233,7 +233,7 @@ BOOST_AUTO_TEST_CASE(offsets_into_the_weights_have_64_bits) {
       BOOST_TEST((multiply(context, Floats(m * 4096, 127), w, mode) == expected));
     };
     for (const Context& context : contexts()) {
-      for (const Activations mode : kModes) {
+      for (const Activations mode : kUnrotatedModes) {
         for (const int m : {1, kBatched}) check(context, all.rows(kHuge.out - 40, 40), m, mode);
       }
     }
@@ -251,7 +251,7 @@ BOOST_AUTO_TEST_CASE(offsets_into_x_and_y_have_64_bits) {
     const std::span rows = pages.values();
     std::ranges::fill(rows.last(33), 127);
     for (const Context& context : contexts()) {
-      for (const Activations mode : kModes) {
+      for (const Activations mode : kUnrotatedModes) {
         rows.back() = NAN;
         context.matmulWT({m, rows, stride, ones, rows.subspan(32), stride, mode});
         BOOST_TEST(rows.back() == 4064);

@@ -37,7 +37,7 @@ struct Scheme {
   std::string name;
   Choices when;
   bool is_alternative = false;  // read beside the one of its file that the options choose
-  std::string problem;  // with its file; if there is one, the rest is not to be used
+  std::string problem;          // with its file; if there is one, the rest is not to be used
   Choices allowed;
   std::set<std::string> accepted;
   std::string key;  // the array that marks a layer

@@ -118,7 +118,8 @@ QJ_API qj_status qj_graph_finish(qj_graph* graph, qj_graph_info* info);
 QJ_API qj_status qj_graph_run(const qj_graph* graph);
 
 /* The same on the host's threads, with the same bits. For each stage in turn, call this once with
- * every `ith` below `nth`, and wait for all of those. `nth` stays the same. After a failure, leave out the later stages.
+ * every `ith` below `nth`, and wait for all of those. `nth` stays the same. After a failure, leave
+ * out the later stages.
  */
 QJ_API qj_status qj_graph_compute(const qj_graph* graph, void* workspace, uint64_t size,
                                   uint64_t stage, uint64_t ith, uint64_t nth);

@@ -242,13 +242,13 @@ QJ_API int qj_isa_available(qj_isa isa);
 /* ---- Multiplying ---- */
 
 typedef enum qj_activations {
-  QJ_ACTIVATIONS_F32 = 0, /* exact: f32 rounding only */
-  QJ_ACTIVATIONS_I8 = 1,  /* x is rounded to 8 bits, group by group */
-  QJ_ACTIVATIONS_I16 = 2, /* x is rounded 254 times as finely */
+  QJ_ACTIVATIONS_F32 = 0,  /* exact: f32 rounding only */
+  QJ_ACTIVATIONS_I8 = 1,   /* x is rounded to 8 bits, group by group */
+  QJ_ACTIVATIONS_I16 = 2,  /* x is rounded 254 times as finely */
   QJ_ACTIVATIONS_BF16 = 3, /* x and W may be rounded to bf16; fast where W holds floats */
   QJ_ACTIVATIONS_W8A8 = 4, /* x and W are rotated and rounded to 8 bits; for large batches */
   QJ_ACTIVATIONS_W7A7 = 5, /* that, to 7 bits; faster still on Zen */
-  QJ_ACTIVATIONS_AUTO = 6 /* the fastest of these that is about as accurate as ggml */
+  QJ_ACTIVATIONS_AUTO = 6  /* the fastest of these that is about as accurate as ggml */
 } qj_activations;
 
 /* "f32", "i8", "i16", "bf16", "w8a8", "w7a7" or "auto"; NULL for any other value. */

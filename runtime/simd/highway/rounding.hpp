@@ -1,8 +1,8 @@
 // Rounds x to bytes, many groups at a time, so that their scales and sums fill vectors.
 namespace qj::HWY_NAMESPACE {
 
-constexpr int kPortion = 512;  // a multiple of every long group
-constexpr int kAheadFloats = 1024;  // a large x comes from memory
+constexpr int kPortion = 512;          // a multiple of every long group
+constexpr int kAheadFloats = 1024;     // a large x comes from memory
 constexpr float kRounder = 0x1.8p23F;  // leaves the nearest integer in the low bits of a sum
 constexpr hn::ScalableTag<std::int8_t> kBytes;
 constexpr hn::ScalableTag<std::int16_t> kShorts;
@@ -32,7 +32,9 @@ HWY_INLINE void find_scales(const float* x, int groups, int group, float* scales
   if (groups % 2 != 0) hn::Store(hn::Zero(kInts), kInts, bits + count);
   fold(bits, count, kLanes, [](Ints a, Ints b) { return hn::Max(a, b); });
   for (int i = 0; i < groups; i += kLanes)
-    store(store_scales(hn::BitCast(kFloats, hn::Load(kInts, bits + i)), largest_code(Activations::i8), scales + i), inverses + i);
+    store(store_scales(hn::BitCast(kFloats, hn::Load(kInts, bits + i)),
+                       largest_code(Activations::i8), scales + i),
+          inverses + i);
 }
 
 HWY_INLINE void store_low_bytes(Ints lanes, std::int8_t* to) {

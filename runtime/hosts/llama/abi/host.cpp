@@ -171,9 +171,8 @@ void Host::recognize_graphs(const Tensor& product) {
   call("ggml_set_output", sum);
   require(graph->capacity == 8 && graph->node_count == 2 && graph->leaf_count == 2 &&
               graph->nodes == call<Tensor**>("ggml_graph_nodes", graph) &&
-              graph->slot_count >= 16 && graph->slot_count < 64 &&
-              graph->uses_of(&product) == 2 && graph->uses_of(sum) == 0 &&
-              (sum->flags & kOutputFlag) != 0,
+              graph->slot_count >= 16 && graph->slot_count < 64 && graph->uses_of(&product) == 2 &&
+              graph->uses_of(sum) == 0 && (sum->flags & kOutputFlag) != 0,
           "a layout of graphs");
   computed_flag_ = sum->flags & kComputeFlag;
 }
