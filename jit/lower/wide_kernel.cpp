@@ -8,7 +8,7 @@
 namespace qj {
 namespace {
 
-constexpr int kFloatsOfStrip = 4 * kPanelRows;  // in bytes, for one weight of each row
+constexpr int kVectorOfStrip = 4 * kPanelRows;  // in bytes
 
 // As add_and_subtract does it, but depth first, which keeps fewer values alive. It calls
 // take(index, value) as soon as a result is known.
@@ -30,7 +30,7 @@ void expand_vector(Builder& builder, OperandDecoder& decoder, const DotPlan& pla
   const Address of_rows = {Pointer::sums, 4 * first_row};
   Value largest = builder.load(Op::load_state, of_rows);
   rotate(builder, decoder, first_weight, plan.rotation, [&](int i, Value value) {
-    builder.store({Pointer::expanded, (first_weight + i) * kFloatsOfStrip + 4 * first_row}, value);
+    builder.store({Pointer::expanded, (first_weight + i) * kVectorOfStrip + 4 * first_row}, value);
     largest = builder(Op::max32, largest, builder(Op::bit_and, value, builder.splat(INT32_MAX)));
   });
   builder.store(of_rows, largest);
@@ -50,16 +50,24 @@ class WideTile {
   }
 
   void start() {
-    for_outputs([&](int i, int row, int /*vector*/) { set_dot(i, tail(row, 4)); });
+    for_outputs([&](int i, int row, int vector) {
+      const Value seed = tail(row, 4);
+      set_dot(
+          i, plan_.winograd ? builder_(Op::add32, seed, of_strip(vector, kWideSeedsOffset)) : seed);
+    });
   }
 
-  void add_quad(int quad) {
+  void add_quads(int first) {
     for (int plane = 0; plane < plan_.planes; ++plane) {
       for_outputs([&](int i, int row, int vector) {
-        const Value x = builder_.load(
-            Op::broadcast, {Pointer::activations,
-                            row * plan_.stretch_bytes + plane * plan_.stretch + kQuad * quad});
-        add_to_dot(i, of_strip(vector, kWideScaleBytes + (quad * plan_.planes + plane) * kFloatsOfStrip), x);
+        const auto w = [&](int quad) { return codes_of_w(vector, first + quad, plane); };
+        const auto x = [&](int quad) { return codes_of_x(row, first + quad, plane); };
+        if (plan_.quads_at_once == 1) return add_to_dot(i, w(0), x(0));
+        const Op op = plan_.winograd ? Op::add8 : Op::dot8_pairs;
+        const Value a = builder_(op, w(1), x(plan_.winograd ? 0 : 1));
+        const Value b = builder_(op, w(0), x(plan_.winograd ? 1 : 0));
+        plan_.winograd ? add_to_dot(i, a, b)
+                       : add_to_dot(i, builder_(Op::add16, a, b), builder_.splat16(1));
       });
     }
   }
@@ -83,6 +91,14 @@ class WideTile {
   void for_outputs(Visit visit) const {
     for (int i = 0; i < rows_ * vectors_; ++i) visit(i, i / vectors_, i % vectors_);
   }
+  Value codes_of_x(int row, int quad, int plane) {
+    return builder_.load(
+        Op::broadcast,
+        {Pointer::activations, row * plan_.stretch_bytes + plane * plan_.stretch + kQuad * quad});
+  }
+  Value codes_of_w(int vector, int quad, int plane) {
+    return of_strip(vector, kWideCodesOffset + (quad * plan_.planes + plane) * kVectorOfStrip);
+  }
   Value tail(int row, int offset) {
     return builder_.load(
         Op::broadcast,
@@ -90,8 +106,9 @@ class WideTile {
   }
   Value of_strip(int vector, int offset) {
     const int column = vector * builder_.target().lanes();
-    return builder_.load(Op::load, {Pointer::expanded, column / kPanelRows * wide_strip_bytes(plan_) +
-                                                           offset + 4 * (column % kPanelRows)});
+    return builder_.load(
+        Op::load, {Pointer::expanded, column / kPanelRows * wide_strip_bytes(plan_) + offset +
+                                          4 * (column % kPanelRows)});
   }
 
   Value dot(int i) {
@@ -102,11 +119,13 @@ class WideTile {
     if (i >= held_) return builder_.store(locals_[i - held_], value);
     builder_.on_total(Op::set_total, i, value);
   }
+  // They hold bytes with VNNI, and else words.
   void add_to_dot(int i, Value w, Value x) {
+    const bool words = !builder_.target().has_vnni();
     if (i >= held_) {
-      set_dot(i, plan_.words ? builder_.add_pair_products(dot(i), w, x)
-                             : builder_(Op::dot8_quads, dot(i), w, x));
-    } else if (plan_.words) {
+      set_dot(i, words ? builder_.add_pair_products(dot(i), w, x)
+                       : builder_(Op::dot8_quads, dot(i), w, x));
+    } else if (words) {
       builder_.on_total(Op::add_to_total32, i, builder_(Op::dot16_pairs, w, x));
     } else {
       builder_.on_total(Op::dot8_quads_to_total, i, w, x);
@@ -150,7 +169,7 @@ Program plan_wide_tile(const Format& format, const DotPlan& plan, const Variant&
                     .address = {Pointer::prefetch, 8 * quad},
                     .step = {Pointer::weights}});
     }
-    tile.add_quad(quad);
+    if (quad % plan.quads_at_once == 0) tile.add_quads(quad);
   }
   builder.advance(Pointer::activations, plan.run);
   builder.advance(Pointer::expanded, plan.planes * plan.run * kPanelRows);
