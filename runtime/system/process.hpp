@@ -14,6 +14,8 @@ long process_id();
 // Windows ends them before it runs the static destructors of libraries.
 bool other_threads_are_gone();
 std::filesystem::path own_program();
+// Those of main(), for a library that is not given them.
+std::vector<std::string> own_arguments();
 // As a shell would find it; `name` itself if it would not.
 std::filesystem::path find_program(const std::string& name);
 // Paths that lead to the files that are open.
@@ -28,8 +30,9 @@ void set_variable(const char* name, const std::string& value);
 std::string open_lasting_file(const char* name);
 // As a user would type it for one argument.
 std::string for_shell(const std::string& text);
-// Returns only on failure. `arguments` end with a null.
-std::error_code become_program(char** arguments);
+// Returns only on failure. `arguments` end with a null. Where a process cannot be replaced, it
+// waits for the program, and exits with what `epilogue` makes of that's status.
+std::error_code become_program(char** arguments, int (*epilogue)(int status));
 
 struct ProgramRun {
   std::string failure;  // such as "exited with status 1"; empty for success

@@ -12,6 +12,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include "runtime/system/environment.hpp"
 #include "runtime/system/linux/errors.hpp"
 
@@ -51,6 +52,13 @@ long process_id() { return getpid(); }
 bool other_threads_are_gone() { return false; }
 
 fs::path own_program() { return fs::read_symlink("/proc/self/exe"); }
+
+std::vector<std::string> own_arguments() {
+  std::vector<std::string> arguments;
+  std::ifstream list("/proc/self/cmdline");
+  for (std::string argument; std::getline(list, argument, '\0');) arguments.push_back(argument);
+  return arguments;
+}
 
 const char kListSeparator = ':';
 
@@ -96,7 +104,7 @@ std::string for_shell(const std::string& text) {
   return is_plain ? text : quoted + "'";
 }
 
-std::error_code become_program(char** arguments) {
+std::error_code become_program(char** arguments, int (* /*epilogue*/)(int)) {
   execvp(*arguments, arguments);
   return {errno, std::generic_category()};
 }
