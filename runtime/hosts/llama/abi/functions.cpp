@@ -21,7 +21,7 @@ void** slot_called_by(void* function, void* table) {
     return Table{reinterpret_cast<void*>(&tell_slot<slots>)...};
   }
   (std::make_integer_sequence<int, Table().size()>());
-  reinterpret_cast<void (*)(void*, void*)>(function)(probe.data(), probe.data());
+  reinterpret_cast<void (*)(void**, void**)>(function)(probe.data(), probe.data());
   return static_cast<void**>(table) + called_slot;
 }
 

@@ -71,7 +71,8 @@ Words make_served_backend(void* device, const char* parameters) {
       if (own == nullptr) own = before;
     };
     replace(host.compute_slot(backend), compute_on_backend, cpu->compute);
-    replace(host.slot_called_by("ggml_backend_free", backend), free_with_plans, cpu->free_backend);
+    replace(host.slot_called_by("ggml_backend_free", static_cast<void*>(backend)), free_with_plans,
+            cpu->free_backend);
   });
   return backend;
 }

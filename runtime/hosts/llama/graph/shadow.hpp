@@ -32,7 +32,7 @@ class Shadow {
     const Graph* graph;  // null if it only starts the clock for the next node
     std::uint64_t index;
     std::string_view name;
-    Clock::time_point start{};
+    Clock::time_point start;
   };
 
   void add(const Graph* graph, std::uint64_t index, std::string_view name);

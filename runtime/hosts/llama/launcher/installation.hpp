@@ -7,9 +7,10 @@
 
 namespace quantjit::llama {
 
-// Unless `command` then attaches, the folder is left as it was. Without a command, it finds one.
-void install(const std::filesystem::path& folder, Command command);
-void uninstall(const std::filesystem::path& folder);
+// Unless `command` then attaches, the given folder is left as it was. Without a command, it finds
+// one.
+void install(const std::filesystem::path& given, Command command);
+void uninstall(const std::filesystem::path& given);
 // Returns whether the program would be served as it is.
 bool check(const Command& command);
 
