@@ -136,7 +136,7 @@ void add_options(CLI::App& app, TuneOptions& options) {
   comma_list(add_format(app, options.caches, "--cache"))
       ->description("Tune attention over a cache of this format");
   add_orders(app, options.orders);
-  comma_list(add_choice(app, "--act", options.modes, kAllModes, "Activations (default i8,f32)"));
+  comma_list(add_choice(app, "--act", options.modes, kAllModes, "Activations (default i8,auto,f32)"));
   add_context(app, options.context);
   add_peers(app, options.peers);
   add_report(app, options.report);

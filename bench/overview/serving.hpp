@@ -9,7 +9,7 @@ namespace jitbench {
 
 struct Serving {
   Order order = Order::panel;
-  Activations mode = Activations::i8;
+  Activations mode = Activations::automatic;
   // The host multiplies in the other cases.
   bool generates = true;
   bool reads_prompts = true;

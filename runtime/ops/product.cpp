@@ -180,10 +180,12 @@ void Product::prepare(std::uint8_t* prepared, Share share) const {
 }
 
 bool Product::ignores_tiles() const {
-  const auto is_i8 = [&](const Side& side) {
-    return side.kernels.served_mode(*side.weights.format()) == Activations::i8;
+  const auto has_integer_sums = [&](const Side& side) {
+    const Format& format = *side.weights.format();
+    const Activations mode = side.kernels.served_mode(format);
+    return mode == Activations::i8 || (is_wide(mode) && format.integer_form);
   };
-  return is_i8(main_) && (!gate_ || is_i8(*gate_));
+  return has_integer_sums(main_) && (!gate_ || has_integer_sums(*gate_));
 }
 
 // Calls visit(batch, rows, strips) for each expert that those rows of y have chosen.

@@ -22,10 +22,6 @@ std::uint64_t odd_width(const qj_format_info& info, std::uint64_t weights) {
   return (weights / info.in_multiple | 1) * info.in_multiple;
 }
 
-AnyWeights random_weights(const Format& format, std::uint64_t out, std::uint64_t in) {
-  return AnyWeights::random(format, Order::row_major, {out, in}, out + in);
-}
-
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(kernels)

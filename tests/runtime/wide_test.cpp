@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "dispatch/cpu/cpu.hpp"
+#include "support/blocks.hpp"
 #include "support/kernel_check.hpp"
 
 using namespace test;

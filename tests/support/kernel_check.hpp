@@ -7,6 +7,10 @@
 
 namespace test {
 
+inline AnyWeights random_weights(const Format& format, std::uint64_t out, std::uint64_t in) {
+  return AnyWeights::random(format, Order::row_major, {out, in}, out + in);
+}
+
 // Checks that an emitted kernel serves every ISA, order, mode and batch size, and that it passes
 // the cross-check on these operands, with W, x and y hard against guard pages.
 void check_kernels(const AnyWeights& weights, std::span<const float> x,

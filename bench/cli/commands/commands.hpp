@@ -132,7 +132,7 @@ struct TuneOptions {
   std::vector<std::string> formats;  // none means the model's, or some common ones
   std::vector<std::string> caches;
   std::vector<Order> orders{Order::panel};
-  std::vector<Activations> modes{Activations::i8, Activations::f32};
+  std::vector<Activations> modes{Activations::i8, Activations::automatic, Activations::f32};
   quantjit::ContextOptions context;
   int budget_seconds = 120;
   std::filesystem::path profile = "quantjit-profile.toml";

@@ -24,15 +24,14 @@ struct Task {
 
 Activations served_mode(const Subject& subject, Activations wanted, const Context& context) {
   const Format& format = subject.format;
-  if (subject.is_cache())
-    return wanted == Activations::i8 && format.info().i8_group != 0 ? wanted : Activations::f32;
-  // The llama.cpp plug-in multiplies such weights in bf16 when it is asked for i8.
-  if (wanted == Activations::bf16 || (wanted == Activations::i8 && format.name() == "bf16")) {
-    const AnyWeights row = random_weights(format, {1, format.info().in_multiple});
-    return static_cast<Activations>(
-        context.kernel(row, kComparedBatches[1], Activations::bf16).activations);
+  if (subject.is_cache()) {
+    const bool rounds = wanted == Activations::i8 || wanted >= Activations::w8a8;
+    return rounds && format.info().i8_group != 0 ? Activations::i8 : Activations::f32;
   }
-  return format.info().i8_group != 0 ? wanted : Activations::f32;
+  // The llama.cpp plug-in multiplies such weights in bf16 when it is asked for i8.
+  if (wanted == Activations::i8 && format.name() == "bf16") wanted = Activations::bf16;
+  const AnyWeights row = random_weights(format, {1, format.info().in_multiple});
+  return static_cast<Activations>(context.kernel(row, kComparedBatches[1], wanted).activations);
 }
 
 std::vector<Task> list_tasks(const TuneOptions& options, const Context& context) {

@@ -11,8 +11,8 @@ namespace {
 
 // Exact sums are added in another order when the tiles change.
 constexpr double kRoundingTolerance = 1e-5;
-// `direct_rows` can move a batch between the exact kernel and one that rounds.
-constexpr double kModeTolerance = 1e-2;
+// `direct_rows` can move a batch between kernels that round differently.
+constexpr double kModeTolerance = 3e-2;
 constexpr double kLeastSpeedup = 1.03;
 constexpr double kSecondsPerTurn = 0.008;
 
@@ -48,7 +48,7 @@ class Score {
 
 double tolerance(Activations one, Activations other) {
   if (one != other) return kModeTolerance;
-  return one == Activations::i8 || one == Activations::i16 ? 0 : kRoundingTolerance;
+  return one == Activations::f32 || one == Activations::bf16 ? kRoundingTolerance : 0;
 }
 
 // The first entrant is the candidate.

@@ -24,8 +24,8 @@ constexpr const char* kUsage = R"(usage: quantjit-run PROGRAM [ARGUMENT...]
 Runs a program of llama.cpp or whisper.cpp, or Python with llama-cpp-python, on quantjit's kernels:
   quantjit-run llama-server -m model.gguf
 
-  QUANTJIT_ACT=MODE      activations: i8, as in ggml (the default); i16, nearly exact;
-                         f32, exact; bf16, for the prompts of F16 models
+  QUANTJIT_ACT=MODE      activations: auto, the fastest (the default); i8, as in ggml;
+                         i16, nearly exact; f32, exact; bf16, for F16 models
   QUANTJIT_PROFILE=FILE  a profile from `jitbench tune`
   QUANTJIT_ISA=NAME      use at most this instruction set
   QUANTJIT_PREPACK=0|1   serve all weights in place, or copy all; by default it copies what pays
