@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from conftest import ROOT
+from systems import needs
 
 BUILTIN = ROOT / "formats" / "builtin"
 N, K = 32, 256
@@ -106,6 +107,7 @@ def test_explain_names_general_lowerings(jitbench):
 
 
 @pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+@needs("pseudo-terminal")
 def test_explain_colours_only_a_willing_terminal(jitbench, no_color, coloured):
     piped = jitbench("explain", "f16", NO_COLOR=no_color)
     assert "\x1b" not in piped.stdout
@@ -324,7 +326,7 @@ def test_check_refuses_sizes_that_disagree(decode, check):
 def test_a_descriptors_comments_cannot_steer_the_terminal(jitbench, tmp_path):
     steering = "\x9b\u061c\u200e\u200f\u202e\u2066"
     text = f"#\tGröße {steering}\n" + descriptor("q4_0")
-    (tmp_path / "f.toml").write_text(text)
+    (tmp_path / "f.toml").write_bytes(text.encode())
     escaped = "".join(f"\\x{byte:02x}" for byte in steering.encode())
     assert jitbench("formats", "f.toml").stdout == text.replace(steering, escaped)
     assert not set(steering) & set(jitbench("formats", f"{steering}.toml", ok=False).stderr)

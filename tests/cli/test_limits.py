@@ -1,10 +1,10 @@
 """Input past a limit is refused by name, within 100 MB of memory."""
 
 import json
-import resource
 import shutil
 import struct
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -61,6 +61,12 @@ MODELS = {
 }
 
 
+def limit_memory():
+    import resource  # Windows lacks it
+
+    resource.setrlimit(resource.RLIMIT_DATA, (10**8, 10**8))
+
+
 @pytest.fixture
 def complaint(jitbench, tmp_path):
     """What a failing command says, if it can allocate no more than 100 MB."""
@@ -71,7 +77,7 @@ def complaint(jitbench, tmp_path):
             [program, *arguments],
             cwd=tmp_path,
             env=variables,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (10**8, 10**8)),
+            preexec_fn=None if sys.platform == "win32" else limit_memory,
             capture_output=True,
             text=True,
             check=False,

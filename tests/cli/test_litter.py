@@ -1,12 +1,13 @@
 """However a command ends, it leaves no temporary file, and an earlier output stays whole."""
 
 import os
-import resource
 import signal
 import subprocess
 
 import numpy as np
 import pytest
+
+resource = pytest.importorskip("resource", reason="Windows has no signals; see tests/windows")
 
 # Stands in for a file system without O_TMPFILE, and for a slow disk that holds a command in fsync.
 SHIM = r"""

@@ -101,6 +101,6 @@ def test_a_checkpoints_floats_are_left_to_torch(jitbench, golden, tmp_path):
     (folder / "config.json").write_text(json.dumps(config | {"limit": float("inf")}))
     text = jitbench(folder / "config.json", "--threads", 1).stdout
     assert [row[1] for row in table_of(text).values()] == ["prepacked", "left to torch"]
-    assert f'from_pretrained("{folder}")' in text
+    assert f'from_pretrained("{folder.as_posix()}")' in text
     (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
     assert "is no model, but an adapter" in jitbench(folder, ok=False).stderr

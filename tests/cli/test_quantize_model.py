@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from gguf_files import FIRST_CARRIED_TYPE, FORMATS_KEY, add_blocks, finish, write_gguf
+from systems import needs
 
 RNG = np.random.default_rng(1)
 TENSORS = {
@@ -92,7 +93,7 @@ def test_threads_and_parts_do_not_change_the_result(quantize, tmp_path):
 
 def test_only_a_format_without_a_public_id_is_carried(quantize, tmp_path):
     # It still claims the id of q4_0.
-    (tmp_path / "mine.toml").write_text(MINE)
+    (tmp_path / "mine.toml").write_bytes(MINE.encode())
     assert "quantjit-run" in quantize("mine.toml", "--tensor", "attn_v=iq4_ks")
     stored = (tmp_path / "out.gguf").read_bytes()
     assert stored.count(MINE.encode()) == 1 and FORMATS_KEY.encode() in stored
@@ -161,6 +162,7 @@ def test_the_model_is_not_overwritten(jitbench):
     jitbench("quantize", "m.gguf", "--format", "q4_0", "--out", "./m.gguf", ok=False)
 
 
+@needs("/proc")
 def test_memory_does_not_grow_with_the_model(tmp_path):
     def peak_megabytes(rows):
         zeros = np.zeros((rows, 4096), np.float32)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from gguf_files import write_gguf
+from systems import needs
 
 RNG = np.random.default_rng(3)
 LAYER = {"attn_q": 64, "attn_k": 16, "attn_v": 16, "ffn_up": 128, "ffn_down": 128}
@@ -76,8 +77,8 @@ def test_mixes_have_the_names_that_people_know(quantized, tmp_path):
         quantized(TIED, name)
         sizes[name] = (tmp_path / "q.gguf").stat().st_size
         if name == "Q4_K_M":
-            file_type = gguf.GGUFReader(tmp_path / "q.gguf").fields["general.file_type"]
-            assert file_type.contents() == gguf.LlamaFileType.MOSTLY_Q4_K_M
+            file_type = gguf.GGUFReader(tmp_path / "q.gguf").fields["general.file_type"].contents()
+            assert file_type == gguf.LlamaFileType.MOSTLY_Q4_K_M
     assert sizes["q4_k_s"] < sizes["Q4_K_M"] == sizes["q4_k"] < sizes["q4_k_l"]
     experts = {"blk.0.ffn_up_exps.weight": small(2, 4, 64), "blk.0.attn_q.weight": small(4, 64)}
     assert list(quantized(experts, "mxfp4_moe")[0].values()) == ["MXFP4", "Q8_0"]
@@ -135,6 +136,7 @@ def test_a_checkpoint_is_named_as_what_it_is(jitbench, tmp_path):
     assert "convert_hf_to_gguf.py" in said
 
 
+@needs("ulimit")
 def test_it_goes_on_with_the_threads_that_fit(jitbench, tmp_path):
     write_gguf(tmp_path / "m.gguf", None, **{"blk.0.ffn_up.weight": small(2048, 256)})
     jitbench("quantize", "m.gguf", "--format", "q4_0", "--out", "free.gguf")

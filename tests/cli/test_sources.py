@@ -6,7 +6,7 @@ from conftest import ROOT
 
 FOLDERS = ("formats", "jit", "dispatch", "runtime", "bench", "tests")
 SOURCES = {
-    str(path.relative_to(ROOT)): path.read_text()
+    path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
     for folder in FOLDERS
     for path in (ROOT / folder).rglob("*.[ch]pp")
 }
@@ -25,7 +25,9 @@ def test_nothing_counts_on_fmt_core():
 
 def test_only_a_port_calls_the_operating_system():
     libraries = "fmt|toml\\+\\+|xbyak|hwy|quantjit|benchmark|Zydis|cpuinfo|[a-z]mmintrin"
-    system = re.compile(rf'#include <(csignal|(?!{libraries}).*\.h)>|"/(proc|sys)/|system/linux/')
+    system = re.compile(
+        rf'#include <(csignal|(?!{libraries}).*\.h)>|"/(proc|sys)/|system/(linux|windows)/'
+    )
     users = {
         name
         for name, text in SOURCES.items()

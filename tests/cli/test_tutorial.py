@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 from conftest import ROOT
+from systems import needs
 
 STEP = re.compile(r"```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 
@@ -30,6 +31,7 @@ def is_quoted_from(quote, output):
     return re.search(".*".join(parts), output, re.DOTALL) is not None
 
 
+@needs("bash")
 def test_the_tutorial_works_as_written(jitbench, tmp_path):
     program = jitbench("--version").args[0]
     tutorial = (ROOT / "docs" / "tutorial.md").read_text()

@@ -56,9 +56,7 @@ BOOST_AUTO_TEST_CASE(a_task_never_leaves_its_node, *boost::unit_test::preconditi
   const qj::Confinement at_its_seat(pool.callers_node());
   std::atomic<int> strays = 0;
   for (int run = 0; run < 20; ++run)
-    pool.run(16, [&](std::size_t task) {
-      strays += qj::affinity_cpus() == qj::CpuList{all[task / 8]} ? 0 : 1;
-    });
+    pool.run(16, [&](std::size_t task) { strays += qj::current_cpu() == all[task / 8] ? 0 : 1; });
   BOOST_TEST(strays == 0);
 }
 

@@ -16,7 +16,7 @@ class ZeroPages {
  public:
   explicit ZeroPages(std::size_t count)
       : count_(count), pages_(qj::map_pages(count * sizeof(T), qj::PageUse::sparse)) {
-    if (!pages_) throw std::bad_alloc();
+    if (!pages_ || !qj::claim_pages({pages_.get(), count * sizeof(T)})) throw std::bad_alloc();
     if (std::is_const_v<T>) protect({pages_.get(), count * sizeof(T)}, Access::read);
   }
 

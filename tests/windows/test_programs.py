@@ -11,9 +11,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from gguf_files import finish
-
 import quantjit
+from gguf_files import finish
 
 SCRIPTS = Path(sys.prefix) / "Scripts"
 JITBENCH = os.environ["JITBENCH"]
@@ -45,9 +44,8 @@ def test_pips_launchers_pass_on_output_and_status(program):
 
 def test_the_module_takes_any_path(far_folder, monkeypatch):
     values = write_model(far_folder / "m.gguf")
-    quantjit.convert(far_folder / "m.gguf", far_folder / "ü.gguf", "f32")
-    weights = quantjit.load(far_folder / "ü.gguf")["blk.0.ffn_up.weight"]
-    np.testing.assert_array_equal(weights.dequantize(), values)
+    weights = quantjit.load(far_folder / "m.gguf")["blk.0.ffn_up.weight"]
+    np.testing.assert_array_equal(quantjit.dequantize(weights), values)
 
     descriptor = quantjit.Format("q4_0").descriptor.replace('"q4_0"', '"mine"')
     (far_folder / "mine.toml").write_text(descriptor, encoding="utf-8")
@@ -71,7 +69,7 @@ def test_a_model_in_use_is_not_replaced(tmp_path):
     command = [JITBENCH, "quantize", "m.gguf", "--format", "q8_0", "--out", "used.gguf"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert run.returncode == 1 and b"open or mapped" in run.stderr
-    np.testing.assert_array_equal(weights.dequantize(), values)
+    np.testing.assert_array_equal(quantjit.dequantize(weights), values)
     assert len(list(tmp_path.iterdir())) == 2
 
 
@@ -84,6 +82,13 @@ def test_a_killed_writer_leaves_nothing(tmp_path):
         time.sleep(0.05)  # the file is doomed just after it is made
         writer.send_signal(signal.SIGTERM)
     assert os.listdir(tmp_path) == ["m.gguf"]
+
+
+def test_a_peer_built_by_msvc_is_timed_or_skipped_for_a_type_that_it_lacks():
+    options = ["--format", "q4_0,iq4_ks", "--shape", "64x256", "--batch", "1", "--threads", "1"]
+    command = [JITBENCH, "bench", *options, "--peer", os.environ["MSVC_GGML"]]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "ggml" in run.stdout and "skipping ggml for iq4_ks" in run.stderr
 
 
 def test_a_process_ends_while_its_pool_is_awake():

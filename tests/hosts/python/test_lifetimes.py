@@ -16,6 +16,7 @@ USER = """
 import gc, sys
 import numpy as np
 import quantjit
+from systems import needs
 
 class User:
     def __init__(self):
@@ -70,6 +71,7 @@ def test_a_finalizer_can_use_its_handles(path, case):
     assert result.stdout == "{4064.0}\n" * uses
 
 
+@needs("/proc")
 def test_the_last_user_frees_a_handle(path):
     def is_mapped():
         return str(path) in Path("/proc/self/maps").read_text()
