@@ -9,13 +9,13 @@ import gguf
 import numpy as np
 import pytest
 from gguf_files import finish
+from systems import needs
 
 pytestmark = needs("scripts that run as programs")
 
 # `speeds` has, for each setting, the tokens a second in prompts and in generation.
 STAND_IN = """#!{python} -S
 import json, os, sys
-from systems import needs
 arguments = sys.argv[1:]
 if "--help" in arguments:
     sys.exit(print("-p, --n-prompt -n, --n-gen", {options!r}))

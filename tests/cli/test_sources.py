@@ -25,9 +25,8 @@ def test_nothing_counts_on_fmt_core():
 
 def test_only_a_port_calls_the_operating_system():
     libraries = "fmt|toml\\+\\+|xbyak|hwy|quantjit|benchmark|Zydis|cpuinfo|[a-z]mmintrin"
-    system = re.compile(
-        rf'#include <(csignal|(?!{libraries}).*\.h)>|"/(proc|sys)/|system/(linux|windows)/'
-    )
+    ports = "system/(linux|windows)/"
+    system = re.compile(rf'#include <(csignal|(?!{libraries}).*\.h)>|"/(proc|sys)/|{ports}')
     users = {
         name
         for name, text in SOURCES.items()

@@ -164,7 +164,7 @@ BOOST_AUTO_TEST_CASE(a_library_answers_for_those_that_it_needs) {
   BOOST_TEST(qj::find_symbol(GetModuleHandleW(L"kernel32.dll"), "NtClose") == symbol);
   BOOST_TEST(qj::find_symbol(nullptr, "NtClose") == symbol);
   BOOST_TEST(qj::find_symbol(base, "CreateFileW") == nullptr);
-  BOOST_TEST(qj::library_base(&base) == nullptr);
+  BOOST_TEST(qj::library_base(std::string().c_str()) == nullptr);
 }
 
 BOOST_AUTO_TEST_CASE(a_program_gets_its_arguments_whole_and_tells_how_it_ended) {

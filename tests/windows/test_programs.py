@@ -85,7 +85,7 @@ def test_a_killed_writer_leaves_nothing(tmp_path):
 
 
 def test_a_peer_built_by_msvc_is_timed_or_skipped_for_a_type_that_it_lacks():
-    options = ["--format", "q4_0,iq4_ks", "--shape", "64x256", "--batch", "1", "--threads", "1"]
+    options = ["--format", "q4_0,iq4_ks", "--n", "256", "--k", "1024", "--m", "1", "--threads", "1"]
     command = [JITBENCH, "bench", *options, "--peer", os.environ["MSVC_GGML"]]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "ggml" in run.stdout and "skipping ggml for iq4_ks" in run.stderr

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <bit>
 #include <iterator>
 #include <map>
 #include <ratio>
@@ -108,7 +107,7 @@ std::vector<CpuList> cpus_by_node(const CpuList& cpus, const std::filesystem::pa
 }
 
 void confine(std::thread& thread, const CpuList& cpus) {
-  const auto handle = std::bit_cast<HANDLE>(thread.native_handle());
+  HANDLE handle = thread.native_handle();
   set_affinity(handle, cpus);
   ask_for_full_speed(handle);
 }

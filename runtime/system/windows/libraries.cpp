@@ -65,7 +65,7 @@ void* find_symbol(void* library, const char* name) {
   std::vector<HMODULE> modules =
       library != nullptr ? std::vector{static_cast<HMODULE>(library)} : loaded_modules();
   for (std::size_t next = 0; next < modules.size(); ++next) {
-    if (const FARPROC symbol = GetProcAddress(modules[next], name))
+    if (FARPROC symbol = GetProcAddress(modules[next], name))
       return reinterpret_cast<void*>(symbol);
     if (library == nullptr) continue;
     for (HMODULE needed : imported_by(modules[next])) {

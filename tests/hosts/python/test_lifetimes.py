@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 import quantjit
 from gguf_files import write_gguf
+from systems import needs
 
 # It runs in a process of its own, since a failure is a crash.
 USER = """
 import gc, sys
 import numpy as np
 import quantjit
-from systems import needs
 
 class User:
     def __init__(self):
