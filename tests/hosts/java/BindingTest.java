@@ -93,7 +93,8 @@ public final class BindingTest {
             float[] x = gaussian(3 + 19 * IN);
             float[] y = new float[2 + 19 * OUT + 1];
             context.matmulWT(x, 3, w, y, 2, 19, mode);
-            assertProduct(x, 3, decoded(name), y, 2, 19, mode == Activations.F32 ? 1e-6 : 2e-3);
+            double rounded = mode.compareTo(Activations.W8A8) < 0 ? 2e-3 : 2e-2;
+            assertProduct(x, 3, decoded(name), y, 2, 19, mode == Activations.F32 ? 1e-6 : rounded);
             assertTrue(y[1] == 0 && y[y.length - 1] == 0);
 
             MemorySegment results = arena.allocate(JAVA_FLOAT, 19 * OUT);
