@@ -44,10 +44,10 @@ std::FILE* open_stream(const fs::path& path, DWORD access, DWORD creation) {
 }
 
 // A doomed file goes when it is closed, even if that is because its process was killed.
-bool set_doomed(std::FILE* file, bool is_doomed) {
+void set_doomed(std::FILE* file, bool is_doomed) {
   FILE_DISPOSITION_INFO disposition = {is_doomed};
-  return SetFileInformationByHandle(handle_of(file), FileDispositionInfo, &disposition,
-                                    sizeof disposition);
+  SetFileInformationByHandle(handle_of(file), FileDispositionInfo, &disposition,
+                             sizeof disposition);
 }
 
 // If it fails, `to` keeps those that it has from its folder.
@@ -76,7 +76,9 @@ ReplacingFile::ReplacingFile(const fs::path& path, const std::string& temporary_
   claim_name();
   file_.reset(open_stream(temporary_, GENERIC_WRITE | DELETE, CREATE_NEW));
   if (replaces) copy_permissions(openable(target_), temporary_);
-  check_call(set_doomed(file_.get(), true));
+  // A server may refuse writes to a doomed file, so on a share only Ctrl-C is provided for.
+  if (!path_of(handle_of(file_.get())).native().starts_with(LR"(\\)"))
+    set_doomed(file_.get(), true);
 }
 
 void ReplacingFile::claim_name() {
@@ -92,7 +94,8 @@ void ReplacingFile::write(std::span<const std::byte> bytes) {
 void ReplacingFile::commit() {
   check_stream(std::fflush(file_.get()) == 0);
   if (target_.empty()) return;
-  check_call(FlushFileBuffers(handle_of(file_.get())) && set_doomed(file_.get(), false));
+  check_call(FlushFileBuffers(handle_of(file_.get())));
+  set_doomed(file_.get(), false);
   file_.reset();
   const fs::path target = openable(target_);
   if (!persist([&] {
