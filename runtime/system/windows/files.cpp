@@ -81,13 +81,14 @@ FileStamp::FileStamp(const std::string& path) {
 }
 
 std::optional<std::string> read_regular_file(const std::filesystem::path& path, std::size_t most) {
+  std::string text(most, '\0');  // first, since an open file holds up a writer
   Handle file;
   check_call(persist([&] { return (file = open_existing(path, GENERIC_READ)) != nullptr; }));
   if (BY_HANDLE_FILE_INFORMATION info{}; !describe(file, info) || is_folder(info)) return {};
-  std::string text(most, '\0');
   DWORD size = 0;
   check_call(ReadFile(file.get(), text.data(), most, &size, nullptr));
-  return text.substr(0, size);
+  text.resize(size);
+  return text;
 }
 
 void require_writable(const std::filesystem::path& file) {

@@ -23,13 +23,11 @@ std::filesystem::path make_temporary_file();
 // Repeats a call for a while if it finds its file in use, as when a virus scanner looks at it.
 template <class Call>
 bool persist(Call call) {
-  constexpr int kTries = 40;
-  constexpr DWORD kPauseMilliseconds = 25;
-  for (int tries = 1; !call(); ++tries) {
+  constexpr ULONGLONG kPatienceMilliseconds = 2000;
+  for (const ULONGLONG start = GetTickCount64(); !call(); Sleep(1)) {
     const DWORD error = GetLastError();
-    if (tries == kTries || (error != ERROR_SHARING_VIOLATION && error != ERROR_ACCESS_DENIED))
-      return false;
-    Sleep(kPauseMilliseconds);
+    if (error != ERROR_SHARING_VIOLATION && error != ERROR_ACCESS_DENIED) return false;
+    if (GetTickCount64() - start > kPatienceMilliseconds) return false;
   }
   return true;
 }
