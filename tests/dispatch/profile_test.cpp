@@ -322,7 +322,12 @@ BOOST_FIXTURE_TEST_CASE(tuners_share_a_file_with_a_reader, Recorded) {
   };
   const std::jthread first(tune, q4_k);
   const std::jthread second(tune, q8_0);
-  while (writing > 0) BOOST_TEST_REQUIRE(problems_of(Profile::load(path)) == "none");
+  while (writing > 0) {
+    BOOST_TEST_REQUIRE(problems_of(Profile::load(path)) == "none");
+#ifdef _WIN32  // an open file cannot be replaced, so a reader that never rests would starve them
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+#endif
+  }
   BOOST_TEST(context_with(Profile::load(path)).info().tuned_values == 2 * knobs.size());
 }
 
