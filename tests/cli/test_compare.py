@@ -9,6 +9,9 @@ import gguf
 import numpy as np
 import pytest
 from gguf_files import finish
+from systems import needs
+
+pytestmark = needs("scripts that run as programs")
 
 # `speeds` has, for each setting, the tokens a second in prompts and in generation.
 STAND_IN = """#!{python} -S

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import quantjit
 from gguf_files import write_gguf
+from systems import needs
 
 # It runs in a process of its own, since a failure is a crash.
 USER = """
@@ -70,6 +71,7 @@ def test_a_finalizer_can_use_its_handles(path, case):
     assert result.stdout == "{4064.0}\n" * uses
 
 
+@needs("/proc")
 def test_the_last_user_frees_a_handle(path):
     def is_mapped():
         return str(path) in Path("/proc/self/maps").read_text()
