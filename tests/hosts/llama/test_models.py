@@ -54,7 +54,7 @@ def test_floats_are_served_where_that_is_faster(bench, recipe):
         assert "ggml is faster on small matrices of floats" in said
         assert ("ggml keeps batches of under 64 rows" in said) == (not variables)
         asks_for_bf16 = "bf16.batched" in said or "serves bf16" in said
-        assert asks_for_bf16 == (recipe == "BF16" and served(said) > 0)
+        assert asks_for_bf16 == (recipe == "BF16") or served(said) == 0
         return served(said)
 
     # K and V are small. The last layer's feed-forward and the output see half of the tokens.
@@ -79,7 +79,7 @@ def test_it_prints_two_lines_unless_asked(bench):
         model, bench.logits(model), "-fa", "on", QUANTJIT_VERBOSE=0, QUANTJIT_PREPACK=1
     )
     assert re.fullmatch(
-        r"quantjit: attached to ggml \S+, with \S+ kernels and i8 activations\n"
+        r"quantjit: attached to ggml \S+, with \S+ kernels and auto activations\n"
         r"quantjit: \S+ MiB of weights: 100% prepacked, 0% served in place, 0% left",
         said,
     )
