@@ -23,7 +23,8 @@ inline std::shared_ptr<std::byte> map_aligned_pages(std::size_t size,
   return {pages, pages.get() + -reinterpret_cast<std::uintptr_t>(pages.get()) % kHugePage};
 }
 
-// Call it before sparse pages are first touched. Returns false if the system has no memory for them.
+// Call it before sparse pages are first touched. Returns false if the system has no memory for
+// them.
 [[nodiscard]] bool claim_pages(std::span<const std::byte> bytes);
 
 // Asks for huge pages, which stream much faster, unless runs as short as `local_bytes` are to lie

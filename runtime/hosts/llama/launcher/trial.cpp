@@ -35,6 +35,9 @@ Command harmless_arguments(const fs::path& program) {
   const std::string name = program.filename().string();
   const std::string no_model = program.string();  // some first see whether their files exist
   if (name.starts_with("whisper-cli")) return {"-m", no_model, "-f", no_model};
+  // One that loads no back ends gets as far as listening, and must not take a real server's port.
+  if (name.starts_with("llama-server"))
+    return {"-m", no_model, "--offline", "--host", "127.0.0.1", "--port", "0"};
   for (const char* start : {"llama", "whisper", "ggml-", "rpc-server"}) {
     if (name.starts_with(start)) return {"-m", no_model};
   }
