@@ -17,9 +17,9 @@ using quantjit::Isa;
 using quantjit::Order;
 
 inline constexpr std::array kAllOrders{Order::row_major, Order::input_major, Order::panel};
-inline constexpr std::array kAllModes{Activations::f32,      Activations::i8,   Activations::i16,
-                                      Activations::bf16,     Activations::w8a8, Activations::w7a7,
-                                      Activations::automatic};
+inline constexpr std::array kAllModes{Activations::f32,  Activations::i8,       Activations::i16,
+                                      Activations::bf16, Activations::w12a12,   Activations::w8a8,
+                                      Activations::w7a7, Activations::automatic};
 // Including those that this CPU lacks.
 std::vector<Isa> all_isas();
 

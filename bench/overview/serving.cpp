@@ -34,11 +34,13 @@ Serving serving_in_llama(const AnyWeights& weights, std::int64_t gguf_type) {
   if (!is_copied) serving.order = Order::row_major;
 
   if (format.name() == "f32") return kLeftToHost;
-  const bool wants_speed = serving.mode == Activations::i8 || serving.mode == Activations::automatic;
+  const bool wants_speed =
+      serving.mode == Activations::i8 || serving.mode == Activations::automatic;
   if (wants_speed && (format.name() == "f16" || format.name() == "bf16")) {
     if (weights.out() < kFewestFloatRows) return kLeftToHost;
     serving.generates = is_copied;
-    if (format.name() == "bf16") serving.mode = Activations::bf16;
+    if (format.name() == "bf16" && serving.mode == Activations::i8)
+      serving.mode = Activations::bf16;
   }
   return serving;
 }

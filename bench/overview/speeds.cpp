@@ -8,9 +8,11 @@
 namespace jitbench {
 namespace {
 
-// Null for bf16, whose limit is not measured, and for w7a7, which can pass that of the multipliers.
+// Null for bf16, whose limit is not measured, and for Winograd's form, which can pass the
+// multipliers'.
 double Limits::*limit_of(const Result& batch) {
-  if (batch.method.served == Activations::bf16 || batch.method.served == Activations::w7a7) return nullptr;
+  if (batch.method.served >= Activations::bf16 && batch.method.served != Activations::w8a8)
+    return nullptr;
   return batch.method.served == Activations::f32 ? &Limits::fma_gflops : &Limits::integer_dot_gops;
 }
 

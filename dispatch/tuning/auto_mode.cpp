@@ -18,6 +18,7 @@ constexpr WideRule kSevenBits = {Activations::w7a7, 3.5, 4.5, 128};
 constexpr WideRule kEightBits = {Activations::w8a8, 5, 7, 224};
 constexpr int kLongGroup = 256;
 constexpr std::uint64_t kLeastRowsOverFloats = 32;
+constexpr std::uint64_t kLeastRowsOverBfloats = 192;
 
 bool allows(const WideRule& rule, const Format& format, std::uint64_t rows) {
   const bool has_long_groups = format.integer_form && format.integer_form->group >= kLongGroup;
@@ -49,7 +50,12 @@ Activations resolve_mode(Activations wanted, const Format& format, Isa isa, std:
   const bool eight_gain = form ? target.has_vnni() : target.has(kAvx2);
   if (eight_gain && allows(kEightBits, format, rows)) return kEightBits.mode;
   if (form) return Activations::i8;
-  return target.has(kAvx512Bf16) && hides_bfloats(format) ? Activations::bf16 : Activations::f32;
+  const bool takes_bfloats = target.has(kAvx512Bf16) && hides_bfloats(format);
+  // Twelve bits under a rotation are about as fine as a 16-bit float.
+  if (target.has(kAvx2) && format.bits_per_weight() <= 16 &&
+      rows >= (takes_bfloats ? kLeastRowsOverBfloats : kLeastRowsOverFloats))
+    return format.effective(Activations::w12a12);
+  return takes_bfloats ? Activations::bf16 : Activations::f32;
 }
 
 }  // namespace qj

@@ -71,7 +71,7 @@ struct CoreSizes {
   Tile exact_tile;
   Tile bf16_tile;
   Tile w8a8_tile;
-  Tile w7a7_tile;
+  Tile paired_tile;  // for the wide kernels that hold two vectors of W and of x
   Reading reading;
   AttentionTuning attention;
   std::span<const MixTile> mix_tiles;  // the first of equally fitting ones holds
@@ -83,7 +83,7 @@ constexpr MixTile kNarrowMixes[] = {{6, 16}};
 // The first line that fits holds.
 // clang-format off
 constexpr CoreSizes kCores[] = {
-    //                              direct rows      integers exact     bf16    w8a8    w7a7    reading          attention
+    //                              direct rows      integers exact     bf16    w8a8    paired  reading          attention
     {Core::zen5,  Isa::avx512_vnni, {16, 16, 13, 8}, {4, 3}, {4, 4, 4}, {8, 3}, {6, 4}, {6, 3}, {1, 8192, 1, 1}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
     {Core::zen5,  Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {6, 4}, {6, 3}, {1, 8192, 1, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16}, kWideMixes},
     {Core::zen5,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {6, 1}, {4, 1}, {1, 8192, 1, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16}, kNarrowMixes},
@@ -160,8 +160,9 @@ void size_wide_kernel(Tuning& tuning, const Tile& tile, const Cpu& cpu) {
 void size_batched_kernel(Tuning& tuning, const CoreSizes& sizes, const Format& format,
                          const DotPlan& plan, const Cpu& cpu) {
   if (plan.is_wide())
-    return size_wide_kernel(tuning, plan.quads_at_once == 2 ? sizes.w7a7_tile : sizes.w8a8_tile,
-                            cpu);
+    return size_wide_kernel(
+        tuning, plan.winograd || plan.quads_at_once == 2 ? sizes.paired_tile : sizes.w8a8_tile,
+        cpu);
   Tile tile = sizes.exact_tile;
   int weight_bytes = 4;  // once expanded
   int most_rows = 256;

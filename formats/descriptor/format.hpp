@@ -22,9 +22,9 @@
 namespace qj {
 
 // No kernel has the last mode, which stands for one of the others; see resolve_mode.
-enum class Activations { f32, i8, i16, bf16, w8a8, w7a7, automatic };
-inline constexpr std::array<const char*, 7> kActivationNames = {"f32",  "i8",   "i16", "bf16",
-                                                                "w8a8", "w7a7", "auto"};
+enum class Activations { f32, i8, i16, bf16, w12a12, w8a8, w7a7, automatic };
+inline constexpr std::array<const char*, 8> kActivationNames = {"f32",    "i8",   "i16",  "bf16",
+                                                                "w12a12", "w8a8", "w7a7", "auto"};
 inline constexpr auto kKernelModes = static_cast<std::size_t>(Activations::automatic);
 constexpr const char* mode_name(Activations mode) {
   return kActivationNames[static_cast<int>(mode)];
@@ -35,10 +35,15 @@ constexpr bool has_integers(Activations mode) {
 
 // See WideRounding.
 constexpr bool is_wide(Activations mode) {
-  return mode == Activations::w8a8 || mode == Activations::w7a7;
+  return mode >= Activations::w12a12 && mode <= Activations::w7a7;
 }
 // The largest magnitude of a code of x, and in the wide modes of W too.
-constexpr float largest_code(Activations mode) { return mode == Activations::w7a7 ? 63 : 127; }
+constexpr float largest_code(Activations mode) {
+  return mode == Activations::w12a12 ? 2047 : mode == Activations::w7a7 ? 63 : 127;
+}
+
+// Of a wide mode, unless one unit is longer. So many products of 12 bits just fit 32.
+inline constexpr int kLongestSpan = 512;
 
 // Weights that kernels take at once: one byte each in a 32-bit lane.
 inline constexpr int kQuad = 4;
@@ -88,6 +93,7 @@ struct Format {
   int span(const Expression& expression, int node) const;
   std::vector<std::string> field_names() const;
   Activations effective(Activations wanted) const {
+    if (wanted == Activations::w12a12 && unit_weights > kLongestSpan) return Activations::f32;
     // A rounded codebook would cost more accuracy than a second digit gains.
     const bool serves =
         integer_form && (wanted != Activations::i16 || integer_form->rounded_levels.empty());

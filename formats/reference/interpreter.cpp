@@ -167,7 +167,7 @@ void prepare_reference(const Format& format, Activations mode, std::span<const f
   std::fill(std::copy(x.begin(), x.end(), prepared.begin()), prepared.end(), 0.0F);
   format.transform.rotate_activations(prepared);
   if (mode == Activations::bf16) round_to_bfloats(prepared);
-  if (is_wide(mode)) {
+  if (is_wide(format.effective(mode))) {
     const WideRounding rounding(format);
     for_parts({0, std::ssize(prepared)}, rounding.span, [&](Range span) {
       rounding.round_x(prepared.subspan(span.first, span.size()), mode);

@@ -1,6 +1,5 @@
-// The wide modes, w8a8 and w7a7. Both W and x are rotated along their rows, which spreads outliers,
-// and then rounded to 8 or 7 bits under one scale for each *span*. The last span of a row may be
-// short.
+// The wide modes. Both W and x are rotated along their rows, which spreads outliers, and then
+// rounded to integers under one scale for each *span*. The last span of a row may be short.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +12,6 @@ namespace qj {
 
 struct WideRounding {
   static constexpr int kLongestRotation = 32;
-  static constexpr int kLongestSpan = 512;  // unless one unit is longer
 
   explicit WideRounding(const Format& format)
       : rotation(std::gcd(format.unit_weights, kLongestRotation)),

@@ -114,6 +114,7 @@ enum OpTraits : unsigned {
   X(add_to_total, kEffect | kFolds | kCommutes) /* += a * b, rounded once */                       \
   X(dot_bfloats_to_total, kEffect | kFoldsLane | kCommutes)                                        \
   X(dot8_quads_to_total, kEffect | kFoldsLane)                                                     \
+  X(dot16_pairs_to_total, kEffect | kFoldsLane | kCommutes)                                        \
   X(add_to_total32, kEffect | kFolds)                                                              \
   X(loop, kControl) /* `immediate` is a number or a LoopCount */                                   \
   X(end_loop, kControl)                                                                            \

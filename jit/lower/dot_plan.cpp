@@ -43,7 +43,8 @@ bool has_byte_offsets(const Format& format) {
 
 const char* why_exact_serves(const Format& format, Target target, Activations wanted,
                              bool batched) {
-  if (format.effective(wanted) != wanted) return "the weights are no small integers";
+  if (format.effective(wanted) != wanted)
+    return is_wide(wanted) ? "its sums could overflow" : "the weights are no small integers";
   if (wanted == Activations::bf16 && !target.has(kAvx512Bf16))
     return "bf16 needs avx512-vnni with AVX-512 BF16";
   if (wanted == Activations::bf16 && !batched) return "it is no slower for so few rows";
@@ -58,7 +59,7 @@ const char* why_exact_serves(const Format& format, Target target, Activations wa
 DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool batched)
     : target(target), mode(wanted) {
   if (is_wide() && !batched) {
-    mode = format.effective(Activations::i8);
+    mode = wanted == Activations::w12a12 ? Activations::f32 : format.effective(Activations::i8);
     why_other = "it is faster for so few rows";
   } else if (const char* why = why_exact_serves(format, target, wanted, batched)) {
     mode = Activations::f32;
@@ -77,8 +78,8 @@ void DotPlan::plan_wide(const Format& format) {
   run = largest_part(format.unit_weights, kStretch);
   stretch = segment = group = rounding.span;
   quads_at_once = mode == Activations::w7a7 && run % (2 * kQuad) == 0 ? 2 : 1;
-  winograd = quads_at_once == 2 && target.has_vnni();
-  words = quads_at_once == 1 && !target.has_vnni();
+  words = mode == Activations::w12a12 || (quads_at_once == 1 && !target.has_vnni());
+  winograd = mode == Activations::w12a12 || (quads_at_once == 2 && target.has_vnni());
   planes = words ? 2 : 1;
   if (!words) bias = target.has_vnni() ? 128 : 64;
   stretch_bytes = planes * stretch;

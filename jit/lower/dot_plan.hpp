@@ -51,9 +51,10 @@ struct DotPlan {
   // run at a time. Its tail is the scale, then the seed.
   int rotation = 0;
   // Codes of 7 bits leave room to take two quads at once. Without VNNI their products are summed in
-  // 16 bits. With it they are one, (w1 + bias + x0) . (w0 + x1), and the seeds of x and of W take
-  // out (x0 + bias) . x1 and (w1 + bias) . w0.
+  // 16 bits.
   int quads_at_once = 1;
+  // Those two quads, or the two planes of one, take one product: (w1 + bias + x0) . (w0 + x1). The
+  // seeds of x and of W take out (x0 + bias) . x1 and (w1 + bias) . w0.
   bool winograd = false;
   bool is_wide() const { return qj::is_wide(mode); }
   // The weights in a trip of a batched kernel's outer loop, and the fewest in one of its inner

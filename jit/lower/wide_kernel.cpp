@@ -57,17 +57,29 @@ class WideTile {
     });
   }
 
+  // Their codes are one vector, or two: the planes of one quad, or two quads.
   void add_quads(int first) {
-    for (int plane = 0; plane < plan_.planes; ++plane) {
+    const int quad_step = plan_.quads_at_once - 1;
+    const int plane_step = plan_.planes - 1;
+    for (int part = 0; part <= (plan_.winograd ? 0 : plane_step); ++part) {
       for_outputs([&](int i, int row, int vector) {
-        const auto w = [&](int quad) { return codes_of_w(vector, first + quad, plane); };
-        const auto x = [&](int quad) { return codes_of_x(row, first + quad, plane); };
-        if (plan_.quads_at_once == 1) return add_to_dot(i, w(0), x(0));
-        const Op op = plan_.winograd ? Op::add8 : Op::dot8_pairs;
-        const Value a = builder_(op, w(1), x(plan_.winograd ? 0 : 1));
-        const Value b = builder_(op, w(0), x(plan_.winograd ? 1 : 0));
-        plan_.winograd ? add_to_dot(i, a, b)
-                       : add_to_dot(i, builder_(Op::add16, a, b), builder_.splat16(1));
+        const auto w = [&](int j) {
+          return codes_of_w(vector, first + j * quad_step, j * plane_step);
+        };
+        const auto x = [&](int j) {
+          return codes_of_x(row, first + j * quad_step, j * plane_step);
+        };
+        if (plan_.winograd) {
+          const Op add = plan_.words ? Op::add16 : Op::add8;
+          const Value biased = builder_(add, w(1), x(0));
+          add_to_dot(i, biased, builder_(add, w(0), x(1)), plan_.words);
+        } else if (plan_.quads_at_once == 2) {
+          const Value pairs = builder_(Op::dot8_pairs, w(0), x(0));
+          add_to_dot(i, builder_(Op::add16, pairs, builder_(Op::dot8_pairs, w(1), x(1))),
+                     builder_.splat16(1), true);
+        } else {
+          add_to_dot(i, w(part), x(part), plan_.words);
+        }
       });
     }
   }
@@ -119,16 +131,14 @@ class WideTile {
     if (i >= held_) return builder_.store(locals_[i - held_], value);
     builder_.on_total(Op::set_total, i, value);
   }
-  // They hold bytes with VNNI, and else words.
-  void add_to_dot(int i, Value w, Value x) {
-    const bool words = !builder_.target().has_vnni();
+  void add_to_dot(int i, Value w, Value x, bool words) {
     if (i >= held_) {
       set_dot(i, words ? builder_.add_pair_products(dot(i), w, x)
                        : builder_(Op::dot8_quads, dot(i), w, x));
-    } else if (words) {
+    } else if (!builder_.target().has_vnni()) {
       builder_.on_total(Op::add_to_total32, i, builder_(Op::dot16_pairs, w, x));
     } else {
-      builder_.on_total(Op::dot8_quads_to_total, i, w, x);
+      builder_.on_total(words ? Op::dot16_pairs_to_total : Op::dot8_quads_to_total, i, w, x);
     }
   }
 

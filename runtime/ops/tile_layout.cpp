@@ -22,7 +22,7 @@ TileLayout::TileLayout(const Matrix& matrix, Activations mode, const Kernel* ker
       unit_bytes_(kernel != nullptr ? kernel->activation_unit_bytes : 4 * format_->unit_weights),
       tile_rows_(kernel != nullptr ? kernel->variant.rows : 1) {
   checked_size(units_, unit_bytes_ * tile_rows_, kLineBytes);
-  if (is_wide(plan_ != nullptr ? plan_->mode : mode))
+  if (is_wide(plan_ != nullptr ? plan_->mode : format_->effective(mode)))
     span_units_ = WideRounding(*format_).span_units;
   row_bytes_ = bytes_of_units(units_);
 }

@@ -148,7 +148,7 @@ BOOST_AUTO_TEST_CASE(a_compiled_operation_is_checked_once_and_falls_like_a_kerne
       {best, "a test"}, [&](const std::string& line) { log += line; }, nullptr);
   for (int use = 0; use < 2; ++use) BOOST_TEST((table.checked(kSound) == best));
   BOOST_TEST((runs == 1 && table.fallback() == nullptr && table.kernel_count() == 0));
-  BOOST_TEST(mentions(log, "compiled and cross-checked"));
+  BOOST_TEST(log.empty());
 
   BOOST_TEST((table.checked(kNarrow) == qj::Isa::avx2));
   BOOST_TEST((table.fallback() != nullptr) == (best != qj::Isa::avx2));

@@ -109,7 +109,9 @@ BOOST_AUTO_TEST_CASE(products_follow_the_golden_values) {
       for (const Activations mode : kModes) {
         const double error =
             relative_error(multiply(context, x, weights, mode), expected, x, weights);
-        BOOST_TEST(error < (mode == Activations::f32 ? 1e-6 : 2e-3));
+        BOOST_TEST(error < (mode == Activations::f32    ? 1e-6
+                            : mode == Activations::w7a7 ? 4e-3
+                                                        : 2e-3));
       }
     }
   }

@@ -35,7 +35,7 @@ bool same_bytes(const AnyWeights& a, const AnyWeights& b) {
 
 void expect_product(const AnyWeights& weights, const Floats& y) {
   for (const Context& context : contexts()) {
-    for (const Activations mode : kModes) {
+    for (const Activations mode : kUnrotatedModes) {
       for (const int m : {1, 64}) {
         BOOST_TEST(multiply(context, Floats(m * weights.in(), 127), weights, mode) ==
                    repeated(y, m));

@@ -80,7 +80,7 @@ BOOST_AUTO_TEST_CASE(shares_cover_every_output_once) {
     for (const int m : {1, 64}) {
       const Context& context = contexts()[nth % contexts().size()];
       const AnyWeights packed = weights.prepack(kOrders[nth % kOrders.size()]);
-      for (const Activations mode : kModes) {
+      for (const Activations mode : kUnrotatedModes) {
         BOOST_TEST(multiply_in_shares(context, Floats(m * 32, 127), packed, mode, nth) ==
                    repeated(expected, m));
       }

@@ -10,7 +10,7 @@ using namespace test;
 
 namespace {
 
-constexpr std::array kWideModes = {Activations::w8a8, Activations::w7a7};
+constexpr std::array kWideModes = {Activations::w12a12, Activations::w8a8, Activations::w7a7};
 constexpr std::size_t kSpan = 512;
 constexpr std::size_t kRotation = 32;
 
@@ -36,7 +36,8 @@ double stated_bound(std::span<const float> x, std::span<const float> w, double s
     const std::vector v = rotated(x.subspan(start, count));
     const double a = std::abs(std::ranges::max(u, {}, magnitude)) / (2 * steps);
     const double b = std::abs(std::ranges::max(v, {}, magnitude)) / (2 * steps);
-    for (std::size_t i = 0; i < count; ++i) bound += std::abs(u[i]) * b + std::abs(v[i]) * a + a * b;
+    for (std::size_t i = 0; i < count; ++i)
+      bound += std::abs(u[i]) * b + std::abs(v[i]) * a + a * b;
   }
   return bound;
 }
@@ -83,7 +84,10 @@ BOOST_AUTO_TEST_CASE(products_keep_the_stated_bound_with_a_short_last_span) {
           const std::span of_x = std::span(x).subspan(i / kOut * kIn, kIn);
           const std::span of_w = std::span(w).subspan(i % kOut * kIn, kIn);
           BOOST_TEST(std::abs(y[i] - exact_dot(of_x, of_w)) <=
-                     stated_bound(of_x, of_w, mode == Activations::w8a8 ? 127 : 63));
+                     stated_bound(of_x, of_w,
+                                  mode == Activations::w12a12 ? 2047
+                                  : mode == Activations::w8a8 ? 127
+                                                              : 63));
         }
       }
     }
@@ -94,6 +98,7 @@ BOOST_AUTO_TEST_CASE(gaussian_values_get_the_noise_of_their_steps_and_outliers_l
   const AnyWeights w = gaussian_weights("q4_k", 32, 1024);
   Floats x = gaussian(kBatched * 1024, 2);
   const Context& context = contexts().back();
+  BOOST_TEST(noise(context, x, w, Activations::w12a12) < 0.0008);
   BOOST_TEST(noise(context, x, w, Activations::w8a8) < 0.012);
   BOOST_TEST(noise(context, x, w, Activations::w7a7) < 0.024);
   for (std::size_t i = 5; i < x.size(); i += 256) x[i] = 40;
@@ -114,6 +119,22 @@ BOOST_AUTO_TEST_CASE(batches_have_the_same_bits_on_any_isa_thread_count_and_orde
           BOOST_TEST(same_bits(
               multiply(context, std::span(x).last(kBatched * in), w.prepack(order), mode), last));
         }
+      }
+    }
+  }
+}
+
+// One value in each rotation makes all of its codes extreme.
+BOOST_AUTO_TEST_CASE(the_largest_sums_do_not_overflow) {
+  for (const float sign : {1.0F, -1.0F}) {
+    Floats row(kSpan);
+    for (std::size_t i = 0; i < kSpan; i += kRotation) row[i] = 1;
+    const AnyWeights w = AnyWeights::quantize(Format::find("f16"), Order::panel, {1, kSpan}, row);
+    for (float& value : row) value *= sign;
+    for (const Context& context : contexts()) {
+      for (const Activations mode : kWideModes) {
+        BOOST_TEST(multiply(context, repeated(row, kBatched), w, mode).back() == 16 * sign,
+                   boost::test_tools::tolerance(1e-6F));
       }
     }
   }
@@ -149,9 +170,11 @@ BOOST_AUTO_TEST_CASE(auto_rounds_only_what_a_format_hides) {
     BOOST_TEST_INFO_SCOPE(qj::isa_name(isa));
     BOOST_TEST((served(context, "q4_k", 1) == Activations::i8));
     BOOST_TEST((served(context, "q8_0", 512) == Activations::i8));
-    BOOST_TEST((served(context, "f16", 512) == Activations::f32));
+    BOOST_TEST((served(context, "f16", 24) == Activations::f32));
+    BOOST_TEST((served(context, "f32", 512) == Activations::f32));
+    BOOST_TEST((served(context, "f16", 512) == Activations::w12a12) == (isa != qj::Isa::scalar));
     BOOST_TEST(
-        (served(context, "bf16", 512) == (has_bfloats ? Activations::bf16 : Activations::f32)));
+        (served(context, "bf16", 24) == (has_bfloats ? Activations::bf16 : Activations::f32)));
     for (const char* format : {"q4_0", "q6_k"}) {
       BOOST_TEST(
           (served(context, format, 512) == (has_vnni ? Activations::w8a8 : Activations::i8)));

@@ -21,8 +21,9 @@ using quantjit::Isa;
 using quantjit::Order;
 
 inline constexpr std::array kOrders = {Order::row_major, Order::input_major, Order::panel};
-inline constexpr std::array kModes = {Activations::f32,  Activations::i8,   Activations::i16,
-                                      Activations::bf16, Activations::w8a8, Activations::w7a7};
+inline constexpr std::array kModes = {Activations::f32,  Activations::i8,     Activations::i16,
+                                      Activations::bf16, Activations::w12a12, Activations::w8a8,
+                                      Activations::w7a7};
 // In these, small integers give exact sums.
 inline constexpr std::span kUnrotatedModes = std::span(kModes).first<4>();
 // A bf16 kernel rounds only in batches, and flushes subnormals, so results need not repeat.

@@ -29,7 +29,7 @@ Activations activations_in(const char* variable) {
                                 qj_activations_name(static_cast<qj_activations>(mode))))
       return static_cast<Activations>(mode);
   }
-  refuse(variable, "auto, i8, i16, bf16, w8a8, w7a7 or f32");
+  refuse(variable, "auto, i8, i16, bf16, w12a12, w8a8, w7a7 or f32");
 }
 
 bool is_left_on(const char* variable) {

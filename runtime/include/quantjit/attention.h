@@ -39,7 +39,7 @@ typedef struct qj_attention {
   uint64_t struct_size;
   const qj_cache* keys;
   const qj_cache* values;     /* with the same positions and heads, in any format and width */
-  qj_activations activations; /* _F32, _I16 and _BF16 round nothing; the other modes round q */
+  qj_activations activations; /* _I8, _W8A8, _W7A7 and _AUTO round q; the others round nothing */
   uint64_t sequences;         /* 0 means 1 */
   uint64_t tokens;
   uint64_t heads; /* a multiple of the cache's; consecutive ones share a head of that */

@@ -242,16 +242,17 @@ QJ_API int qj_isa_available(qj_isa isa);
 /* ---- Multiplying ---- */
 
 typedef enum qj_activations {
-  QJ_ACTIVATIONS_F32 = 0,  /* exact: f32 rounding only */
-  QJ_ACTIVATIONS_I8 = 1,   /* x is rounded to 8 bits, group by group */
-  QJ_ACTIVATIONS_I16 = 2,  /* x is rounded 254 times as finely */
-  QJ_ACTIVATIONS_BF16 = 3, /* x and W may be rounded to bf16; fast where W holds floats */
-  QJ_ACTIVATIONS_W8A8 = 4, /* x and W are rotated and rounded to 8 bits; for large batches */
-  QJ_ACTIVATIONS_W7A7 = 5, /* that, to 7 bits; faster still on Zen */
-  QJ_ACTIVATIONS_AUTO = 6  /* the fastest of these that is about as accurate as ggml */
+  QJ_ACTIVATIONS_F32 = 0,    /* exact: f32 rounding only */
+  QJ_ACTIVATIONS_I8 = 1,     /* x is rounded to 8 bits, group by group */
+  QJ_ACTIVATIONS_I16 = 2,    /* x is rounded 254 times as finely */
+  QJ_ACTIVATIONS_BF16 = 3,   /* x and W may be rounded to bf16; fast where W holds floats */
+  QJ_ACTIVATIONS_W12A12 = 4, /* x and W are rotated and rounded to 12 bits; for large batches */
+  QJ_ACTIVATIONS_W8A8 = 5,   /* that, to 8 bits */
+  QJ_ACTIVATIONS_W7A7 = 6,   /* that, to 7 bits; faster still on Zen */
+  QJ_ACTIVATIONS_AUTO = 7    /* the fastest of these that is about as accurate as ggml */
 } qj_activations;
 
-/* "f32", "i8", "i16", "bf16", "w8a8", "w7a7" or "auto"; NULL for any other value. */
+/* The end of its name in lower case, such as "i8"; NULL for any other value. */
 QJ_API const char* qj_activations_name(qj_activations activations);
 
 typedef enum qj_float_type { QJ_FLOAT_F32 = 0, QJ_FLOAT_F16 = 1, QJ_FLOAT_BF16 = 2 } qj_float_type;

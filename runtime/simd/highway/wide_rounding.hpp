@@ -64,19 +64,47 @@ HWY_INLINE Ints add_pair_products(Ints sums, Shorts a, Shorts b) {
   return most + others;
 }
 
-// What a kernel's sums hold beside the products; see DotPlan. The codes are padded with zeros.
-HWY_INLINE std::int32_t seed_of(const DotPlan& plan, const std::int8_t* codes, int count) {
+// These two return what a kernel's sums will hold of x beside the products; see DotPlan.
+HWY_INLINE Ints round_to_bytes(const DotPlan& plan, const float* rotated, Floats inverses,
+                               std::int8_t* codes) {
   const auto bias = hn::Set(kShorts, static_cast<std::int16_t>(plan.bias));
   const auto in_second_quads = hn::TestBit(hn::Iota(kShorts, 0), hn::Set(kShorts, 2));
-  Ints sums = hn::Zero(kInts);
+  const int count = round_up(plan.stretch, 4 * kLanes);
+  const bool winograd = plan.winograd;
+  for (int i = 0; i < count; i += kLanes)
+    store_low_bytes(low_codes(rotated + i, inverses, 0), codes + i);
+  Ints excess = hn::Zero(kInts);
   for (int i = 0; i < count; i += 4 * kLanes) {
     for (const auto own : {even_codes(codes + i), odd_codes(codes + i)}) {
       const auto first = hn::BitCast(kShorts, hn::Shuffle2301(hn::BitCast(kInts, own)));
-      sums = add_pair_products(
-          sums, own, plan.winograd ? hn::IfThenElseZero(in_second_quads, first + bias) : bias);
+      excess = add_pair_products(
+          excess, own, winograd ? hn::IfThenElseZero(in_second_quads, first + bias) : bias);
     }
   }
-  return -hn::GetLane(hn::SumOfLanes(kInts, sums));
+  return excess;
+}
+
+HWY_INLINE Ints pair_of_words(Ints low, Ints high) {
+  return hn::OrAnd(hn::ShiftLeft<16>(high), low, hn::Set(kInts, 0xFFFF));
+}
+
+HWY_INLINE Ints round_to_words(const DotPlan& plan, const float* rotated, Floats inverses,
+                               std::int8_t* even_plane, std::int8_t* odd_plane) {
+  Ints excess = hn::Zero(kInts);
+  for (int i = 0, count = plan.stretch; i < count; i += 4 * kLanes) {
+    const auto pairs_at = [&](int start) {
+      return join_pairs(low_codes(rotated + start, inverses, 0),
+                        low_codes(rotated + start + kLanes, inverses, 0), pair_of_words);
+    };
+    const auto first = hn::BitCast(kShorts, pairs_at(i));
+    const auto second = hn::BitCast(kShorts, pairs_at(i + 2 * kLanes));
+    const auto even = hn::ConcatEven(kShorts, second, first);
+    const auto odd = hn::ConcatOdd(kShorts, second, first);
+    hn::StoreU(hn::BitCast(kBytes, even), kBytes, even_plane + i);
+    hn::StoreU(hn::BitCast(kBytes, odd), kBytes, odd_plane + i);
+    excess = add_pair_products(excess, even, odd);
+  }
+  return plan.winograd ? excess : hn::Zero(kInts);
 }
 
 // One span of a row of x. Codes past a short one are zero.
@@ -84,17 +112,17 @@ void pack_span(const DotPlan& plan, std::span<const float> x, std::uint8_t* stre
                std::uint8_t* tail) {
   const int count = static_cast<int>(x.size());
   alignas(64) float rotated[kLargestUnit];
-  alignas(64) std::int8_t codes[3][kLargestUnit];  // whole, and in planes
+  alignas(64) std::int8_t planes[2][kLargestUnit];
   const Ints largest = rotate_span(x.data(), count, plan.rotation, rotated);
+  std::fill(rotated + count, rotated + round_up(plan.stretch, 4 * kLanes), 0.0F);
   const ActivationScale scale(std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, largest))),
                               largest_code(plan.mode));
-  for (int i = 0; i < count; i += kLanes)
-    store_low_bytes(low_codes(rotated + i, all(scale.inverse), 0), codes[0] + i);
-  std::fill(codes[0] + count, codes[0] + round_up(plan.stretch, 4 * kLanes), 0);
-  if (plan.words) split_codes(codes[0], plan.stretch, true, codes[1], codes[2]);
+  const Floats inverses = all(scale.inverse);
+  const Ints excess = plan.words ? round_to_words(plan, rotated, inverses, planes[0], planes[1])
+                                 : round_to_bytes(plan, rotated, inverses, planes[0]);
   for (int plane = 0; plane < plan.planes; ++plane)
-    std::memcpy(stretch + plane * plan.stretch, codes[plan.planes - 1 + plane], plan.stretch);
-  const std::int32_t seed = seed_of(plan, codes[0], count);
+    std::memcpy(stretch + plane * plan.stretch, planes[plane], plan.stretch);
+  const std::int32_t seed = hn::GetLane(hn::Neg(hn::SumOfLanes(kInts, excess)));
   std::memcpy(tail, &scale.scale, 4);
   std::memcpy(tail + 4, &seed, 4);
 }
@@ -103,8 +131,8 @@ void pack_span(const DotPlan& plan, std::span<const float> x, std::uint8_t* stre
 struct QuadWords {
   HWY_INLINE QuadWords(const float* floats, Floats inverses, int bias) {
     const auto codes = [&](int i) { return low_codes(floats + i * kPanelRows, inverses, bias); };
-    even = hn::OrAnd(hn::ShiftLeft<16>(codes(2)), codes(0), hn::Set(kInts, 0xFFFF));
-    odd = hn::OrAnd(hn::ShiftLeft<16>(codes(3)), codes(1), hn::Set(kInts, 0xFFFF));
+    even = pair_of_words(codes(0), codes(2));
+    odd = pair_of_words(codes(1), codes(3));
   }
   HWY_INLINE Ints bytes() const {
     return hn::OrAnd(hn::BitCast(kInts, hn::ShiftLeft<8>(hn::BitCast(kShorts, odd))), even,
@@ -132,8 +160,11 @@ void round_strip(const DotPlan& plan, const float* floats, std::int64_t weights,
     for (std::int64_t at = row; at < weights * kPanelRows; at += kQuadFloats) {
       const QuadWords first(floats + at, inverses, winograd ? 0 : bias);
       put_next(words ? first.even : first.bytes());
-      if (words) put_next(first.odd);
-      if (!winograd) continue;
+      if (words) {
+        put_next(first.odd);
+        excess = add_pair_products(excess, first.even, first.odd);
+      }
+      if (words || !winograd) continue;
       at += kQuadFloats;
       const QuadWords second(floats + at, inverses, bias);
       put_next(second.bytes());

@@ -10,7 +10,9 @@ public enum Activations {
   I16,
   /** Rounded to bf16 with the weights, where that is faster than {@link #F32}. */
   BF16,
-  /** Rotated and rounded to 8 bits with the weights, for large batches. */
+  /** Rotated and rounded to 12 bits with the weights, for large batches. */
+  W12A12,
+  /** The same with 8 bits. */
   W8A8,
   /** The same with 7 bits, which is faster still on Zen. */
   W7A7,

@@ -25,7 +25,7 @@ Runs a program of llama.cpp or whisper.cpp, or Python with llama-cpp-python, on 
   quantjit-run llama-server -m model.gguf
 
   QUANTJIT_ACT=MODE      activations: auto, the fastest (the default); i8, as in ggml;
-                         i16, nearly exact; f32, exact; bf16, for F16 models
+                         i16, nearly exact; f32, exact
   QUANTJIT_PROFILE=FILE  a profile from `jitbench tune`
   QUANTJIT_ISA=NAME      use at most this instruction set
   QUANTJIT_PREPACK=0|1   serve all weights in place, or copy all; by default it copies what pays

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from . import _arrays, _c
 
-Activations = Literal["f32", "i8", "i16", "bf16", "w8a8", "w7a7", "auto"]
+Activations = Literal["f32", "i8", "i16", "bf16", "w12a12", "w8a8", "w7a7", "auto"]
 Gating = Literal["silu", "gelu", "gelu-tanh"]
 
 
