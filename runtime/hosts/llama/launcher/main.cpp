@@ -35,7 +35,7 @@ Runs a program of llama.cpp or whisper.cpp, or Python with llama-cpp-python, on 
   --check    says whether PROGRAM would be served without quantjit-run, and why not
 
   QUANTJIT_ACT=MODE      activations: auto, the fastest (the default); i8, as in ggml;
-                         i16, nearly exact; f32, exact; bf16, for F16 models
+                         i16, nearly exact; f32, exact
   QUANTJIT_PROFILE=FILE  a profile from `jitbench tune`
   QUANTJIT_ISA=NAME      use at most this instruction set
   QUANTJIT_PREPACK=0|1   serve all weights in place, or copy all; by default it copies what pays
