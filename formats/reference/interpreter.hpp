@@ -70,10 +70,10 @@ inline constexpr float kDigitSteps = 254;
 // i8 rounding: code = rint(x * inverse), and x is taken as code * scale.
 struct ActivationScale {
   // Below this the inverse would overflow.
-  static constexpr float kFloor = 127 * FLT_MIN;
+  static constexpr float floor(float steps) { return steps * FLT_MIN; }
 
   ActivationScale(float largest_magnitude, float steps) {
-    const float largest = std::max(largest_magnitude, kFloor);
+    const float largest = std::max(largest_magnitude, floor(steps));
     const bool finite = std::isfinite(largest_magnitude);
     scale = finite ? largest / steps : NAN;
     inverse = finite ? steps / largest : 0;

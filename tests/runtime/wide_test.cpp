@@ -124,6 +124,20 @@ BOOST_AUTO_TEST_CASE(batches_have_the_same_bits_on_any_isa_thread_count_and_orde
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_span_of_zeros_adds_nothing) {
+  const Floats values = gaussian(kSpan, 8);
+  const auto weights = [](const Floats& row) {
+    return AnyWeights::quantize(Format::find("f16"), Order::panel, {1, row.size()}, row);
+  };
+  const Floats x = repeated(values + values + Floats(kSpan), kBatched);
+  for (const Context& context : contexts()) {
+    for (const Activations mode : kWideModes) {
+      BOOST_TEST(same_bits(multiply(context, x, weights(values + Floats(kSpan) + values), mode),
+                           multiply(context, repeated(values, kBatched), weights(values), mode)));
+    }
+  }
+}
+
 // One value in each rotation makes all of its codes extreme.
 BOOST_AUTO_TEST_CASE(the_largest_sums_do_not_overflow) {
   for (const float sign : {1.0F, -1.0F}) {

@@ -17,7 +17,7 @@ HWY_INLINE Ints largest_magnitudes(const float* x, int count) {
 
 // The ActivationScale of each lane. Returns the inverses.
 HWY_INLINE Floats store_scales(Floats magnitudes, float steps, float* scales) {
-  const Floats largest = hn::Max(magnitudes, all(ActivationScale::kFloor));
+  const Floats largest = hn::Max(magnitudes, all(ActivationScale::floor(steps)));
   const auto is_finite = hn::IsFinite(magnitudes);
   store(hn::IfThenElse(is_finite, largest / all(steps), all(NAN)), scales);
   return hn::IfThenElseZero(is_finite, all(steps) / largest);
