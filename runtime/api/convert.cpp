@@ -1,10 +1,14 @@
 #include <quantjit/convert.h>
 
+#include <random>
+#include <system_error>
+
 #include "runtime/api/dispatch_types.hpp"
 #include "runtime/api/gguf.hpp"
 #include "runtime/api/numbered.hpp"
 #include "runtime/convert/model_writer.hpp"
 #include "runtime/convert/precision.hpp"
+#include "runtime/system/replacing_file.hpp"
 
 using namespace qj;
 
@@ -43,6 +47,12 @@ ModelMatrix read_model_matrix(const qj_model_matrix& matrix) {
     fail(Fault::argument, "a matrix's name has at most {} bytes", kLongestMatrixName);
   return {std::move(name), static_cast<Use>(use), matrix.out, matrix.in,
           std::max<std::uint64_t>(matrix.experts, 1)};
+}
+
+const Plan& plan_with_file(const qj_plan* plan) {
+  if (!required(plan, "plan").model)
+    fail(Fault::argument, "this plan has no file to write; make it with qj_plan_gguf");
+  return *plan;
 }
 
 }  // namespace
@@ -107,12 +117,32 @@ qj_status qj_format_factor(const qj_format* format, float largest, float* factor
 qj_status qj_plan_write(const qj_plan* plan, qj_context* context,
                         int (*write)(void* data, const void* bytes, uint64_t size), void* data) {
   return guarded([&] {
-    if (!required(plan, "plan").model)
-      fail(Fault::argument, "this plan has no file to write; make it with qj_plan_gguf");
+    const Plan& model = plan_with_file(plan);
     required(write, "write");
-    write_model(*plan, required(context, "context").pool, [&](std::span<const std::uint8_t> bytes) {
+    write_model(model, required(context, "context").pool, [&](std::span<const std::uint8_t> bytes) {
       if (!bytes.empty() && write(data, bytes.data(), bytes.size()) != 0)
         fail(Fault::file, "`write` failed, so the model is incomplete");
     });
+  });
+}
+
+qj_status qj_plan_save(const qj_plan* plan, qj_context* context, const char* path,
+                       int (*stop)(void* data), void* data) {
+  return guarded([&] {
+    const Plan& model = plan_with_file(plan);
+    ThreadPool& pool = required(context, "context").pool;
+    required(path, "path");
+    try {
+      ReplacingFile file(path, fmt::format(".quantjit-{:08x}.part", std::random_device()()),
+                         ReplacingFile::Signals::wait);
+      write_model(model, pool, [&](std::span<const std::uint8_t> bytes) {
+        if (stop != nullptr && stop(data) != 0)
+          fail(Fault::file, "`stop` ended the work, so {} is as it was", path);
+        file.write(std::as_bytes(bytes));
+      });
+      file.commit();
+    } catch (const std::system_error& error) {
+      fail(Fault::file, "cannot write {}: {}", path, error.code().message());
+    }
   });
 }

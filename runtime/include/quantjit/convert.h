@@ -96,6 +96,11 @@ QJ_API qj_status qj_plan_write(const qj_plan* plan, qj_context* context,
                                int (*write)(void* data, const void* bytes, uint64_t size),
                                void* data);
 
+/* The same into the file `path`, which is replaced only once all is on the disk. `stop` may be
+ * NULL. It is asked between pieces, and if it returns anything but 0, the work fails. */
+QJ_API qj_status qj_plan_save(const qj_plan* plan, qj_context* context, const char* path,
+                              int (*stop)(void* data), void* data);
+
 #ifdef __cplusplus
 }
 #endif

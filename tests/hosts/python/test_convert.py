@@ -1,8 +1,12 @@
+import threading
+from types import SimpleNamespace
+
 import gguf
 import numpy as np
 import pytest
 import quantjit
 from gguf_files import write_gguf
+from quantjit import _c, _convert
 
 VALUES = np.random.default_rng(1).standard_normal((40, 256), np.float32)
 NAMES = ("token_embd.weight", "blk.0.attn_q.weight", "blk.0.attn_k.weight")
@@ -40,4 +44,38 @@ def test_a_failure_loses_nothing(source, tmp_path):
     (tmp_path / "q.gguf").write_text("earlier")
     with pytest.raises(ValueError, match="only finite values"):
         quantjit.convert(source, tmp_path / "q.gguf", quantjit.Format("q4_0"), pure=True)
+    assert (tmp_path / "q.gguf").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_file_is_replaced_with_its_permissions(source, tmp_path):
+    out = tmp_path / "q.gguf"
+    out.touch(0o600)
+    mode = out.stat().st_mode
+    assert quantjit.convert(source, out, "q4_0").size == out.stat().st_size
+    assert out.stat().st_mode == mode
+    with pytest.raises(OSError, match="cannot write"):
+        quantjit.convert(source, tmp_path / "missing" / "q.gguf", "q4_0")
+
+
+def test_an_interrupt_ends_the_work_and_loses_nothing(source, tmp_path, monkeypatch):
+    events, call = [], _c.call
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def call_once_interrupted(name, *arguments):
+        if name == "qj_plan_save":
+            events[0].wait()
+        call(name, *arguments)
+
+    def new_event():
+        events.append(threading.Event())
+        return events[-1]
+
+    monkeypatch.setattr(_convert, "threading", SimpleNamespace(Event=new_event))
+    monkeypatch.setattr(_convert.futures, "wait", interrupt)
+    monkeypatch.setattr(_c, "call", call_once_interrupted)
+    (tmp_path / "q.gguf").write_text("earlier")
+    with pytest.raises(KeyboardInterrupt):
+        quantjit.convert(source, tmp_path / "q.gguf", "q4_0")
     assert (tmp_path / "q.gguf").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2

@@ -41,11 +41,11 @@ def assert_product(y, x, values=VALUES[0], tolerance=1e-4):
 
 
 def addresses_passed(monkeypatch):
-    calls, multiply = [], quantjit.Context._multiply
+    calls, run = [], quantjit.Context._run
     monkeypatch.setattr(
         quantjit.Context,
-        "_multiply",
-        lambda self, call: (calls.append(call.x), multiply(self, call)),
+        "_run",
+        lambda self, function, call: (calls.append(call.x), run(self, function, call)),
     )
     return calls
 

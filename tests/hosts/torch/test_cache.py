@@ -198,3 +198,15 @@ def test_a_model_with_a_cache_compiles_as_one_graph(make_model):
     )
     parts = [compiled(ids, cache=cache).logits for ids in IDS.split([7, 1, 1, 1, 1], dim=1)]
     assert cache.nbytes and distance(torch.cat(parts, dim=1), logits(model)) < 1e-4
+
+
+@torch.no_grad()
+def test_the_default_mode_rounds_the_queries(make_model):
+    model = make_model()
+    default, rounded, exact = (
+        model(IDS, cache=qt.Cache(model, "q8_0", **options)).logits
+        for options in ({}, {"act": "i8"}, {"act": "f32"})
+    )
+    assert torch.equal(default, rounded) and 0 < distance(default, exact) < 0.05
+    with pytest.raises(ValueError, match="'w7a7', 'auto'"):
+        qt.Cache(model, "q8_0", act="i4")

@@ -1,5 +1,6 @@
 """What a packed model saves, and what the first release saved."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -112,3 +113,25 @@ def test_saving_layers_of_several_modes_warns(make_model, tmp_path):
     qt.quantize_(model, "q8_0", act="i8", skip=["attn"])
     with pytest.warns(RuntimeWarning, match="all will load as i8"):
         model.save_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("act", [None, "i8", "w8a8"])
+def test_a_saved_model_keeps_its_mode(make_model, act, tmp_path):
+    qt.quantize_(make_model(), "q4_0", **{"act": act} if act else {}).save_pretrained(tmp_path)
+    assert qt.from_pretrained(tmp_path).lm_head.weight.act == (act or "auto")
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["quantization_config"]["act"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    for load in (AutoModelForCausalLM.from_pretrained, qt.from_pretrained):
+        assert load(tmp_path).lm_head.weight.act == "i8"
+
+
+@pytest.mark.parametrize("part", ["", "model", "model.layers"])
+def test_a_model_that_shares_the_config_does_not_change(make_model, part):
+    model = make_model("mixtral")
+    other = type(model)(model.config)
+    before = copy.deepcopy(vars(other.config))
+    qt.quantize_(model.get_submodule(part), "q4_0")
+    assert vars(other.config) == before
+    assert model.config.quantization_config.act == "auto"
+    assert model.config is model.model.layers[0].mlp.experts.config

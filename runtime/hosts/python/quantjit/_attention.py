@@ -96,5 +96,5 @@ def attention(
     shape = (*queries.shape[:-1], values.shape[-1])
     result = _arrays.new_result(q, shape, "float32") if out is None else out
     _lend(call, "y", _arrays.as_result(result, shape, "float32"))
-    (context or default_context())._run("qj_attend", call, stacklevel=3)
+    (context or default_context())._run("qj_attend", call)
     return result

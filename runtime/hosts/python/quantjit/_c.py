@@ -49,7 +49,9 @@ _ERRORS: dict[int, type[Error]] = {
 
 class Struct(ctypes.Structure):
     def __init__(self, **members: object) -> None:
-        super().__init__(struct_size=ctypes.sizeof(self), **members)
+        self.struct_size = ctypes.sizeof(self)
+        if members:
+            super().__init__(**members)
 
 
 class Tensor(ctypes.Structure):
@@ -95,7 +97,7 @@ class Handle:
     def __init__(
         self, address: int, destroy: Callable[[c_void_p], None] | None, keep: object
     ) -> None:
-        self.address = address
+        self.address, self.pointer = address, c_void_p(address)
         self.borrows = keep is not None
         self._keep = keep
         if destroy is not None:
@@ -104,7 +106,7 @@ class Handle:
             # only when `self` is really freed.
             self._lifetime = np.empty(0)
             # At exit, a daemon thread may still be using it.
-            weakref.finalize(self._lifetime, destroy, c_void_p(address)).atexit = False
+            weakref.finalize(self._lifetime, destroy, self.pointer).atexit = False
 
     def __deepcopy__(self, memo: object) -> "Handle":
         return self
@@ -124,7 +126,7 @@ def address_of(array: NDArray[Any]) -> int:
 
 def _argument(value: object) -> object:
     if isinstance(value, Handle):
-        return c_void_p(value.address)
+        return value.pointer
     if isinstance(value, int):
         return c_uint64(value)
     if isinstance(value, float):
@@ -136,11 +138,14 @@ def result_of(name: str, *arguments: object) -> Any:
     return getattr(library, name)(*map(_argument, arguments))
 
 
-def call(name: str, *arguments: object) -> None:
-    """Calls a function that returns a status."""
-    status = result_of(name, *arguments)
+def check(status: int) -> None:
     if status != 0:
         raise _ERRORS.get(status, Error)(text(library.qj_last_error()))
+
+
+def call(name: str, *arguments: object) -> None:
+    """Calls a function that returns a status."""
+    check(result_of(name, *arguments))
 
 
 def create(kind: str, name: str, *arguments: object, keep: object = None) -> Handle:

@@ -1,6 +1,7 @@
 import functools
 import os
 import warnings
+from ctypes import byref
 from typing import Literal, get_args
 
 from . import _c
@@ -34,15 +35,16 @@ class Context:
         """The address of a function that lends threads, or 0 to have its own."""
         return 0
 
+    # A model makes these two calls for each layer of each token, so they do without _c.call.
+
     def _info(self) -> _c.Struct:
-        return _c.query(_c.ContextInfo, "qj_context_get_info", self._handle)
+        info = _c.ContextInfo()
+        _c.check(_c.library.qj_context_get_info(self._handle.pointer, byref(info)))
+        return info
 
-    def _multiply(self, call: _c.Struct) -> None:
-        self._run("qj_matmul_wt", call)
-
-    def _run(self, function: str, call: _c.Struct, stacklevel: int = 4) -> None:
-        _c.call(function, self._handle, call)
-        self._report_fallback(stacklevel + 1)
+    def _run(self, function: str, call: _c.Struct) -> None:
+        _c.check(getattr(_c.library, function)(self._handle.pointer, byref(call)))
+        self._report_fallback(stacklevel=4)
 
     def _report_fallback(self, stacklevel: int) -> None:
         fallback = self._info().fallback

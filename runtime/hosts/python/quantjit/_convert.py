@@ -2,9 +2,10 @@
 
 import ctypes
 import os
-import tempfile
+import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent import futures
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
@@ -21,7 +22,7 @@ Formats = Mapping[str, Format | str]
 
 _KEEP = "keep"
 _PURE = 1
-_WRITE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64)
+_STOP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 
 
 class PlannedTensor(NamedTuple):
@@ -105,23 +106,19 @@ def factor_for(format: Format, largest: float) -> float:
     return factor.value
 
 
-def _write(plan: Plan, context: Context, write: Callable[[bytes], object]) -> None:
-    failures: list[BaseException] = []
-
-    def forward(_: int, start: int, size: int) -> int:
+def _save(plan: Plan, context: Context, path: Path) -> None:
+    """On another thread, since ctypes would swallow a Ctrl-C that came up in a callback."""
+    has_left = threading.Event()
+    stop = _STOP(lambda _: has_left.is_set())
+    arguments = os.fsencode(path), ctypes.cast(stop, ctypes.c_void_p).value, None
+    with futures.ThreadPoolExecutor(1) as thread:
         try:
-            write(ctypes.string_at(start, size))
-        except BaseException as error:  # ctypes would swallow it, and Ctrl-C too
-            failures.append(error)
-        return len(failures)
-
-    callback = _WRITE(forward)
-    try:
-        address = ctypes.cast(callback, ctypes.c_void_p).value
-        _c.call("qj_plan_write", plan._handle, context._handle, address, None)
-    finally:
-        if failures:
-            raise failures[0] from None
+            work = thread.submit(_c.call, "qj_plan_save", plan._handle, context._handle, *arguments)
+            while not work.done():
+                futures.wait([work], 0.1)  # Windows cannot interrupt a wait
+        finally:
+            has_left.set()
+    work.result()
 
 
 def convert(
@@ -151,9 +148,5 @@ def convert(
     inputs = [os.fsdecode(path) for path in (*takewhile(bool, parts), weighing) if path]
     if target.exists() and (not target.is_file() or any(map(target.samefile, inputs))):
         raise _c.ArgumentError(f"{out} is an input, or no regular file; choose another path")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".quantjit-") as folder:
-        partial = Path(folder) / target.name
-        with partial.open("wb") as file:
-            _write(plan, context or default_context(), file.write)
-        partial.replace(target)
+    _save(plan, context or default_context(), target)
     return plan

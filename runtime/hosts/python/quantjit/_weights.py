@@ -268,7 +268,7 @@ def matmul_wt(
         product.add_gate(_checked(gate)._handle, gating)
     product.add_bias("gate_bias", gate_bias)
     result = product.write_to(out, dtype, accumulate)
-    (context or default_context())._multiply(product.call)
+    (context or default_context())._run("qj_matmul_wt", product.call)
     return result
 
 

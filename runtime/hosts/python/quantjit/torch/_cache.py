@@ -1,7 +1,7 @@
 """A KV cache for transformers in any format."""
 
 import warnings
-from typing import Any
+from typing import Any, get_args
 
 import torch
 import transformers
@@ -10,7 +10,7 @@ from transformers.cache_utils import DynamicLayer
 from .. import _c
 from .._format import Format, as_format
 from .._product import Activations
-from ._attention import serve_packed_states
+from ._attention import wrap_attention
 from ._states import States, pack_states
 
 
@@ -34,8 +34,9 @@ class Cache(transformers.DynamicCache):
         format: Format | str,
         value_format: Format | str | None = None,
         *,
-        act: Activations = "f32",
+        act: Activations = "auto",
     ) -> None:
+        _c.choose("act", get_args(Activations), act)
         # The others keep their past elsewhere, and would pass over this cache.
         takes_cache = getattr(model, "_supports_default_dynamic_cache", lambda: True)()
         if not takes_cache or hasattr(model.base_model, "_setup_cache"):
@@ -49,7 +50,7 @@ class Cache(transformers.DynamicCache):
         self._descriptors = [as_format(own).descriptor for own in (format, value_format or format)]
         self._act = act
         self._is_off = getattr(getattr(model, "generation_config", None), "use_cache", 1) is False
-        serve_packed_states()
+        wrap_attention()
 
     def update(
         self, key_states: Any, value_states: Any, layer_idx: int, *arguments: Any, **options: Any

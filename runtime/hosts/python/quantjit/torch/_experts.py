@@ -3,22 +3,16 @@
 from typing import Any
 
 import torch
-from transformers.activations import ACT2FN
 from transformers.integrations import moe
 
 from .._product import Gating
 from .._weights import matmul_wt
 from . import _ops
+from ._gating import GATINGS
 from ._tensor import PackedTensor, autocast, product
 from ._threads import context
 
 IMPLEMENTATION = "quantjit"
-_GATINGS: dict[type, Gating] = {
-    type(ACT2FN["silu"]): "silu",
-    type(ACT2FN["swish"]): "silu",
-    type(ACT2FN["gelu"]): "gelu",
-    type(ACT2FN["gelu_pytorch_tanh"]): "gelu-tanh",
-}
 
 
 def _fused_gating(module: Any) -> Gating | None:
@@ -29,7 +23,7 @@ def _fused_gating(module: Any) -> Gating | None:
         and len(module.gate_up_proj.parts) == 2
         and getattr(module._apply_gate, "__func__", None) is moe._default_apply_gate
     )
-    return _GATINGS.get(type(module.act_fn)) if is_usual else None
+    return GATINGS.get(type(module.act_fn)) if is_usual else None
 
 
 def _project(module: Any, name: str, x: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:

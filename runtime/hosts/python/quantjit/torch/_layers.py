@@ -101,7 +101,7 @@ def _before_load_state_dict(module: nn.Module, state: dict[str, Any], prefix: st
     """A matrix takes on the format of what is loaded."""
     for matrix in matrices_of(module):
         name, own = prefix + matrix.member, matrix.values
-        packed = take_packed(state, prefix, matrix, getattr(own, "act", "i8"))
+        packed = take_packed(state, prefix, matrix, getattr(own, "act", "auto"))
         if packed is not None:
             state[name] = packed
         elif isinstance(own, PackedTensor) and _are_floats(state.get(name), own.shape):

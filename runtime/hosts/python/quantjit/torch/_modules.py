@@ -18,7 +18,7 @@ class Linear(nn.Linear):
     """x @ weights.T + bias, in the type of x. The weights are frozen."""
 
     def __init__(
-        self, weights: Weights, bias: torch.Tensor | None = None, *, act: Activations = "i8"
+        self, weights: Weights, bias: torch.Tensor | None = None, *, act: Activations = "auto"
     ) -> None:
         outputs, inputs = weights.shape
         super().__init__(inputs, outputs, bias=False, device="meta")
@@ -59,7 +59,7 @@ class Experts(nn.Module):
         down: Weights,
         activation: Callable[[torch.Tensor], torch.Tensor],
         *,
-        act: Activations = "i8",
+        act: Activations = "auto",
     ) -> None:
         super().__init__()
         self.gate_up_proj = frozen(PackedTensor.of([gate, up], act))

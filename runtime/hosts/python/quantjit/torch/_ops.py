@@ -1,5 +1,6 @@
 """The custom operations, which autograd and torch.compile can follow."""
 
+import ctypes
 import math
 from typing import Any, get_args
 
@@ -14,6 +15,7 @@ from ._threads import context
 
 _FLOAT_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 _MODES = {name: number for number, name in enumerate(get_args(Activations))}
+_GATINGS = {name: number for number, name in enumerate(get_args(Gating), 1)}
 # A backward pass expands so many weights at a time.
 _EXPANDED_WEIGHTS = 1 << 22
 
@@ -44,41 +46,38 @@ def multiply(
 ) -> torch.Tensor:
     """As quantjit.matmul_wt, with less to do for each call."""
     outputs, inputs = weights.shape[-2:]
+    *rows, width = x.shape or [None]
     kind = _FLOAT_TYPES.get(x.dtype)
-    if kind is None or not x.is_cpu or x.shape[-1:] != (inputs,) or act not in _MODES:
+    if kind is None or width != inputs or not x.is_cpu:
         raise _c.ArgumentError(
-            f"x is {x.dtype} of shape {tuple(x.shape)} on {x.device}, and act is {act!r}; give "
-            f"float32, float16 or bfloat16 of shape (..., {inputs}) on the CPU, "
-            "and f32, bf16, i16 or i8"
+            f"x is {x.dtype} of shape {tuple(x.shape)} on {x.device}; give float32, float16 or "
+            f"bfloat16 of shape (..., {inputs}) on the CPU"
         )
     x = x.contiguous()
-    rows = x.shape[:-1]
     call = _c.Matmul()
-    call.weights, call.activations, call.m = weights._handle.address, _MODES[act], math.prod(rows)
+    call.weights, call.m = weights._handle.address, math.prod(rows)
+    call.activations = _MODES[act] if act in _MODES else _c.choose("act", tuple(_MODES), act)
     if experts is not None:
-        if experts.shape[:-1] != rows or not experts.is_cpu:
+        if list(experts.shape[:-1]) != rows or not experts.is_cpu:
             raise _c.ArgumentError(
                 f"experts has shape {tuple(experts.shape)}; give some for each of x's rows"
             )
         experts = experts.to(torch.int32).contiguous()
-        rows = experts.shape
-        call.chosen, call.experts, call.experts_length = (
-            rows[-1],
-            experts.data_ptr(),
-            experts.numel(),
-        )
+        rows = list(experts.shape)
+        call.chosen, call.experts = rows[-1], experts.data_ptr()
+        call.experts_length = experts.numel()
     if bias is not None:
         bias = bias.to("cpu", torch.float32).contiguous()
         call.bias, call.bias_length = bias.data_ptr(), bias.numel()
     if gate is not None:
-        call.gate, call.gating = gate[0]._handle.address, 1 + get_args(Gating).index(gate[1])
+        call.gate, call.gating = gate[0]._handle.address, _GATINGS[gate[1]]
     y = x.new_empty((*rows, outputs))
     call.x_length, call.y_length = x.numel(), y.numel()
     if kind == 0:
         call.x, call.y = x.data_ptr(), y.data_ptr()
     else:
         call.x16, call.y16, call.x_type, call.y_type = x.data_ptr(), y.data_ptr(), kind, kind
-    context()._multiply(call)
+    context()._run("qj_matmul_wt", call)
     return y
 
 
@@ -86,13 +85,13 @@ def look_up(ids: torch.Tensor, weights: Weights, dtype: torch.dtype) -> torch.Te
     count, width = weights.shape
     if ids.is_floating_point():
         raise TypeError(f"ids holds {ids.dtype}; give integers")
-    wanted, places = torch.unique(ids, return_inverse=True)
-    rows = torch.empty((len(wanted), width), dtype=dtype)
-    for place, row in enumerate(wanted.tolist()):
-        if not 0 <= row < count:
-            raise IndexError(f"there is no row {row}; this embedding has {count}")
-        rows[place] = torch.from_numpy(dequantize(weights[row : row + 1]))
-    return rows[places.flatten()].view(*ids.shape, width)
+    wanted = ids.flatten().tolist()
+    if strays := [row for row in wanted if not 0 <= row < count]:
+        raise IndexError(f"there is no row {strays[0]}; this embedding has {count}")
+    rows = (ctypes.c_int32 * len(wanted))(*wanted)
+    y = ids.new_empty((*ids.shape, width), dtype=torch.float32, device="cpu")
+    _c.call("qj_weights_look_up", weights._handle, rows, len(rows), y.data_ptr(), y.numel())
+    return y.to(dtype)
 
 
 def _times_weights(gradient: torch.Tensor, matrix: Weights) -> torch.Tensor:

@@ -1,7 +1,10 @@
+import copy
+import gc
 from collections.abc import Iterable
-from typing import TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from .. import _c
 from .._convert import Formats, Plan
@@ -12,6 +15,25 @@ from ._planning import pack, plan_model, report
 from ._quantizer import mark_as_packed
 
 Model = TypeVar("Model", bound=nn.Module)
+
+
+def _models_around(part: nn.Module) -> list[nn.Module]:
+    """They must save it as packed too. A module does not know its parents, but Python does."""
+    models = [own for own in gc.get_objects() if issubclass(type(own), PreTrainedModel)]
+    return [
+        model
+        for model in models
+        if model is not part and hasattr(model, "_modules") and part in model.modules()
+    ]
+
+
+def _unshare_configs(models: list[nn.Module]) -> None:
+    """Other models may have been built from the same objects, and must not see them change."""
+    copies: dict[int, Any] = {}
+    for module in {module for model in models for module in model.modules()}:
+        for name, value in vars(module).items():
+            if isinstance(value, PreTrainedConfig):
+                vars(module)[name] = copy.deepcopy(value, copies)
 
 
 def plan(
@@ -30,7 +52,7 @@ def quantize_(
     model: Model,
     format: Format | str,
     *,
-    act: Activations = "i8",
+    act: Activations = "auto",
     pure: bool = False,
     formats: Formats | None = None,
     skip: Iterable[str] = (),
@@ -49,5 +71,8 @@ def quantize_(
             packed[id(matrix.values)] = pack(matrix.values, matrix, targets[name], act)
     report(chosen)
     replace_parameters(model, packed)
-    mark_as_packed(model, act)
+    holders = [model, *_models_around(model)]
+    _unshare_configs(holders)
+    for holder in holders:
+        mark_as_packed(holder, act)
     return model

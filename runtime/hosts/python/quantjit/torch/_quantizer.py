@@ -18,11 +18,14 @@ from .._format import Format
 from .._product import Activations
 from . import _experts
 from ._accounting import require_all_experts, require_all_placed, require_shape
+from ._attention import serve_attention_layers
+from ._gating import serve_gated_layers
 from ._layers import named_matrices, replace_parameters, store_as_arrays
 from ._layout import VERSION
 from ._planning import Targets, pack, plan_model, report
 from ._recurrent import serve_recurrent_layers
 from ._saved import OWN_NAMES, Arrays, Gather
+from ._shortcuts import unmark
 from ._tensor import PackedTensor, frozen
 
 METHOD = "quantjit"
@@ -37,7 +40,7 @@ class QuantjitConfig(QuantizationConfigMixin):
         self,
         format: Format | str | None = None,
         *,
-        act: Activations = "i8",
+        act: Activations = "auto",
         pure: bool = False,
         formats: Formats | None = None,
         skip: Iterable[str] = (),
@@ -53,7 +56,7 @@ class QuantjitConfig(QuantizationConfigMixin):
             raise _c.ArgumentError(f"this model was saved in version {version}; upgrade quantjit")
         if unknown := config_dict.keys() - cls().to_dict().keys():
             raise _c.ArgumentError(f"this model's config has {min(unknown)}; upgrade quantjit")
-        return cls(act=config_dict.get("act", "i8"))
+        return cls(act=config_dict.get("act", "i8"))  # the default of those saved without one
 
     def to_dict(self) -> dict[str, Any]:
         """Each stored matrix has its own format."""
@@ -152,6 +155,7 @@ class Quantizer(HfQuantizer):
     def _dequantize(self, model: Any, dtype: torch.dtype | str | None = None) -> Any:
         packed = [values for values in model.parameters() if isinstance(values, PackedTensor)]
         replace_parameters(model, {id(own): nn.Parameter(own.dequantize()) for own in packed})
+        unmark(model)
         return model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
 
     def is_serializable(self) -> bool:
@@ -175,6 +179,8 @@ def mark_as_packed(model: nn.Module, act: Activations) -> None:
         store_as_arrays(layer)
         if hasattr(layer, "_apply_gate") and hasattr(layer, "config"):
             layer.config._experts_implementation_internal = _experts.IMPLEMENTATION
+    serve_attention_layers(model)
+    serve_gated_layers(model)
     serve_recurrent_layers(model)
     recipe = QuantjitConfig(act=act)
     configs = (vars(module).get("config") for module in model.modules())

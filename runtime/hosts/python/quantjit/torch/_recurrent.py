@@ -1,22 +1,24 @@
 """The delta rule and the convolution of transformers' gated delta nets, on quantjit's kernels.
 
-Such a layer calls functions of its file, and hands them its keywords. Those functions are wrapped,
-and do as before unless they get the keyword that only a packed model's layers add.
+Such a layer calls functions of its file. Those are wrapped, and do as before unless the layer that
+calls them is a packed model's.
 """
 
 import functools
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
 from .._recurrent import convolve, delta_rule
 from ._ops import is_watched
+from ._shortcuts import mark, wrap_forward
 from ._threads import context
 
 _LAYERS = ("Qwen3NextGatedDeltaNet", "Qwen3_5GatedDeltaNet", "Qwen3_5MoeGatedDeltaNet")
-_KEYWORD = "on_quantjit"
+_is_in_packed_layer = ContextVar("is_in_packed_layer", default=False)
 
 
 def _can_take(x: torch.Tensor, others: tuple[Any, ...], options: dict[str, Any]) -> bool:
@@ -60,9 +62,20 @@ def _convolve(x: Any, weight: Any, bias: Any, *, activation: Any, **options: Any
     return y.to(x.dtype).mT
 
 
+def _convolve_next(x: Any, state: Any, weight: Any, bias: Any, *, activation: Any) -> Any:
+    """For one token, a sum along the taps takes a fraction of the time of torch's convolution."""
+    is_usual = x.shape[-1] == 1 and state.shape[1:] == weight.shape and activation == "silu"
+    if not (is_usual and _can_take(x, (state, weight, bias), {})):
+        return None
+    state.copy_(torch.cat([state[..., 1:], x], -1))
+    y = (state.float() * weight).sum(-1)
+    return torch.nn.functional.silu(y if bias is None else y + bias).to(x.dtype)[..., None]
+
+
 def _preferring(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
     def either(*arguments: Any, **options: Any) -> Any:
-        result = ours(*arguments, **options) if options.pop(_KEYWORD, False) else None
+        is_ours = not torch.compiler.is_compiling() and _is_in_packed_layer.get()
+        result = ours(*arguments, **options) if is_ours else None
         return theirs(*arguments, **options) if result is None else result
 
     return either
@@ -75,22 +88,26 @@ def _wrap_functions_of(file: str) -> None:
         "torch_chunk_gated_delta_rule": _delta_rule,
         "torch_recurrent_gated_delta_rule": _delta_rule,
         "causal_conv1d_fn": _convolve,
+        "causal_conv1d_update": _convolve_next,
     }
     for name in ours.keys() & functions.keys():
         functions[name] = _preferring(ours[name], functions[name])
 
 
-def _add_keyword(layer: torch.nn.Module, arguments: Any, options: dict[str, Any]) -> Any:
-    if torch.compiler.is_compiling():
-        return None
-    _wrap_functions_of(type(layer).__module__)  # only now, since the layer may have been unpickled
-    return arguments, options | {_KEYWORD: True}
+def _forward(own: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    before = _is_in_packed_layer.set(True)
+    try:
+        return own(*arguments, **options)
+    finally:
+        _is_in_packed_layer.reset(before)
+
+
+def _install(kind: type[torch.nn.Module]) -> None:
+    _wrap_functions_of(kind.__module__)
+    wrap_forward(kind, _forward)
 
 
 def serve_recurrent_layers(model: torch.nn.Module) -> None:
     for layer in model.modules():
-        if (
-            type(layer).__name__ in _LAYERS
-            and _add_keyword not in layer._forward_pre_hooks.values()
-        ):
-            layer.register_forward_pre_hook(_add_keyword, with_kwargs=True)
+        if type(layer).__name__ in _LAYERS:
+            mark(layer, _install, type(layer))

@@ -25,7 +25,7 @@ class PackedTensor(Encoded):
     @staticmethod
     def of(
         parts: Sequence[Part | Weights],
-        act: str = "i8",
+        act: str = "auto",
         dtype: torch.dtype = torch.float32,
         is_transposed: bool = False,
     ) -> "PackedTensor":
@@ -209,17 +209,17 @@ def _is_packed(weight: Any, axes: int, *, transposed: bool) -> bool:
     )
 
 
-def _is_bias(bias: Any, outputs: int) -> bool:
-    return bias is None or bias.shape == (outputs,)
+def _is_bias(bias: Any, weight: PackedTensor) -> bool:
+    return bias is None or bias.shape == (weight.shape[1 if weight.is_transposed else 0],)
 
 
 def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
-    fits = _is_packed(weight, 2, transposed=False) and _is_bias(bias, len(weight))
+    fits = _is_packed(weight, 2, transposed=False) and _is_bias(bias, weight)
     return product(input, weight, bias) if fits else None
 
 
 def _addmm(input: Any, mat1: Any, mat2: Any, **options: Any) -> Any:
-    fits = not options and _is_packed(mat2, 2, transposed=True) and _is_bias(input, mat2.shape[1])
+    fits = not options and _is_packed(mat2, 2, transposed=True) and _is_bias(input, mat2)
     return product(mat1, mat2, input) if fits else None
 
 
