@@ -45,7 +45,7 @@ def report_caches(model: Any, ids: torch.Tensor, formats: list[str]) -> None:
     for name in formats:
         losses = []
         for window in torch.split(ids, CONTEXT, dim=1)[:2]:
-            cache = quantjit.torch.Cache(model, name)
+            cache = quantjit.torch.Cache(model, name, act="f32")
             losses.append(model(window, labels=window, cache=cache).loss)
         perplexity = torch.stack(losses).mean().exp()
         print(

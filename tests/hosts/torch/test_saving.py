@@ -39,10 +39,12 @@ def test_version_1s_order_of_inputs_still_loads():
 
 
 @pytest.mark.parametrize("kind", ["nemotron_h", "phimoe", "olmo_hybrid", "sarvam_moe", "olmo"])
+@pytest.mark.parametrize("is_whole", [True, False])
 @torch.no_grad()
-def test_a_model_that_transformers_renames_loads_again(kind, tmp_path):
+def test_a_model_that_transformers_renames_loads_again(kind, is_whole, tmp_path):
     tiny_model(kind).save_pretrained(tmp_path / "floats")
-    model = qt.quantize_(qt.from_pretrained(tmp_path / "floats"), "q8_0", act="f32")
+    model = qt.from_pretrained(tmp_path / "floats")
+    qt.quantize_(model if is_whole else model.base_model.layers, "q8_0", act="f32")
     model.save_pretrained(tmp_path / "packed")
     loaded = AutoModelForCausalLM.from_pretrained(tmp_path / "packed")
     assert distance(loaded(IDS % 96).logits, model(IDS % 96).logits) < 1e-5

@@ -71,7 +71,7 @@ def quantize_(
             packed[id(matrix.values)] = pack(matrix.values, matrix, targets[name], act)
     report(chosen)
     replace_parameters(model, packed)
-    holders = [model, *_models_around(model)]
+    holders: list[nn.Module] = [model, *_models_around(model)]
     _unshare_configs(holders)
     for holder in holders:
         mark_as_packed(holder, act)
