@@ -1,5 +1,5 @@
-"""Holds the mode `auto` to its rule: in the plug-in, a model that llama-quantize wrote diverges from
-its float original at most 3% more than under stock llama.cpp."""
+"""Holds the mode `auto` to its rule: in the plug-in, a model that llama-quantize wrote diverges
+from its float original at most 3% more than under stock llama.cpp."""
 
 import os
 import sys

@@ -56,7 +56,8 @@ def test_input_major_files_and_descriptor_paths(jitbench, golden, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("act", "tolerance"), [("f32", 1e-6), ("i16", 1e-4), ("bf16", 1e-2), ("i8", 2e-2), ("auto", 2e-2)]
+    ("act", "tolerance"),
+    [("f32", 1e-6), ("i16", 1e-4), ("bf16", 1e-2), ("i8", 2e-2), ("auto", 2e-2)],
 )
 @pytest.mark.parametrize(
     "options", [(), ("--prepack", "panel", "--threads", 3), ("--isa", "scalar")]
