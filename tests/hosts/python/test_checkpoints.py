@@ -184,6 +184,7 @@ def test_both_configs_of_gptq_have_a_say_in_its_version(edited):
     assert np.array_equal(
         quantjit.dequantize(model["layer.weight"])[::5], quantjit.dequantize(model["decoded"])
     )
+    del model  # Windows lets nobody overwrite a mapped file
     with pytest.raises(OSError, match="quantize_config.json' has .gptq_v2"):
         quantjit.load(edited("gptq-v2-4", checkpoint_format="gptq"))
 
