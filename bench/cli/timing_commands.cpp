@@ -102,7 +102,7 @@ void add_options(CLI::App& app, CompareOptions& options) {
   const auto add_arguments = [&](const char* flag, Arguments& arguments, const char* help) {
     return repeatable(app.add_option(flag, arguments, help))->delimiter(' ')->type_name("'A B'");
   };
-  app.add_option("model", workload.model, "A GGUF file")->required()->type_name("MODEL.gguf");
+  app.add_option("models", options.models, "GGUF files, to be timed in turn")->required()->type_name("MODEL.gguf");
   app.add_option("--llama-bench", options.llama_bench, "To run with and without the plug-in")
       ->required()
       ->type_name("PATH");

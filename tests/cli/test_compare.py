@@ -101,6 +101,14 @@ def test_each_side_counts_at_its_best_setting_for_each_test(compare, tmp_path):
     assert bars.count("400.0 tokens/s") == 3
 
 
+def test_several_models_are_timed_in_turn_and_share_a_chart(compare, tmp_path):
+    (tmp_path / "second.gguf").write_bytes((tmp_path / "m.gguf").read_bytes())
+    result = compare("second.gguf", "--chart", "bars.svg")
+    assert re.findall(r"Tokens/s of (\S+):", result.stdout) == ["m.gguf", "second.gguf"]
+    texts = ElementTree.parse(tmp_path / "bars.svg").getroot().itertext()
+    assert [text for text in texts if "," in text] == ["m, prompt of 512", "second, prompt of 512"]
+
+
 def test_a_depth_a_cache_and_further_arguments_reach_each_program(compare, tmp_path):
     options = ("--depth", 100, "--cache", "q8_0", "--args", "-ub 64", "--peer-args", "-mla 2")
     result = compare("--peer", "./ik", "--json", *options)

@@ -116,7 +116,8 @@ struct ExpertsOptions {
 void run(const ExpertsOptions& options);
 
 struct CompareOptions {
-  LlamaWorkload workload;
+  std::vector<std::filesystem::path> models;
+  LlamaWorkload workload;  // but for its model
   std::string llama_bench;
   Arguments arguments;
   std::string peer;  // empty for none

@@ -123,15 +123,25 @@ void print_comparison_json(const Comparison& comparison) {
   print_text(all.dump(2, ' ', kAsciiOnly, Json::error_handler_t::replace) + '\n');
 }
 
-std::string chart_of(const Comparison& comparison) {
+BarGroup bars_of(std::string title, const Standings& standings) {
   constexpr std::array kColours{kOurColour, kDefaultsColour, kPeerColour};
+  BarGroup group = {.title = std::move(title)};
+  for (const auto& [side, standing] : standings.sides) {
+    group.bars.push_back({name_of(side), standing.tokens_a_second,
+                          fmt::format("{:.1f} tokens/s", standing.tokens_a_second),
+                          kColours.at(static_cast<std::size_t>(side))});
+  }
+  return group;
+}
+
+// All tests of one model, or the first test of several.
+std::string chart_of(const std::vector<Comparison>& comparisons) {
   std::vector<BarGroup> groups;
-  for (const Standings& standings : comparison.tests) {
-    BarGroup& group = groups.emplace_back(BarGroup{.title = standings.test.name});
-    for (const auto& [side, standing] : standings.sides) {
-      group.bars.push_back({name_of(side), standing.tokens_a_second,
-                            fmt::format("{:.1f} tokens/s", standing.tokens_a_second),
-                            kColours.at(static_cast<std::size_t>(side))});
+  for (const Comparison& comparison : comparisons) {
+    for (const Standings& standings : comparison.tests) {
+      const std::string model = comparison.workload.model.stem().string();
+      groups.push_back(bars_of(fmt::format("{}, {}", model, standings.test.name), standings));
+      if (comparisons.size() > 1) break;
     }
   }
   return bar_chart(groups);
@@ -147,18 +157,7 @@ Rounds enter_programs(const CompareOptions& options, const LlamaWorkload& worklo
   return rounds;
 }
 
-}  // namespace
-
-void run(const CompareOptions& options) {
-  const qj_context_info info = Context({.threads = options.workload.threads}).info();
-  const ModelSource model{.path = options.workload.model};
-  if (is_checkpoint(model.path)) fail("llama-bench needs a GGUF file, not a checkpoint");
-  Comparison comparison{.workload = options.workload,
-                        .gigabytes_a_token = gigabytes_a_token(model)};
-  comparison.workload.threads = info.threads;
-  std::optional<OutputFile> chart;
-  if (!options.chart.empty()) chart.emplace(options.chart, input_files(model));
-
+void measure(const CompareOptions& options, const qj_context_info& info, Comparison& comparison) {
   Rounds rounds = enter_programs(options, comparison.workload);
   const auto read_speed = [&] {
     return measure_limits(static_cast<Isa>(info.isa), info.threads).read_gb_per_second;
@@ -170,9 +169,33 @@ void run(const CompareOptions& options) {
     if (rounds.fastest(Side::quantjit, test) != nullptr)
       comparison.tests.push_back(standings_in(rounds, test));
   }
-  (options.json ? print_comparison_json : print_comparison)(comparison);
+}
+
+}  // namespace
+
+void run(const CompareOptions& options) {
+  const qj_context_info info = Context({.threads = options.workload.threads}).info();
+  std::vector<Comparison> comparisons;
+  std::vector<std::filesystem::path> inputs;
+  for (const std::filesystem::path& path : options.models) {
+    if (is_checkpoint(path)) fail("llama-bench needs a GGUF file, not a checkpoint");
+    const ModelSource model{.path = path};
+    Comparison& comparison = comparisons.emplace_back(
+        Comparison{.workload = options.workload, .gigabytes_a_token = gigabytes_a_token(model)});
+    comparison.workload.model = path;
+    comparison.workload.threads = info.threads;
+    std::ranges::copy(input_files(model), std::back_inserter(inputs));
+  }
+  std::optional<OutputFile> chart;
+  if (!options.chart.empty()) chart.emplace(options.chart, inputs);
+
+  for (Comparison& comparison : comparisons) {
+    measure(options, info, comparison);
+    if (&comparison != &comparisons.front()) print_line();
+    (options.json ? print_comparison_json : print_comparison)(comparison);
+  }
   if (chart) {
-    chart->write(chart_of(comparison));
+    chart->write(chart_of(comparisons));
     chart->commit();
   }
 }

@@ -49,18 +49,20 @@ def test_floats_are_served_where_that_is_faster(bench, recipe):
     logits = bench.logits(model)
 
     def count(batch, **variables):
-        divergence, said = bench.compare(model, logits, "-ub", batch, **variables)
+        divergence, said = bench.compare(model, logits, "-ub", batch, QUANTJIT_ACT="i8", **variables)
         assert divergence < ROUNDED["dense"]
         assert "ggml is faster on small matrices of floats" in said
         assert ("ggml keeps batches of under 64 rows" in said) == (not variables)
         asks_for_bf16 = "bf16.batched" in said or "serves bf16" in said
-        assert asks_for_bf16 == (recipe == "BF16") or served(said) == 0
+        assert asks_for_bf16 == (recipe == "BF16" and served(said) > 0)
         return served(said)
 
     # K and V are small. The last layer's feed-forward and the output see half of the tokens.
     assert count(CONTEXT) == CHUNKS * (PRODUCTS - 4 - 4)
     assert count(CONTEXT // 2) == 0
     assert count(CONTEXT, QUANTJIT_PREPACK=1) == CHUNKS * (PRODUCTS - 4)
+    divergence, said = bench.compare(model, logits, "-ub", CONTEXT)
+    assert divergence < ROUNDED["dense"] and served(said) == CHUNKS * (PRODUCTS - 4 - 4)
 
 
 def test_a_lora_applies(bench):
