@@ -2,78 +2,17 @@
 #include <cmath>
 #include <numeric>
 
+#include "dispatch/check/attention_samples.hpp"
 #include "dispatch/check/first_use.hpp"
 #include "dispatch/check/guarded_buffers.hpp"
 #include "dispatch/check/tolerance.hpp"
 #include "formats/arithmetic.hpp"
-#include "formats/reference/demanding_sample.hpp"
-#include "formats/reference/interpreter.hpp"
 #include "formats/reference/sample.hpp"
 
 namespace qj {
 namespace {
 
-// Rows differ in magnitude, so a longer sum would hide the small ones.
-constexpr std::int64_t kPositionsAtOnce = 3;
-constexpr std::int64_t kLeastPositions = kPanelRows * kPositionsAtOnce;
-constexpr std::int64_t kMostSampledValues = 1 << 18;
 constexpr std::int64_t kSoftmaxRows = 5;
-
-void require_close(const char* what, double actual, double expected, double magnitude) {
-  if (rounding_error(actual, expected, magnitude) > kTolerance) {
-    fail(Fault::internal, "it failed the cross-check: {} is {}, but should be {}", what, actual,
-         expected);
-  }
-}
-
-void require_equal(const char* what, float actual, float expected) {
-  if (actual != expected) require_close(what, actual, expected, 0);
-}
-
-std::vector<float> uniform_floats(Random& random, std::size_t count, float low, float high) {
-  std::vector<float> values(count);
-  for (float& value : values) value = random.uniform(low, high);
-  return values;
-}
-
-template <class T>
-std::span<T> writable_copy(GuardedBuffers& buffers, const char* name,
-                           const std::vector<T>& values) {
-  const std::span<T> copy = buffers.output<T>(name, values.size());
-  std::ranges::copy(values, copy.begin());
-  return copy;
-}
-
-// Rows of a cache, as stored and as the interpreter reads them.
-class SampledValues {
- public:
-  SampledValues(GuardedBuffers& buffers, const Format& format, int width)
-      : positions(round_up(
-            std::clamp<std::int64_t>(DemandingWeights::rows_needed(format, Activations::f32, width),
-                                     kLeastPositions, kMostSampledValues / width),
-            kLeastPositions)) {
-    const DemandingWeights sample(format, Activations::f32, positions, width);
-    const Matrix matrix = sample.matrix();
-    stored = {buffers.input("the cache", std::span(matrix.data, matrix.stored.size)).data(),
-              static_cast<std::int64_t>(matrix.stored.stride)};
-    zeros.resize(positions * ceil_div<std::int64_t>(stored.step, kLineBytes));
-    Interpreter interpreter(matrix);
-    for (std::int64_t position = 0; position < positions; ++position) {
-      for (std::uint64_t unit = 0; unit < matrix.stored.units; ++unit) {
-        const std::span values = interpreter.stored_values(position, unit);
-        decoded.insert(decoded.end(), values.begin(), values.end());
-      }
-      decoded.resize((position + 1) * width);
-    }
-  }
-
-  PrefetchList nothing_ahead() const { return {0, zeros.data()}; }
-
-  std::int64_t positions;
-  StoredRows stored;
-  std::vector<float> decoded;
-  std::vector<std::int64_t> zeros;
-};
 
 // mix(first, rows) must mix kPositionsAtOnce rows of `values`, from that one on.
 template <class Mix>
@@ -187,10 +126,8 @@ void check_softmax(GuardedBuffers& buffers, Target target, const AttentionKernel
     std::vector<double> expected(tile);
     for (int p = 0; p < tile; ++p) {
       const double scaled = double{settings.scale} * dots[place(row, p)];
-      const double bias = biased ? biases[row * tile + p] : 0;
-      expected[p] = std::isinf(bias)        ? bias
-                    : kernel.variant.capped ? settings.cap * std::tanh(scaled) + bias
-                                            : scaled + bias;
+      expected[p] =
+          score_by_definition(kernel.variant, scaled, settings.cap, biases[row * tile + p]);
     }
     const double largest = std::max<double>(before[row].largest[0], std::ranges::max(expected));
     const double factor = std::exp(before[row].largest[0] - largest);
@@ -215,7 +152,9 @@ void check_softmax(GuardedBuffers& buffers, Target target, const AttentionKernel
 void check_first_use(const Format* format, Target target, const AttentionKernel& kernel) {
   const AttentionVariant& variant = kernel.variant;
   GuardedBuffers buffers;
-  if (variant.step == AttentionStep::softmax) {
+  if (variant.step >= AttentionStep::round_keys) {
+    check_word_step(buffers, format, target, kernel);
+  } else if (variant.step == AttentionStep::softmax) {
     check_softmax(buffers, target, kernel);
   } else if (variant.step == AttentionStep::score) {
     check_score(buffers, *format, kernel);

@@ -3,6 +3,7 @@
 
 #include "dispatch/kernels/kernel.hpp"
 #include "jit/attention/attention_plan.hpp"
+#include "jit/attention/word_plan.hpp"
 
 namespace qj {
 
@@ -22,6 +23,14 @@ struct MixRows {
   const float* weights;
   const SoftmaxState* states;
   float* sums;
+};
+
+// Some steps of a tile in words. Each pointer is at the first of them.
+struct WordSteps {
+  std::int64_t count;
+  std::int32_t* keys;
+  std::int32_t* values;
+  float* scales;
 };
 
 // Each function is for the step of its name, and takes at least one row or position.
@@ -68,6 +77,52 @@ class AttentionKernel {
     args.point(Pointer::states, rows.states);
     args.point(Pointer::sums, rows.sums);
     run(args, positions, values, ahead);
+  }
+
+  // For `round_keys` and `round_values`.
+  void round(const WordSteps& steps, StoredRows rows) const {
+    KernelArgs args;
+    args.stride = rows.step;
+    args.point(Pointer::expanded,
+               variant.step == AttentionStep::round_keys ? steps.keys : steps.values);
+    args.point(Pointer::scales, steps.scales);
+    run(args, steps.count, {rows.first, 2 * rows.step}, {});
+  }
+
+  void word_score(const WordSteps& steps, const std::int32_t* queries, const BundleState* states,
+                  std::int32_t* dots, PrefetchList ahead) const {
+    KernelArgs args;
+    args.point(Pointer::expanded, steps.keys);
+    args.point(Pointer::scales, steps.scales);
+    args.point(Pointer::queries, queries);
+    args.point(Pointer::states, states);
+    args.point(Pointer::scores, dots);
+    run(args, steps.count, {}, ahead);
+  }
+
+  void word_softmax(const WordSteps& steps, std::int32_t* dots, const float* biases,
+                    const ScoreSettings& settings, BundleState& state,
+                    std::int32_t* weights) const {
+    KernelArgs args;
+    args.units = steps.count;
+    args.point(Pointer::scales, steps.scales);
+    args.point(Pointer::scores, dots);
+    args.point(Pointer::biases, biases);
+    args.point(Pointer::settings, &settings);
+    args.point(Pointer::states, &state);
+    args.point(Pointer::probabilities, weights);
+    code(args);
+  }
+
+  void word_mix(const WordSteps& steps, const std::int32_t* weights, const BundleState* states,
+                float* means, PrefetchList ahead) const {
+    KernelArgs args;
+    args.point(Pointer::expanded, steps.values);
+    args[Pointer::expanded].strip_step = -4 * steps.count * WordLayout::value_step(variant.width);
+    args.point(Pointer::probabilities, weights);
+    args.point(Pointer::states, states);
+    args.point(Pointer::sums, means);
+    run(args, steps.count, {}, ahead);
   }
 
   const AttentionVariant variant;

@@ -45,9 +45,11 @@ std::string name_of(const Format* format, Order order, Isa isa, const Variant& v
 
 std::string name_of(const Format* format, Order /*order*/, Isa isa,
                     const AttentionVariant& variant) {
-  constexpr std::array kSteps = {"score", "softmax", "mix", "expand", "mix-expanded"};
+  constexpr std::array kSteps = {"score",        "softmax",    "mix",          "expand",
+                                 "mix-expanded", "round-keys", "round-values", "word-score",
+                                 "word-softmax", "word-mix"};
   const std::string shape =
-      variant.step == AttentionStep::softmax
+      variant.step == AttentionStep::softmax || variant.step == AttentionStep::word_softmax
           ? fmt::format("{}{}{}", variant.tile, variant.biased ? ".biased" : "",
                         variant.capped ? ".capped" : "")
           : fmt::format("{}x{}", variant.rows != 0 ? variant.rows : variant.tile,

@@ -24,6 +24,8 @@ struct AttentionTuning {
   int attention_block_kib = 0;     // of a block's queries, sums, scores and weights, to stay in L2
   int attention_band = 0;          // the fewest positions that get a band of their own
   int attention_share_work = 0;    // the fewest multiplications worth a thread's while
+  int attention_word_rows = 0;     // the fewest rows that attend in words, where the mode allows it
+  int attention_winograd = 0;      // unless 0, words are multiplied in that form
 
   bool operator==(const AttentionTuning&) const = default;
 };

@@ -133,6 +133,11 @@ Program plan_attention(const Format* format, Target target, const AttentionVaria
     case AttentionStep::mix: emit_mix(builder, *format, variant); break;
     case AttentionStep::expand: emit_expand(builder, *format, variant); break;
     case AttentionStep::mix_expanded: emit_mix_expanded(builder, variant); break;
+    case AttentionStep::round_keys: emit_round_keys(builder, format, variant); break;
+    case AttentionStep::round_values: emit_round_values(builder, *format, variant); break;
+    case AttentionStep::word_score: emit_word_score(builder, variant); break;
+    case AttentionStep::word_softmax: emit_word_softmax(builder, variant); break;
+    case AttentionStep::word_mix: emit_word_mix(builder, variant); break;
   }
   return builder.finish();
 }

@@ -11,6 +11,8 @@
 // For few rows, `mix` decodes V itself. For many, `expand` does so once, in slices of columns, and
 // `mix_expanded` takes one slice for one group of rows after another.
 //
+// In `auto`, many rows take other steps, which word_plan.hpp describes.
+//
 // KernelArgs::units counts the rows of `softmax`, the strips of `score` and the positions of the
 // others. Pointer::weights is the cache, and moves by its strip_step; Pointer::probabilities holds
 // the weights of the softmax. Pointer::prefetch lists offsets from Pointer::ahead: one for each
@@ -50,7 +52,18 @@ struct ScoreSettings {
 // A weight under this, against the largest, counts as zero. That keeps slow subnormals away.
 inline constexpr float kLeastWeight = 0x1p-63F;
 
-enum class AttentionStep { score, softmax, mix, expand, mix_expanded };
+enum class AttentionStep {
+  score,
+  softmax,
+  mix,
+  expand,
+  mix_expanded,
+  round_keys,
+  round_values,
+  word_score,
+  word_softmax,
+  word_mix
+};
 
 // A step leaves at zero what it does not depend on.
 struct AttentionVariant {
@@ -62,6 +75,7 @@ struct AttentionVariant {
   int sum_floats = 0;   // between rows of sums
   bool biased = false;  // softmax adds a bias to each score, and -infinity hides even a NaN
   bool capped = false;
+  bool winograd = false;  // its products of words take that form, or it prepares for ones that do
 
   bool operator==(const AttentionVariant&) const = default;
 };

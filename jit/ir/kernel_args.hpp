@@ -20,6 +20,7 @@ enum class Pointer : std::uint8_t {
   settings,
   states,
   probabilities,
+  scales,
   ahead,
   // The function's own memory.
   locals,

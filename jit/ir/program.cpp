@@ -9,10 +9,10 @@ namespace {
 constexpr std::array kOpNames = {QJ_OPS(QJ_NAME)};
 #undef QJ_NAME
 
-constexpr std::array kPointerNames = {"weights",  "header",   "prefetch", "activations",
-                                      "expanded", "sums",     "queries",  "scores",
-                                      "biases",   "settings", "states",   "probabilities",
-                                      "ahead",    "locals",   "spills",   "constants"};
+constexpr std::array kPointerNames = {
+    "weights", "header", "prefetch", "activations", "expanded", "sums",
+    "queries", "scores", "biases",   "settings",    "states",   "probabilities",
+    "scales",  "ahead",  "locals",   "spills",      "constants"};
 
 bool uses_address(Op op) {
   return has_trait(op, kAccess) || op == Op::add_where_set8 || op == Op::advance;

@@ -102,6 +102,7 @@ enum OpTraits : unsigned {
   X(subtract_float, kFolds)                                                                        \
   X(multiply_float, kFoldsLane | kCommutes)                                                        \
   X(divide_float, kFolds)                                                                          \
+  X(root_float, kFolds)                                                                            \
   X(min_float, kFolds)                                                                             \
   X(max_float, kFolds)                                  /* b, if either is NaN */                  \
   X(multiply_add, kFoldsLane | kCommutes | kOverwrites) /* a + b * c, rounded once */              \
@@ -115,6 +116,7 @@ enum OpTraits : unsigned {
   X(dot_bfloats_to_total, kEffect | kFoldsLane | kCommutes)                                        \
   X(dot8_quads_to_total, kEffect | kFoldsLane)                                                     \
   X(add_to_total32, kEffect | kFolds)                                                              \
+  X(dot16_to_total, kEffect | kFoldsLane | kCommutes)                                              \
   X(loop, kControl) /* `immediate` is a number or a LoopCount */                                   \
   X(end_loop, kControl)                                                                            \
   X(step, kControl)    /* address.base += its Walk::strip_step */                                  \

@@ -188,6 +188,7 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::dot_bfloats_to_total: return vdpbf16ps(result, a, last);
       case Op::dot8_quads_to_total: return vpdpbusd(result, a, last, encoding);
       case Op::add_to_total32: return vpaddd(result, result, last);
+      case Op::dot16_to_total: return vpdpwssd(result, a, last, encoding);
       case Op::bit_and: return wide_ ? vpandd(result, a, last) : vpand(result, a, last);
       case Op::bit_or: return wide_ ? vpord(result, a, last) : vpor(result, a, last);
       case Op::bit_xor: return exclusive_or(result, a, last);
@@ -247,6 +248,7 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::subtract_float: return vsubps(result, a, last);
       case Op::multiply_float: return vmulps(result, a, last);
       case Op::divide_float: return vdivps(result, a, last);
+      case Op::root_float: return vsqrtps(result, last);
       case Op::max_float: return vmaxps(result, a, last);
       case Op::min_float: return vminps(result, a, last);
       case Op::multiply_add: return vfmadd231ps(result, b, last);

@@ -81,7 +81,8 @@ class CheckedAttention {
  private:
   void read_shape(const qj_attention& from, const qj_cache& keys, const qj_cache& values) {
     call.mode = to_activations(enum_value(from.activations));
-    const bool rounds = call.mode == Activations::i8 || call.mode >= Activations::w8a8;
+    call.allows_words = call.mode >= Activations::w8a8;
+    const bool rounds = call.mode == Activations::i8 || call.allows_words;
     call.mode = rounds ? Activations::i8 : Activations::f32;
     call.sequences = checked_count("sequences", std::max<std::uint64_t>(from.sequences, 1));
     call.tokens = checked_count("tokens", from.tokens);
@@ -254,7 +255,9 @@ qj_status qj_attention_get_kernel(qj_context* context, const qj_attention* call,
     const CheckedAttention checked(context, call, false);
     const Attention attention = plan(context, checked);
     const AttentionKernels& kernels = attention.kernels();
-    const Activations mode = (*checked.call.keys.format)->effective(checked.call.mode);
+    const Activations mode = kernels.words
+                                 ? Activations::automatic
+                                 : (*checked.call.keys.format)->effective(checked.call.mode);
     write_struct(info, {.isa = static_cast<qj_isa>(kernels.isa),
                         .activations = static_cast<qj_activations>(mode),
                         .name = kernels.selection().name.c_str(),

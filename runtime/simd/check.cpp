@@ -77,6 +77,8 @@ void check_rows(Isa isa) {
   check.compare("collect", [&](const RowKernels& kernels, float* y) {
     kernels.collect({x, 32, 3, 112}, 5, y);
   });
+  check.compare("transpose",
+                [&](const RowKernels& kernels, float* y) { kernels.transpose(x, 16, 24, y); });
   for (int form = 0; form < 8; ++form) {
     check.compare("combine", [&](const RowKernels& kernels, float* y) {
       kernels.combine(static_cast<Arithmetic>(form / 2), y, x, form % 2, y, kSampleCount);

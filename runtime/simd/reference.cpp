@@ -31,6 +31,11 @@ void collect(const StripSums& sums, std::int64_t strips, float* y) {
   }
 }
 
+void transpose(const float* x, std::int64_t rows, std::int64_t columns, float* y) {
+  for (std::int64_t i = 0; i < rows * columns; ++i)
+    std::memcpy(y + i % columns * rows + i / columns, x + i, sizeof(float));
+}
+
 float combined(Arithmetic how, float a, float b) {
   if (how == Arithmetic::add) return a + b;
   if (how == Arithmetic::subtract) return a - b;
@@ -153,8 +158,8 @@ void convolve(const Convolution& call) {
   });
 }
 
-constexpr RowKernels kAll = {widen, narrow, collect,    combine, apply,   normalize,
-                             sum,   rotate, delta_rule, scan,    convolve};
+constexpr RowKernels kAll = {widen, narrow, collect,   combine,    apply, normalize,
+                             sum,   rotate, transpose, delta_rule, scan,  convolve};
 
 }  // namespace reference
 }  // namespace

@@ -46,6 +46,8 @@ struct RowKernels {
   // Turns each pair by its angle. A pair is two neighbours, or one value of each half.
   void (*rotate)(bool by_halves, const float* x, const float* cosines, const float* sines, float* y,
                  std::int64_t pairs);
+  // y[column][row] = x[row][column], bit for bit. Both counts are multiples of 8, and y lies apart.
+  void (*transpose)(const float* x, std::int64_t rows, std::int64_t columns, float* y);
 
   void (*delta_rule)(const Recurrence& call);
   void (*scan)(const Recurrence& call);

@@ -39,8 +39,8 @@ HWY_BEFORE_NAMESPACE();
 // clang-format on
 
 namespace qj::HWY_NAMESPACE {
-constexpr RowKernels kRows = {widen, narrow, collect,    combine, apply,   normalize,
-                              sum,   rotate, delta_rule, scan,    convolve};
+constexpr RowKernels kRows = {widen, narrow, collect,   combine,    apply, normalize,
+                              sum,   rotate, transpose, delta_rule, scan,  convolve};
 constexpr GroupPacker kPacker = {pack_groups, copy_groups, round_strip};
 }  // namespace qj::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -39,7 +39,7 @@ typedef struct qj_attention {
   uint64_t struct_size;
   const qj_cache* keys;
   const qj_cache* values;     /* with the same positions and heads, in any format and width */
-  qj_activations activations; /* _I8, _W8A8 and _AUTO round q; the other modes round nothing */
+  qj_activations activations; /* _I8 rounds q; _W8A8 and _AUTO may round all operands instead */
   uint64_t sequences;         /* 0 means 1 */
   uint64_t tokens;
   uint64_t heads; /* a multiple of the cache's; consecutive ones share a head of that */

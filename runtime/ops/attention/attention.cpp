@@ -6,6 +6,7 @@
 #include "formats/arithmetic.hpp"
 #include "runtime/ops/attention/interpreted_row.hpp"
 #include "runtime/ops/attention/sweep.hpp"
+#include "runtime/ops/attention/word_sweep.hpp"
 
 namespace qj {
 namespace {
@@ -29,13 +30,14 @@ Attention::Attention(KernelTable& table, const AttentionCall& call)
     : call_(call),
       kernels_(table, {*call.keys.format, *call.values.format, call.keys.width, call.values.width,
                        call.cache_heads * (call.keys.row_bytes + call.values.row_bytes),
-                       std::max<std::int64_t>(call.rows(), 1), call.mode, call.softcap != 0}) {
+                       std::max<std::int64_t>(call.rows(), 1), call.mode, call.softcap != 0,
+                       call.allows_words}) {
   if (all_rows() == 0) return;
   const std::int64_t worthwhile = span() / kernels_.tuning().attention_band;
   bands_ =
       std::clamp<std::int64_t>(std::min(worthwhile, kMostPartials / all_rows()), 1, kMostBands);
   if (bands_ == 1) return;
-  if (!kernels_.interprets()) packed_row_bytes_ = Scorer(call, kernels_).packed_row_bytes();
+  if (shares_queries()) packed_row_bytes_ = Scorer(call, kernels_).packed_row_bytes();
   partials_at_ = round_up<std::uint64_t>(all_rows() * packed_row_bytes_, kLineBytes);
   counts_at_ = partials_at_ + 4 * all_rows() * bands_ * (kPartialHeader + call.values.width);
   end_ = counts_at_ + 4 * all_rows();
@@ -69,7 +71,9 @@ std::int64_t Attention::span() const {
 }
 
 std::int64_t Attention::block_rows() const {
-  const std::int64_t row_bytes = 4 * (call_.keys.width + call_.values.width + 2 * kernels_.tile);
+  const std::int64_t row_bytes =
+      kernels_.words ? 2 * call_.keys.width + 4 * call_.values.width
+                     : 4 * (call_.keys.width + call_.values.width + 2 * kernels_.tile);
   const std::int64_t fitting = (kernels_.tuning().attention_block_kib << 10) / row_bytes;
   return round_up(std::max(fitting, kFewestBlockRows), kernels_.grain());
 }
@@ -102,7 +106,7 @@ std::uint64_t Attention::compute_shares(std::uint64_t threads) const {
 void Attention::prepare(std::uint8_t* prepared, Share share) const {
   if (bands_ == 1) return;
   if (share.index == 0) std::fill(prepared + counts_at_, prepared + end_, 0);
-  if (kernels_.interprets()) return;
+  if (!shares_queries()) return;
   const Scorer scorer(call_, kernels_);
   const Range own = share.of(call_.sequences * call_.cache_heads * grains());
   for (std::int64_t index = own.first; index < own.last; ++index) {
@@ -140,7 +144,8 @@ AttentionBlock Attention::first_block_of(Range tasks) const {
   std::int64_t heads = 1;
   if (rows.size() == call_.rows()) {
     const std::int64_t own_heads = std::min(call_.cache_heads - head, tasks.size() / grains());
-    heads = even_part(own_heads, 2 * block_rows() / call_.rows());
+    // Heads share the room for scores and weights, which is about half of a block of floats.
+    heads = even_part(own_heads, (kernels_.words ? 1 : 2) * block_rows() / call_.rows());
   }
   return {sequence, band, {head, head + heads}, rows, band_of(sequence, band)};
 }
@@ -185,6 +190,9 @@ void Attention::attend(const AttentionBlock& block, std::uint8_t* workspace,
     deliver_all([&](std::int64_t head, std::int64_t row) {
       return interpret_row(call_, block.sequence, head, row, block.positions, sums);
     });
+  } else if (kernels_.words) {
+    WordSweep sweep(call_, kernels_, block, scratch);
+    deliver_all([&](std::int64_t head, std::int64_t row) { return sweep.partial(head, row); });
   } else {
     const std::uint8_t* packed =
         bands_ != 1 ? workspace + index_of(block.sequence, 0, 0) * packed_row_bytes_ : nullptr;

@@ -45,6 +45,8 @@ class Attention final : public Operation {
     return (sequence * call_.cache_heads + head) * call_.rows() + row;
   }
   std::int64_t all_rows() const { return index_of(call_.sequences, 0, 0); }
+  // Whether bands take them packed from the workspace.
+  bool shares_queries() const { return !kernels_.interprets() && !kernels_.words; }
   std::int64_t grains() const;
   std::int64_t span() const;
   std::int64_t block_rows() const;

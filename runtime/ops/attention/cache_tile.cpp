@@ -25,8 +25,8 @@ Range CacheTile::strips() const {
   return {seen().first / kPanelRows, ceil_div<std::int64_t>(seen().last, kPanelRows)};
 }
 
-StoredRows CacheTile::keys(std::int64_t head, bool in_whole_units, std::uint8_t* staging) const {
-  const CacheView& cache = call_.keys;
+StoredRows CacheTile::in_strips(const CacheView& cache, std::int64_t head, bool in_whole_units,
+                                std::uint8_t* staging) const {
   const Range read = {strips().first * kPanelRows, strips().last * kPanelRows};
   if (in_order_ && first_row_ + read.first >= 0 && first_row_ + read.last <= cache.positions &&
       (!in_whole_units || cache.width % (*cache.format)->unit_weights == 0)) {

@@ -18,9 +18,11 @@ class CacheTile {
   Range strips() const;
 
   // Both start at the first position of what they cover: strips(), and seen().
-  StoredRows keys(std::int64_t head, bool in_whole_units, std::uint8_t* staging) const;
+  StoredRows in_strips(const CacheView& cache, std::int64_t head, bool in_whole_units,
+                       std::uint8_t* staging) const;
   StoredRows values(std::int64_t head, std::uint8_t* staging) const;
 
+  std::int64_t first_row() const { return first_row_; }
   // The row of the cache at which the next tile probably starts.
   std::int64_t next_row() const { return first_row_ + tile_.size(); }
 

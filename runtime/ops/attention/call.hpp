@@ -1,6 +1,9 @@
 // The checked arguments of attention, as in qj_attention, with every stride filled in.
 #pragma once
 
+#include <algorithm>
+#include <span>
+
 #include "dispatch/kernels/attention_kernel.hpp"
 #include "formats/error.hpp"
 #include "formats/range.hpp"
@@ -48,6 +51,12 @@ struct AttentionCall {
   Query query(std::int64_t sequence, std::int64_t cache_head, std::int64_t row) const {
     return {sequence, row / group(), cache_head * group() + row % group()};
   }
+  ScoreSettings score_settings() const { return {softcap != 0 ? scale / softcap : scale, softcap}; }
+  // Writes a query as K's stored values need it, and zeros after it.
+  void rotate_query(const Query& query, std::span<float> padded) const {
+    std::fill(std::ranges::copy(q_of(query), padded.begin()).out, padded.end(), 0.0F);
+    (*keys.format)->transform.rotate_activations(padded.first(keys.width));
+  }
   std::span<const float> q_of(const Query& query) const {
     return {q + query.offset(q_strides), static_cast<std::size_t>(keys.width)};
   }
@@ -79,6 +88,7 @@ struct AttentionCall {
 
   const RowKernels* row_kernels = nullptr;
   Activations mode = Activations::f32;
+  bool allows_words = false;  // which then take the place of the mode; see word_plan.hpp
   std::int64_t sequences = 0;
   std::int64_t tokens = 0;
   std::int64_t heads = 0;

@@ -8,18 +8,23 @@ std::int64_t Lookahead::lines(const CacheView& cache, std::int64_t tile) {
   return tile * ceil_div<std::int64_t>(cache.row_bytes, kLineBytes);
 }
 
+// Rows need not start at a line, so the entries reach to each end.
+void Lookahead::list_rows(const CacheView& cache, std::int64_t tile, std::int64_t in_row,
+                          std::int64_t* offsets) {
+  const std::int64_t step = (cache.row_bytes - 1) / std::max<std::int64_t>(in_row - 1, 1);
+  for (std::int64_t row = 0; row < tile; ++row) {
+    for (std::int64_t line = 0; line < in_row; ++line)
+      *offsets++ = row * cache.position_stride + line * step;
+  }
+}
+
 Lookahead::Lookahead(const CacheView& cache, const AttentionBlock& block, std::int64_t tile,
                      std::int64_t* offsets)
     : cache_(cache), block_(block), offsets_(offsets) {
   const std::int64_t heads = block.cache_heads.size();
   const std::int64_t in_row = lines(cache, 1);
   if (heads * cache.head_stride != cache.position_stride) {
-    // Rows need not start at a line, so the entries reach to each end.
-    const std::int64_t step = (cache.row_bytes - 1) / std::max<std::int64_t>(in_row - 1, 1);
-    for (std::int64_t row = 0; row < tile; ++row) {
-      for (std::int64_t line = 0; line < in_row; ++line)
-        *offsets++ = row * cache.position_stride + line * step;
-    }
+    list_rows(cache, tile, in_row, offsets);
     return;
   }
   stream_part_ = tile * cache.head_stride / kPrefetchStreams;

@@ -13,6 +13,9 @@ class Lookahead {
  public:
   // In one head's part.
   static std::int64_t lines(const CacheView& cache, std::int64_t tile);
+  // Writes `in_row` offsets for each row of one head's tile.
+  static void list_rows(const CacheView& cache, std::int64_t tile, std::int64_t in_row,
+                        std::int64_t* offsets);
 
   // It fills `offsets`, which holds that many.
   Lookahead(const CacheView& cache, const AttentionBlock& block, std::int64_t tile,

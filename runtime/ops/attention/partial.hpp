@@ -14,7 +14,7 @@ struct Partial {
   float largest;      // score
   float weight;       // the sum of e^(score - largest); 0 if the row saw nothing
   const float* sums;  // of the rows of V, as stored, times those weights
-  float divisor = 1;  // of the sums; kHeadroom where they would overflow
+  float divisor = 1;  // of the sums; kHeadroom where they would overflow, or the weight for a mean
 };
 
 // The one way by which results reach y.

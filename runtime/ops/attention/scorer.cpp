@@ -10,7 +10,7 @@ namespace qj {
 
 Scorer::Scorer(const AttentionCall& call, const AttentionKernels& kernels)
     : call_(call),
-      kernels_(kernels.scores),
+      kernels_(*kernels.scores),
       kernel_(*kernels_.for_batch(call.rows())),
       along_rows_(kernels.score),
       tile_(kernels.tile),
@@ -28,9 +28,7 @@ void Scorer::pack(std::int64_t sequence, std::int64_t cache_head, Range rows,
   if (along_rows_ != nullptr) {
     for (std::int64_t row = rows.first; row < rows.last; ++row, packed += packed_row_bytes()) {
       const std::span padded(reinterpret_cast<float*>(packed), packed_row_bytes() / 4);
-      const std::span q = call_.q_of(call_.query(sequence, cache_head, row));
-      std::fill(std::ranges::copy(q, padded.begin()).out, padded.end(), 0.0F);
-      (*call_.keys.format)->transform.rotate_activations(padded.first(q.size()));
+      call_.rotate_query(call_.query(sequence, cache_head, row), padded);
     }
     return;
   }
@@ -57,7 +55,7 @@ void Scorer::start(std::uint8_t* scratch) {
 
 void Scorer::add_scores(const CacheTile& tile, const Lookahead& lookahead, std::int64_t cache_head,
                         const std::uint8_t* packed, std::int64_t rows, float* scores) const {
-  const StoredRows keys = tile.keys(cache_head, along_rows_ == nullptr, staging_);
+  const StoredRows keys = tile.in_strips(call_.keys, cache_head, along_rows_ == nullptr, staging_);
   const Range strips = tile.strips();
   if (along_rows_ != nullptr) {
     return along_rows_->score(strips.size(), keys, reinterpret_cast<const float*>(packed),

@@ -86,9 +86,7 @@ Partial Sweep::partial(std::int64_t cache_head, std::int64_t row) const {
 void Sweep::run(bool skips_zero_weights) {
   std::fill_n(at<SoftmaxState>(room_.states), all_rows(), SoftmaxState::empty());
   std::fill_n(at<float>(room_.sums), all_rows() * kernels_.sum_floats, 0.0F);
-  const std::int64_t group = call_.group();
-  const Range reach = block_.positions.within(
-      visibility_.reach({block_.rows.first / group, ceil_div(block_.rows.last, group)}));
+  const Range reach = visibility_.reach_of(block_);
   const std::int64_t size = kernels_.tile;
   for (std::int64_t first = reach.first / size * size; first < reach.last; first += size) {
     const Range positions = {first, first + size};
@@ -121,8 +119,7 @@ bool Sweep::has_finite_sums(Range rows) const {
 }
 
 void Sweep::take_softmax(std::int64_t head, Range tile, bool is_plain) const {
-  const ScoreSettings settings = {call_.softcap != 0 ? call_.scale / call_.softcap : call_.scale,
-                                  call_.softcap};
+  const ScoreSettings settings = call_.score_settings();
   auto* biases = at<float>(room_.biases);
   for_parts(block_.rows, scorer_.group_rows(), [&](Range group) {
     if (!is_plain) visibility_.write_biases(head, group, tile, biases);

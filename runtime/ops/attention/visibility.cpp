@@ -7,12 +7,6 @@
 namespace qj {
 namespace {
 
-void extend(Range& seen, Range more) {
-  if (more.size() <= 0) return;
-  seen = seen.size() <= 0 ? more
-                          : Range{std::min(seen.first, more.first), std::max(seen.last, more.last)};
-}
-
 // Drops the hidden positions at both ends.
 template <class IsHidden>
 Range trim(Range range, IsHidden is_hidden) {
@@ -23,6 +17,12 @@ Range trim(Range range, IsHidden is_hidden) {
 
 }  // namespace
 
+void extend(Range& seen, Range more) {
+  if (more.size() <= 0) return;
+  seen = seen.size() <= 0 ? more
+                          : Range{std::min(seen.first, more.first), std::max(seen.last, more.last)};
+}
+
 Visibility::Visibility(const AttentionCall& call, std::int64_t sequence)
     : call_(call),
       sequence_(sequence),
@@ -32,6 +32,12 @@ Range Visibility::reach(Range tokens) const {
   const std::int64_t first = call_.window != 0 ? position_of(tokens.first) + 1 - call_.window : 0;
   const std::int64_t last = call_.causal ? position_of(tokens.last) : length_;
   return {std::max<std::int64_t>(first, 0), std::max<std::int64_t>(last, 0)};
+}
+
+Range Visibility::reach_of(const AttentionBlock& block) const {
+  const std::int64_t group = call_.group();
+  return block.positions.within(
+      reach({block.rows.first / group, ceil_div(block.rows.last, group)}));
 }
 
 const std::byte* Visibility::mask_at(const Query& query, std::int64_t position) const {

@@ -5,12 +5,17 @@
 
 namespace qj {
 
+// Makes `seen` reach over `more` too. Either may be empty.
+void extend(Range& seen, Range more);
+
 class Visibility {
  public:
   Visibility(const AttentionCall& call, std::int64_t sequence);
 
   // The positions that lengths, causality and the window leave to any of these tokens.
   Range reach(Range tokens) const;
+  // The same for its rows, within its band.
+  Range reach_of(const AttentionBlock& block) const;
 
   struct Sight {
     Range seen;     // from the first position that any row sees to the last; may be empty

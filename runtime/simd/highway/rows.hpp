@@ -47,6 +47,31 @@ void collect(const StripSums& given, std::int64_t strips, float* y) {
   }
 }
 
+// Each half of a vector takes four rows.
+void transpose(const float* x, std::int64_t rows, std::int64_t columns, float* y) {
+  constexpr hn::FixedTag<float, 4> kFour;
+  constexpr hn::FixedTag<float, 8> kEight;
+  for (std::int64_t row = 0; row < rows; row += 8) {
+    for (std::int64_t column = 0; column < columns; column += 4) {
+      const auto from = [&](int i) {
+        const float* first = x + (row + i) * columns + column;
+        return hn::Combine(kEight, hn::LoadU(kFour, first + 4 * columns), hn::LoadU(kFour, first));
+      };
+      const auto put_two = [&](int i, auto of_even_rows, auto of_odd_rows) {
+        float* first = y + (column + i) * rows + row;
+        hn::StoreU(hn::InterleaveLower(kEight, of_even_rows, of_odd_rows), kEight, first);
+        hn::StoreU(hn::InterleaveUpper(kEight, of_even_rows, of_odd_rows), kEight, first + rows);
+      };
+      const auto a = from(0);
+      const auto b = from(1);
+      const auto c = from(2);
+      const auto d = from(3);
+      put_two(0, hn::InterleaveLower(kEight, a, c), hn::InterleaveLower(kEight, b, d));
+      put_two(2, hn::InterleaveUpper(kEight, a, c), hn::InterleaveUpper(kEight, b, d));
+    }
+  }
+}
+
 void combine(Arithmetic how, const float* a, const float* b, int b_step, float* y,
              std::int64_t count) {
   const auto map = [&](auto join) {
