@@ -82,11 +82,10 @@ class AttentionKernel {
   // For `round_keys` and `round_values`.
   void round(const WordSteps& steps, StoredRows rows) const {
     KernelArgs args;
-    args.stride = rows.step;
     args.point(Pointer::expanded,
                variant.step == AttentionStep::round_keys ? steps.keys : steps.values);
     args.point(Pointer::scales, steps.scales);
-    run(args, steps.count, {rows.first, 2 * rows.step}, {});
+    run(args, steps.count, rows, {});
   }
 
   void word_score(const WordSteps& steps, const std::int32_t* queries, const BundleState* states,

@@ -43,10 +43,6 @@ void multiply_positions(Builder& builder, const Format& format, const AttentionV
 // Every 128 bits of a result hold a part of each of the four positions' scores.
 std::vector<Value> multiply_quad(Builder& builder, const Format& format,
                                  const AttentionVariant& variant, Range rows) {
-  const auto add_across = [&](Op low, Op high, Value a, Value b) {
-    const Value lows = builder(low, a, b);
-    return builder(Op::add_float, lows, builder(high, a, b));
-  };
   int together = kQuad;
   while (together > 1 && !fits_registers(builder.target(), together, rows.size())) together /= 2;
   QuadParts parts;
@@ -54,14 +50,13 @@ std::vector<Value> multiply_quad(Builder& builder, const Format& format,
     if (position % together == 0)
       multiply_positions(builder, format, variant, rows, position, together, parts);
     for (int row = 0; position % 2 == 1 && row < rows.size(); ++row) {
-      parts[position][row] = add_across(Op::interleave_low32, Op::interleave_high32,
-                                        parts[position - 1][row], parts[position][row]);
+      parts[position][row] =
+          join_across32(builder, Op::add_float, parts[position - 1][row], parts[position][row]);
     }
   }
   std::vector<Value> quads(rows.size());
   for (int row = 0; row < rows.size(); ++row)
-    quads[row] =
-        add_across(Op::interleave_low64, Op::interleave_high64, parts[1][row], parts[3][row]);
+    quads[row] = join_across64(builder, Op::add_float, parts[1][row], parts[3][row]);
   return quads;
 }
 

@@ -1,19 +1,21 @@
 // From dot products to scores, and from scores to weights.
 #pragma once
 
+#include <span>
+
 #include "jit/attention/attention_plan.hpp"
 #include "jit/ir/builder.hpp"
 
 namespace qj {
 
-// At this degree of its series, an exponential is right up to a rounding.
-inline constexpr int kExactDegree = 6;
+// An exponential is right up to a rounding, or up to kWordWeightError.
+enum class Precision { exact, of_words };
 
 // As ScoreSettings says, plus the bias if the variant has one. A bias of zero changes no bit.
 Value score_of(Builder& builder, const AttentionVariant& variant, Value dot, Value scale,
                const Address& bias_place);
 
-// e^x, for x up to 0. It is zero under kLeastWeight, and a NaN stays one.
-Value exponential(Builder& builder, Value x, int degree);
+// Each x, up to 0, becomes e^x. It is zero under kLeastWeight, and a NaN stays one.
+void exponentiate(Builder& builder, std::span<Value> values, Precision precision);
 
 }  // namespace qj

@@ -31,14 +31,13 @@ void emit_softmax(Builder& builder, const AttentionVariant& variant) {
       builder(Op::max_float, before,
               fold_lanes(builder, Op::max_float, fold(builder, Op::max_float, values), 1));
   builder.store(largest_place, largest);
-  const auto weight_of = [&](Value score) {
-    return exponential(builder, builder(Op::subtract_float, score, largest), kExactDegree);
-  };
-  for (int i = 0; i < std::ssize(values); ++i) {
-    values[i] = weight_of(values[i]);
+  values.push_back(before);
+  for (Value& value : values) value = builder(Op::subtract_float, value, largest);
+  exponentiate(builder, values, Precision::exact);
+  const Value factor = values.back();
+  values.pop_back();
+  for (int i = 0; i < std::ssize(values); ++i)
     builder.store({Pointer::probabilities, 4 * i * lanes}, values[i]);
-  }
-  const Value factor = weight_of(before);
   builder.store({Pointer::states, offsetof(SoftmaxState, factor)}, factor);
   const Value added = fold(builder, Op::add_float, values);
   builder.store(sums_place,

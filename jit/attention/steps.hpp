@@ -24,6 +24,18 @@ inline Value fold(Builder& builder, Op op, std::span<const Value> values) {
   return builder(op, left, fold(builder, op, values.subspan(values.size() / 2)));
 }
 
+// The two halves of a transposing fold. After the first on two pairs of vectors and the second on
+// their results, every 128 bits hold a part of each of the four.
+inline Value join_across32(Builder& builder, Op op, Value a, Value b) {
+  const Value lows = builder(Op::interleave_low32, a, b);
+  return builder(op, lows, builder(Op::interleave_high32, a, b));
+}
+
+inline Value join_across64(Builder& builder, Op op, Value a, Value b) {
+  const Value lows = builder(Op::interleave_low64, a, b);
+  return builder(op, lows, builder(Op::interleave_high64, a, b));
+}
+
 // Lane i takes lane from(i).
 template <class From>
 Value move_lanes(Builder& builder, Value vector, From from) {

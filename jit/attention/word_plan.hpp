@@ -34,7 +34,7 @@ inline constexpr int kWordStep = 8;
 
 // A row of K or q is at most this long, and no word of it is larger than that.
 inline constexpr float kLongestKey = 46300;
-inline constexpr float kLargestKeyWord = 16383;
+inline constexpr float kLargestKeyWord = 16368;
 inline constexpr float kLargestValueWord = 8191;
 inline constexpr float kLargestWeightWord = 24575;
 // Of a tile's weights before they are rounded, which adds at most a half to each.
@@ -44,7 +44,7 @@ inline constexpr float kLeastKeyScale = 0x1p-62F;
 inline constexpr float kLeastValueScale = 0x1p-80F;
 inline constexpr float kLeastUnit = 0x1p-110F;
 // The relative error of a weight before it is rounded.
-inline constexpr double kWordWeightError = 6e-5;
+inline constexpr double kWordWeightError = 1.1e-4;
 
 // The rows of one bundle. Each member has room for the widest vector.
 struct alignas(64) BundleState {

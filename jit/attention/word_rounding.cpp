@@ -1,7 +1,10 @@
-// Rows of K and V are rounded two at a time. Their measures share a vector: the first row's in the
-// even lanes, and the second's in the odd ones.
+// A step of K or V is rounded in passes, since one row alone is a long chain of dependencies: each
+// row is decoded and measured lane by lane, then all get their scales, and then each is rounded.
 #include <algorithm>
 #include <array>
+#include <cstdint>
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "jit/attention/steps.hpp"
@@ -11,114 +14,121 @@
 namespace qj {
 namespace {
 
-using Both = std::array<Value, 2>;
-
-// With zeros past the width. Without a format, the row is floats, which have those already.
-std::vector<Value> decode_row(Builder& builder, const Format* format, int width, int row) {
-  const int lanes = builder.target().lanes();
-  std::vector<Value> vectors;
-  if (format == nullptr) {
-    for (int first = 0; first < width; first += lanes)
-      vectors.push_back(builder.load(Op::load, {Pointer::weights, 4 * first, row}));
-    return vectors;
+// What one pass leaves for the next: the rows' vectors, a measure of each, and their factors.
+class StepOfRows {
+ public:
+  StepOfRows(Builder& builder, int width)
+      : builder_(builder),
+        width_(width),
+        lanes_(builder.target().lanes()),
+        vectors_(ceil_div(width, lanes_)),
+        row_bytes_((vectors_ + 1) * builder.target().vector_bytes()) {
+    for (int i = 0; i < kWordStep * (vectors_ + 1) + 1; ++i) builder.allocate_local();
   }
-  RowDecoder decoder(builder, *format, width, row);
-  for (int first = 0; first < width; first += lanes) vectors.push_back(decoder.decode(first));
-  if (width % lanes != 0) {
-    std::vector<int> present(lanes);
-    std::fill_n(present.begin(), width % lanes, -1);
-    vectors.back() =
-        builder(Op::bit_and, vectors.back(), builder.pattern(std::as_bytes(std::span(present))));
+
+  int vectors() const { return vectors_; }
+  // These are for a loop that takes `rows` in each trip, or with 0 for none.
+  Address vector(int row, int index, int rows) const {
+    return {Pointer::locals, row * row_bytes_ + 4 * index * lanes_, 0, rows * row_bytes_};
   }
-  return vectors;
-}
+  Address measure(int row, int rows) const { return vector(row, vectors_, rows); }
+  Address factor(int row, int rows) const {
+    return {Pointer::locals, kWordStep * row_bytes_ + 4 * row, 0, 4 * rows};
+  }
 
-// Joins the lanes of each row that are a multiple of two apart, or else all of them.
-Value fold_even_lanes(Builder& builder, Op op, Both rows) {
-  const Value low = builder(Op::interleave_low32, rows[0], rows[1]);
-  return fold_lanes(builder, op, builder(op, low, builder(Op::interleave_high32, rows[0], rows[1])),
-                    4);
-}
+  // A measure is summed in two chains, which `join` joins. Without a format, the rows are floats.
+  void decode(const Format* format, const std::function<Value(Value, Value)>& add_to_measure,
+              Op join) const {
+    builder_.loop(kWordStep);
+    std::optional<RowDecoder> decoder;
+    if (format != nullptr) decoder.emplace(builder_, *format, width_);
+    std::vector<Value> chains(std::min(vectors_, 2), kNoValue);
+    for (int i = 0; i < vectors_; ++i) {
+      const Value values =
+          within_width(decoder ? decoder->decode(i * lanes_)
+                               : builder_.load(Op::load, {Pointer::weights, 4 * i * lanes_}),
+                       i);
+      builder_.store(vector(0, i, 1), values);
+      chains[i % 2] = add_to_measure(chains[i % 2], values);
+    }
+    builder_.store(measure(0, 1), fold(builder_, join, chains));
+    builder_.load(Op::step, {Pointer::weights});
+    builder_.end_loop();
+  }
 
-Value fold_all_lanes(Builder& builder, Op op, Both rows) {
-  const Value halves = fold_even_lanes(builder, op, rows);
-  return builder(op, halves, move_lanes(builder, halves, [](int lane) { return lane ^ 2; }));
-}
+  // Joins all lanes of each row's measure. The first lanes of the result hold the rows in order.
+  Value fold_measures(Op op) const {
+    const auto of_two = [&](int row) {
+      const Value a = builder_.load(Op::load, measure(row, 0));
+      return join_across32(builder_, op, a, builder_.load(Op::load, measure(row + 1, 0)));
+    };
+    const auto of_quad = [&](int row) {
+      const Value of_first = of_two(row);
+      return join_across64(builder_, op, of_first, of_two(row + 2));
+    };
+    static_assert(kWordStep == 2 * kQuad);
+    const Value first = of_quad(0);
+    const Value second = of_quad(kQuad);
+    constexpr std::array kOfSecond = {0, 0, 0, 0, -1, -1, -1, -1};
+    const Value choice = builder_.pattern(std::as_bytes(std::span(kOfSecond)));
+    const Op select = builder_.target().has(kAvx512) ? Op::select_bits : Op::select32;
+    const Value others = move_lanes(builder_, builder_(select, second, first, choice),
+                                    [](int lane) { return lane ^ kQuad; });
+    return fold_lanes(builder_, op, builder_(op, builder_(select, first, second, choice), others),
+                      kWordStep);
+  }
 
-Both reciprocals(Builder& builder, Value scales) {
-  const Value both = builder(Op::divide_float, builder.splat_float(1), scales);
-  return {move_lanes(builder, both, [](int /*lane*/) { return 0; }),
-          move_lanes(builder, both, [](int /*lane*/) { return 1; })};
-}
+  // They go `offset` floats after Pointer::scales.
+  void set_scales(int offset, Value scales) const {
+    builder_.store({Pointer::scales, 4 * offset}, scales);
+    builder_.store(factor(0, 0), builder_(Op::divide_float, builder_.splat_float(1), scales));
+  }
 
-// No value is larger than the length of its lane, which spares a search for the largest.
-Value key_scales(Builder& builder, Both squares) {
+ private:
+  Value within_width(Value values, int index) const {
+    if ((index + 1) * lanes_ <= width_) return values;
+    std::vector<int> present(lanes_);
+    std::fill_n(present.begin(), width_ % lanes_, -1);
+    return builder_(Op::bit_and, values, builder_.pattern(std::as_bytes(std::span(present))));
+  }
+
+  Builder& builder_;
+  int width_;
+  int lanes_;
+  int vectors_;
+  int row_bytes_;
+};
+
+// From each lane's sum of squares. No value is larger than the length of its lane, which spares a
+// search for the largest.
+Value key_scales(Builder& builder, const StepOfRows& rows) {
   const auto over_square = [&](Op op, float limit) {
-    return builder(Op::multiply_float, fold_all_lanes(builder, op, squares),
+    return builder(Op::multiply_float, rows.fold_measures(op),
                    builder.splat_float(1 / (limit * limit)));
   };
   const Value by_word = builder(Op::max_float, over_square(Op::max_float, kLargestKeyWord),
                                 builder.splat_float(kLeastKeyScale * kLeastKeyScale));
+  // With few lanes, that bounds the row's length too.
+  if (builder.target().lanes() * kLargestKeyWord * kLargestKeyWord <= kLongestKey * kLongestKey)
+    return builder(Op::root_float, by_word);
   return builder(Op::root_float,
                  builder(Op::max_float, by_word, over_square(Op::add_float, kLongestKey)));
 }
 
-void round_two_keys(Builder& builder, const Format* format, const AttentionVariant& variant) {
-  const WordLayout layout = {builder.target().lanes(), variant.tile};
-  const int pairs = layout.key_pairs(variant.width);
-  std::array<std::vector<Value>, 2> rows;
-  Both squares = {kNoValue, kNoValue};
-  for (const int row : {0, 1}) {
-    rows[row] = decode_row(builder, format, variant.width, row);
-    for (const Value vector : rows[row])
-      squares[row] = builder.multiply_add(squares[row], vector, vector);
-    rows[row].resize(2 * pairs / layout.lanes, builder.splat(0));
+// In Winograd's form, it leaves as the measure each product of neighbouring pairs, twice.
+void round_key(Builder& builder, const StepOfRows& rows, const AttentionVariant& variant) {
+  const Value factor = builder.load(Op::broadcast, rows.factor(0, 1));
+  const auto read = [&](int i) {
+    return i < rows.vectors() ? builder.load(Op::load, rows.vector(0, i, 1)) : builder.splat(0);
+  };
+  Value excess = kNoValue;
+  for (int i = 0; i < rows.vectors(); i += 2) {
+    const Value words = round_to_pairs(builder, read(i), factor, read(i + 1), factor);
+    builder.store({Pointer::expanded, i / 2 * builder.target().vector_bytes()}, words);
+    const Value partners = move_lanes(builder, words, [](int lane) { return lane ^ 1; });
+    excess = builder.add_pair_products(excess, words, partners);
   }
-  const Value scales = key_scales(builder, squares);
-  builder.store({Pointer::scales}, scales);
-
-  const Both factors = reciprocals(builder, scales);
-  Both excesses = {kNoValue, kNoValue};
-  for (const int row : {0, 1}) {
-    for (int i = 0; i < std::ssize(rows[row]); i += 2) {
-      const Value words =
-          round_to_pairs(builder, rows[row][i], factors[row], rows[row][i + 1], factors[row]);
-      builder.store({Pointer::expanded, 4 * (row * pairs + i / 2 * layout.lanes)}, words);
-      const Value partners = move_lanes(builder, words, [](int lane) { return lane ^ 1; });
-      excesses[row] = builder.add_pair_products(excesses[row], words, partners);
-    }
-  }
-  if (variant.winograd) {
-    builder.store({Pointer::scales, 4 * layout.key_excesses_at()},
-                  fold_even_lanes(builder, Op::add32, excesses));
-  }
-  builder.advance(Pointer::expanded, 4 * 2 * pairs);
-}
-
-void round_two_values(Builder& builder, const Format& format, const AttentionVariant& variant) {
-  const WordLayout layout = {builder.target().lanes(), variant.tile};
-  std::array<std::vector<Value>, 2> rows;
-  // Magnitudes are compared as integers, among which NaN is the largest.
-  Both largest = {kNoValue, kNoValue};
-  for (const int row : {0, 1}) {
-    rows[row] = decode_row(builder, &format, variant.width, row);
-    for (const Value vector : rows[row]) {
-      largest[row] = builder.accumulate(Op::max32, largest[row],
-                                        builder(Op::bit_and, vector, builder.splat(INT32_MAX)));
-    }
-  }
-  const Value scales =
-      builder(Op::max_float, builder.splat_float(kLeastValueScale),
-              builder(Op::multiply_float, fold_all_lanes(builder, Op::max32, largest),
-                      builder.splat_float(1 / kLargestValueWord)));
-  builder.store({Pointer::scales, 4 * layout.value_scales_at()}, scales);
-
-  const Both factors = reciprocals(builder, scales);
-  for (int i = 0; i < std::ssize(rows[0]); ++i) {
-    builder.store({Pointer::expanded, 4 * i * layout.lanes},
-                  round_to_pairs(builder, rows[0][i], factors[0], rows[1][i], factors[1]));
-  }
-  builder.advance(Pointer::expanded, 4 * WordLayout::value_row(variant.width));
+  if (variant.winograd) builder.store(rows.measure(0, 1), excess);
 }
 
 // Pointer::expanded is at the row after the step.
@@ -136,28 +146,58 @@ void sum_value_excesses(Builder& builder, const AttentionVariant& variant) {
   }
 }
 
-template <class RoundTwo>
-void round_step(Builder& builder, RoundTwo round_two) {
-  builder.loop(kWordStep / 2);
-  round_two();
-  builder.advance(Pointer::scales, 4 * 2);
-  builder.load(Op::step, {Pointer::weights});
-  builder.end_loop();
-}
-
 }  // namespace
 
 void emit_round_keys(Builder& builder, const Format* format, const AttentionVariant& variant) {
+  const WordLayout layout = {builder.target().lanes(), variant.tile};
+  const StepOfRows rows(builder, variant.width);
   builder.loop(kEachGroup);
-  round_step(builder, [&] { round_two_keys(builder, format, variant); });
+  rows.decode(
+      format, [&](Value sum, Value values) { return builder.multiply_add(sum, values, values); },
+      Op::add_float);
+  rows.set_scales(0, key_scales(builder, rows));
+  builder.loop(kWordStep);
+  round_key(builder, rows, variant);
+  builder.advance(Pointer::expanded, 4 * layout.key_pairs(variant.width));
+  builder.end_loop();
+  // Twice an excess is at most the square of the row's length, and so it has not wrapped.
+  if (variant.winograd) {
+    builder.store({Pointer::scales, 4 * layout.key_excesses_at()},
+                  builder.shift(Op::shift_signed32, rows.fold_measures(Op::add32), 1));
+  }
+  builder.advance(Pointer::scales, 4 * kWordStep);
   builder.end_loop();
 }
 
 void emit_round_values(Builder& builder, const Format& format, const AttentionVariant& variant) {
+  const WordLayout layout = {builder.target().lanes(), variant.tile};
+  const int row_bytes = 4 * WordLayout::value_row(variant.width);
+  const StepOfRows rows(builder, variant.width);
   builder.loop(kEachGroup);
-  builder.advance(Pointer::expanded, 4 * WordLayout::value_row(variant.width));
-  round_step(builder, [&] { round_two_values(builder, format, variant); });
+  // Magnitudes are compared as integers, among which NaN is the largest.
+  rows.decode(
+      &format,
+      [&](Value largest, Value values) {
+        return builder.accumulate(Op::max32, largest,
+                                  builder(Op::bit_and, values, builder.splat(INT32_MAX)));
+      },
+      Op::max32);
+  const Value scales = builder(Op::multiply_float, rows.fold_measures(Op::max32),
+                               builder.splat_float(1 / kLargestValueWord));
+  rows.set_scales(layout.value_scales_at(),
+                  builder(Op::max_float, builder.splat_float(kLeastValueScale), scales));
+  builder.advance(Pointer::expanded, row_bytes);
+  builder.loop(kWordStep / 2);
+  const auto factor = [&](int row) { return builder.load(Op::broadcast, rows.factor(row, 2)); };
+  for (int i = 0; i < rows.vectors(); ++i) {
+    const auto read = [&](int row) { return builder.load(Op::load, rows.vector(row, i, 2)); };
+    builder.store({Pointer::expanded, 4 * i * layout.lanes},
+                  round_to_pairs(builder, read(0), factor(0), read(1), factor(1)));
+  }
+  builder.advance(Pointer::expanded, row_bytes);
+  builder.end_loop();
   if (variant.winograd) sum_value_excesses(builder, variant);
+  builder.advance(Pointer::scales, 4 * kWordStep);
   builder.end_loop();
 }
 

@@ -10,9 +10,6 @@
 namespace qj {
 namespace {
 
-// See kWordWeightError.
-constexpr int kWordDegree = 4;
-
 class WordSoftmax {
  public:
   WordSoftmax(Builder& builder, const AttentionVariant& variant)
@@ -45,10 +42,10 @@ class WordSoftmax {
     builder_.loop(kEachGroup);
     const Value largest = get(kLargest);
     Step weights;
+    for (int p = 0; p < kWordStep; ++p) weights[p] = builder_(Op::subtract_float, read(p), largest);
+    exponentiate(builder_, weights, Precision::of_words);
     Step scaled;
     for (int p = 0; p < kWordStep; ++p) {
-      weights[p] =
-          exponential(builder_, builder_(Op::subtract_float, read(p), largest), kWordDegree);
       scaled[p] = builder_(
           Op::multiply_float, weights[p],
           builder_.load(Op::broadcast, {Pointer::scales, 4 * (layout_.value_scales_at() + p)}));
@@ -78,9 +75,9 @@ class WordSoftmax {
       return builder_(Op::multiply_float, get(total), builder_.splat_float(1 / limit));
     };
     const Value largest = get(kLargest);
-    const Value fall = builder_(Op::subtract_float, state(offsetof(BundleState, largest)), largest);
-    const Value earlier = builder_(Op::multiply_float, exponential(builder_, fall, kExactDegree),
-                                   state(offsetof(BundleState, total)));
+    Value factor = builder_(Op::subtract_float, state(offsetof(BundleState, largest)), largest);
+    exponentiate(builder_, {&factor, 1}, Precision::exact);
+    const Value earlier = builder_(Op::multiply_float, factor, state(offsetof(BundleState, total)));
     const Value total = builder_(Op::add_float, earlier, get(kWeights));
     // A total is under 1 only while it is zero.
     const Value divisor = builder_(Op::max_float, builder_.splat_float(1), total);

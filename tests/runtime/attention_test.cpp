@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <tuple>
 
 #include "formats/half.hpp"
 #include "support/attention_case.hpp"
@@ -16,6 +17,8 @@ using quantjit::AttentionOptions;
 namespace {
 
 constexpr double kAttentionRounding = 3e-6;
+// What words cost on these samples, which is far less than their bound.
+constexpr double kWordRounding = 1e-3;
 
 AttentionCase simple_case(const Format& format, const TestCache::Shape& shape,
                           const AttentionOptions& options) {
@@ -35,11 +38,22 @@ void check_on_every_isa(const AttentionCase& sample) {
   }
 }
 
-// With few rows, whose kernels decode as they go, and with many.
+// Those that take words for enough rows.
+std::span<const Context> emitting_contexts() { return std::span(contexts()).subspan(1); }
+
+// With few rows, whose kernels decode as they go, with many, and in words.
 void check_format(const Format& format, std::uint64_t width) {
   check_on_every_isa(simple_case(format, {1, 37, 2, width}, {.heads = 6}));
   check_on_every_isa(
       simple_case(format, {1, 37, 1, width}, {.tokens = 5, .heads = 5, .causal = true}));
+  const AttentionCase in_words =
+      simple_case(format, {1, 37, 1, width},
+                  {.activations = Activations::automatic, .tokens = 7, .heads = 5, .causal = true});
+  for (const Context& context : emitting_contexts()) {
+    BOOST_TEST_INFO_SCOPE(qj_isa_name(context.info().isa));
+    BOOST_TEST(in_words.error(in_words.attend(context)) < kWordRounding);
+    BOOST_TEST(!context.info().fallback, context.info().fallback);
+  }
 }
 
 // Runs of hidden positions, of zeros and of other values, some of them longer than a tile.
@@ -174,7 +188,7 @@ BOOST_AUTO_TEST_CASE(any_legal_knobs_match_the_definition,
       if ((knob.flags & QJ_KNOB_ATTENTION) != 0)
         values.push_back({knob.name, choices[random() % 3]});
     }
-    const RandomAttention drawn(seed);
+    RandomAttention drawn(seed);
     const auto isa = static_cast<Isa>(contexts()[1 + seed % (contexts().size() - 1)].info().isa);
     const quantjit::TuningTarget target = {drawn.sample.keys.view().format, Order::row_major, isa,
                                            Activations::f32};
@@ -184,6 +198,23 @@ BOOST_AUTO_TEST_CASE(any_legal_knobs_match_the_definition,
     BOOST_TEST(drawn.sample.error(y) < kAttentionRounding);
     BOOST_TEST(same_bits(drawn.sample.attend_in_shares(tuned, 2 + seed % 37), y));
     BOOST_TEST(!tuned.info().fallback, tuned.info().fallback);
+
+    drawn.sample.options.activations = Activations::automatic;
+    const auto in_words = [&](std::int64_t winograd) {
+      const quantjit::TuningTarget rounded = {target.format, Order::row_major, isa,
+                                              Activations::i8};
+      const quantjit::Profile profile =
+          quantjit::Profile()
+              .with(rounded, values)
+              .with(rounded, {{"attention_word_rows", 1}, {"attention_winograd", winograd}});
+      return Context({.isa = isa, .threads = 2, .profile = profile});
+    };
+    const Context plain = in_words(0);
+    const Context winograd = in_words(1);
+    const Floats words = drawn.sample.attend(plain);
+    BOOST_TEST(drawn.sample.error(words) < kWordRounding);
+    BOOST_TEST(same_bits(drawn.sample.attend_in_shares(winograd, 2 + seed % 37), words));
+    BOOST_TEST((!plain.info().fallback && !winograd.info().fallback));
   }
 }
 
@@ -202,7 +233,7 @@ BOOST_AUTO_TEST_CASE(a_profile_reaches_the_kernels, *boost::unit_test::precondit
 
 BOOST_AUTO_TEST_CASE(the_workspace_bound_covers_every_smaller_batch) {
   for (const char* name : {"f16", "q8_0", "q6_k"}) {
-    for (const Activations mode : {Activations::f32, Activations::i8}) {
+    for (const Activations mode : {Activations::f32, Activations::i8, Activations::automatic}) {
       const auto size = [&](auto query, std::uint64_t tokens, std::uint64_t positions) {
         const quantjit::Cache cache = {
             .format = Format::find(name), .positions = positions, .heads = 2, .width = 256};
@@ -253,11 +284,15 @@ BOOST_AUTO_TEST_CASE(room_past_the_positions_is_stored_to_but_not_attended) {
 }
 
 BOOST_AUTO_TEST_CASE(long_prompts_are_cut_into_blocks) {
-  const AttentionCase sample =
-      simple_case("q4_0", {1, 300, 2, 32}, {.tokens = 290, .heads = 8, .causal = true});
-  const Floats y = sample.attend(contexts().back());
-  BOOST_TEST(sample.error(y) < kAttentionRounding);
-  BOOST_TEST(same_bits(sample.attend_in_shares(contexts().back(), 7), y));
+  AttentionCase sample =
+      simple_case("f16", {1, 500, 2, 32}, {.tokens = 490, .heads = 10, .causal = true});
+  for (const auto& [mode, error] :
+       {std::pair(Activations::f32, kAttentionRounding), {Activations::automatic, kWordRounding}}) {
+    sample.options.activations = mode;
+    const Floats y = sample.attend(contexts().back());
+    BOOST_TEST(sample.error(y) < error);
+    BOOST_TEST(same_bits(sample.attend_in_shares(contexts().back(), 7), y));
+  }
 }
 
 BOOST_AUTO_TEST_CASE(values_may_be_the_start_of_the_keys) {
@@ -280,9 +315,13 @@ BOOST_AUTO_TEST_CASE(values_may_be_the_start_of_the_keys) {
 BOOST_AUTO_TEST_CASE(what_a_hidden_position_holds_changes_no_bit) {
   constexpr std::uint64_t kPositions = 600;
   constexpr std::uint64_t kTokenFloats = 6 * 64;
-  for (const auto& [format, tokens] :
-       {std::pair("f16", 3U), {"q8_0", 3U}, {"f16", 9U}, {"q8_0", 9U}}) {
-    const AttentionOptions options = {.activations = Activations::i8, .tokens = tokens, .heads = 6};
+  for (const auto& [format, tokens, mode] : {std::tuple("f16", 3U, Activations::i8),
+                                             {"q8_0", 3U, Activations::i8},
+                                             {"f16", 9U, Activations::i8},
+                                             {"q8_0", 9U, Activations::i8},
+                                             {"f16", 9U, Activations::automatic},
+                                             {"q8_0", 13U, Activations::automatic}}) {
+    const AttentionOptions options = {.activations = mode, .tokens = tokens, .heads = 6};
     AttentionCase clean = simple_case(format, {1, kPositions, 2, 64}, options);
     // The first token sees nothing, and only the last sees every seventh position.
     for (std::uint64_t i = 0; i < tokens * kPositions; ++i) {
@@ -334,7 +373,6 @@ BOOST_AUTO_TEST_CASE(hidden_stretches_are_never_read_and_the_workspace_is_bounde
   BOOST_TEST(sizes[0] == sizes[1]);
 }
 
-// docs/numerics.md derives this bound.
 BOOST_AUTO_TEST_CASE(a_mean_is_finite_though_its_sum_overflows) {
   constexpr std::uint64_t kRow = 2 * 32;
   for (const auto& [positions, tokens] : {std::pair(100U, 1U), {100U, 40U}, {2000U, 2U}}) {
@@ -356,6 +394,53 @@ BOOST_AUTO_TEST_CASE(a_mean_is_finite_though_its_sum_overflows) {
   }
 }
 
+// Even weights on equal values give the largest sums that words can have, and so does a query that
+// is parallel to the keys.
+BOOST_AUTO_TEST_CASE(no_sum_of_words_overflows) {
+  constexpr std::uint64_t kPositions = 700;
+  constexpr std::uint64_t kRows = 40;
+  for (const std::uint64_t width : {4, 64, 512}) {
+    // The second half of the keys is negated, and gets next to no weight.
+    Floats keys(kPositions * width, 3);
+    std::fill(keys.begin() + keys.size() / 2, keys.end(), -3);
+    const Floats q(kRows * width, 2);
+    for (const float value : {1e-18F, -1e37F}) {
+      Floats values(keys.size(), value);
+      std::fill(values.begin() + values.size() / 2, values.end(), -value);
+      const auto cache = [&](const Floats& rows) {
+        return quantjit::Cache{.format = Format::find("f32"),
+                               .bytes = std::as_bytes(std::span(rows)),
+                               .positions = kPositions,
+                               .heads = 1,
+                               .width = width};
+      };
+      for (const Context& context : emitting_contexts()) {
+        Floats y(q.size());
+        quantjit::Attention(q, cache(keys), cache(values), y,
+                            {.activations = Activations::automatic, .heads = kRows})
+            .run(context);
+        for (const float mean : y)
+          BOOST_TEST_REQUIRE(std::abs(mean / value - 1) < kWordRounding, width << ": " << mean);
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(auto_takes_words_for_many_rows_and_says_so,
+                     *boost::unit_test::precondition(has_avx2)) {
+  const quantjit::Cache cache = {
+      .format = Format::find("q8_0"), .positions = 99, .heads = 1, .width = 64};
+  const auto serving = [&](Activations mode, std::uint64_t tokens) {
+    const quantjit::Attention call({}, cache, cache, {},
+                                   {.activations = mode, .tokens = tokens, .heads = 4});
+    return call.kernel(contexts().back()).activations;
+  };
+  BOOST_TEST(serving(Activations::automatic, 1) == QJ_ACTIVATIONS_I8);
+  BOOST_TEST(serving(Activations::automatic, 8) == QJ_ACTIVATIONS_AUTO);
+  BOOST_TEST(serving(Activations::i8, 8) == QJ_ACTIVATIONS_I8);
+}
+
+// docs/numerics.md derives this bound.
 BOOST_AUTO_TEST_CASE(i8_stays_within_its_bound) {
   for (const std::uint64_t tokens : {1, 9}) {
     const AttentionOptions options = {.activations = Activations::i8, .tokens = tokens, .heads = 4};

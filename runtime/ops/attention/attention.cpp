@@ -33,7 +33,9 @@ Attention::Attention(KernelTable& table, const AttentionCall& call)
                        std::max<std::int64_t>(call.rows(), 1), call.mode, call.softcap != 0,
                        call.allows_words}) {
   if (all_rows() == 0) return;
-  const std::int64_t worthwhile = span() / kernels_.tuning().attention_band;
+  // In words, positions cost half as much, and starting a band costs no less.
+  const std::int64_t worthwhile =
+      span() / kernels_.tuning().attention_band / (kernels_.words ? 2 : 1);
   bands_ =
       std::clamp<std::int64_t>(std::min(worthwhile, kMostPartials / all_rows()), 1, kMostBands);
   if (bands_ == 1) return;

@@ -4,8 +4,22 @@
 #include <cmath>
 #include <cstring>
 
+#include "formats/arithmetic.hpp"
+
 namespace qj {
 namespace {
+
+template <class Bits>
+Bits bits_at(const std::byte* from) {
+  Bits bits = 0;
+  std::memcpy(&bits, from, sizeof bits);
+  return bits;
+}
+
+std::uint64_t minus_infinities(FloatType type) {
+  if (type == FloatType::f32) return 0xFF800000FF800000;
+  return type == FloatType::f16 ? 0xFC00FC00FC00FC00 : 0xFF80FF80FF80FF80;
+}
 
 // Drops the hidden positions at both ends.
 template <class IsHidden>
@@ -26,7 +40,8 @@ void extend(Range& seen, Range more) {
 Visibility::Visibility(const AttentionCall& call, std::int64_t sequence)
     : call_(call),
       sequence_(sequence),
-      length_(call.lengths != nullptr ? call.lengths[sequence] : call.positions) {}
+      length_(call.lengths != nullptr ? call.lengths[sequence] : call.positions),
+      hidden_(minus_infinities(call.mask_type)) {}
 
 Range Visibility::reach(Range tokens) const {
   const std::int64_t first = call_.window != 0 ? position_of(tokens.first) + 1 - call_.window : 0;
@@ -44,8 +59,13 @@ const std::byte* Visibility::mask_at(const Query& query, std::int64_t position) 
   return call_.mask + (query.offset(call_.mask_strides) + position) * bytes_of(call_.mask_type);
 }
 
-float Visibility::mask_value(const Query& query, std::int64_t position) const {
-  return float_at(call_.mask_type, mask_at(query, position), 0);
+std::uint32_t Visibility::bits_of(const std::byte* value) const {
+  return call_.mask_type == FloatType::f32 ? bits_at<std::uint32_t>(value)
+                                           : std::uint32_t{bits_at<std::uint16_t>(value)} << 16;
+}
+
+bool Visibility::is_hidden(const std::byte* value) const {
+  return bits_of(value) == bits_of(reinterpret_cast<const std::byte*>(&hidden_));
 }
 
 Visibility::Sight Visibility::look(const AttentionBlock& block, Range tile) const {
@@ -76,17 +96,23 @@ Visibility::Sight Visibility::look(const AttentionBlock& block, Range tile) cons
 void Visibility::look_through_mask(const Query& query, Range open, Sight& sight) const {
   const int bytes = bytes_of(call_.mask_type);
   const std::byte* values = mask_at(query, open.first);
+  // The rows of a mask are too many streams for the CPU to follow.
+  if (open.last + open.size() <= length_)
+    prefetch(values + open.size() * bytes, open.size() * bytes);
   if (std::memcmp(values, values + bytes, (open.size() - 1) * bytes) == 0) {
-    const float value = mask_value(query, open.first);
-    sight.is_plain &= value == 0;
-    if (value != -INFINITY) extend(sight.seen, open);
+    sight.is_plain &= bits_of(values) << 1 == 0;
+    if (!is_hidden(values)) extend(sight.seen, open);
     return;
   }
   sight.is_plain = false;
-  const Range known = sight.seen;
-  extend(sight.seen, trim(open, [&](std::int64_t p) {
-           return (p < known.first || p >= known.last) && mask_value(query, p) == -INFINITY;
-         }));
+  const auto at = [&](std::int64_t p) { return values + (p - open.first) * bytes; };
+  Range seen = open;
+  const int in_word = sizeof hidden_ / bytes;
+  while (seen.size() >= in_word && bits_at<std::uint64_t>(at(seen.last - in_word)) == hidden_)
+    seen.last -= in_word;
+  while (seen.size() >= in_word && bits_at<std::uint64_t>(at(seen.first)) == hidden_)
+    seen.first += in_word;
+  extend(sight.seen, trim(seen, [&](std::int64_t p) { return is_hidden(at(p)); }));
 }
 
 void Visibility::write_biases(std::int64_t cache_head, Range rows, Range tile,

@@ -29,13 +29,16 @@ class Visibility {
  private:
   std::int64_t position_of(std::int64_t token) const { return length_ - call_.tokens + token; }
   const std::byte* mask_at(const Query& query, std::int64_t position) const;
-  float mask_value(const Query& query, std::int64_t position) const;
+  // Of a value of the mask, with the sign at the top.
+  std::uint32_t bits_of(const std::byte* value) const;
+  bool is_hidden(const std::byte* value) const;
   void look_through_mask(const Query& query, Range open, Sight& sight) const;
   void write_row(const Query& query, Range tile, std::span<float> biases) const;
 
   const AttentionCall& call_;
   std::int64_t sequence_;
   std::int64_t length_;
+  std::uint64_t hidden_;  // as many values of -infinity as fit
 };
 
 }  // namespace qj
