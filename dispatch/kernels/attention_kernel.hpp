@@ -82,6 +82,7 @@ class AttentionKernel {
   // For `round_keys` and `round_values`.
   void round(const WordSteps& steps, StoredRows rows) const {
     KernelArgs args;
+    args.stride = rows.step;
     args.point(Pointer::expanded,
                variant.step == AttentionStep::round_keys ? steps.keys : steps.values);
     args.point(Pointer::scales, steps.scales);

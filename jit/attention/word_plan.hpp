@@ -71,7 +71,7 @@ struct alignas(64) BundleState {
 //   queries   [bundle][pair][lane]       dots, biases   [bundle][position][lane]
 //   keys      [position][pair]           weights        [bundle][position / 2][lane]
 //   values    [step][5][column]          means          [bundle][column][lane]
-//   scales    [3][position]: those of the keys, their excesses, and those of the values
+//   scales    [4][position]: of the keys, their excesses, of the values, and room for reciprocals
 //
 // A pair of q or K is two columns that are a vector apart, and one of V two neighbouring positions.
 // A step of V starts with the running sum of its excesses, and one more such row ends the last.
@@ -90,7 +90,8 @@ struct WordLayout {
   // Scales are written as whole vectors, which need room past the tile.
   constexpr int key_excesses_at() const { return tile + 16; }
   constexpr int value_scales_at() const { return 2 * key_excesses_at(); }
-  constexpr int all_scales() const { return 3 * key_excesses_at(); }
+  constexpr int reciprocals_at() const { return 3 * key_excesses_at(); }
+  constexpr int all_scales() const { return 4 * key_excesses_at(); }
   constexpr int bundle_dots() const { return tile * lanes; }
   constexpr int bundle_weights() const { return tile / 2 * lanes; }
 };

@@ -1,5 +1,5 @@
-// A step of K or V is rounded in passes, since one row alone is a long chain of dependencies: each
-// row is decoded and measured lane by lane, then all get their scales, and then each is rounded.
+// One pass over the rows of K or V finds their scales, and another rounds them. Both decode, which
+// costs less than a store of each vector, and one pass would be a long chain of dependencies.
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -14,53 +14,53 @@
 namespace qj {
 namespace {
 
-// What one pass leaves for the next: the rows' vectors, a measure of each, and their factors.
-class StepOfRows {
+// The vectors of the row that lies `row` strides on, with zeros past its width. Without a format,
+// it is floats.
+class PaddedRow {
  public:
-  StepOfRows(Builder& builder, int width)
-      : builder_(builder),
-        width_(width),
-        lanes_(builder.target().lanes()),
-        vectors_(ceil_div(width, lanes_)),
-        row_bytes_((vectors_ + 1) * builder.target().vector_bytes()) {
-    for (int i = 0; i < kWordStep * (vectors_ + 1) + 1; ++i) builder.allocate_local();
+  PaddedRow(Builder& builder, const Format* format, int width, int row = 0)
+      : builder_(builder), width_(width), lanes_(builder.target().lanes()) {
+    if (format != nullptr) decoder_.emplace(builder, *format, width, row);
   }
 
-  int vectors() const { return vectors_; }
-  // These are for a loop that takes `rows` in each trip, or with 0 for none.
-  Address vector(int row, int index, int rows) const {
-    return {Pointer::locals, row * row_bytes_ + 4 * index * lanes_, 0, rows * row_bytes_};
-  }
-  Address measure(int row, int rows) const { return vector(row, vectors_, rows); }
-  Address factor(int row, int rows) const {
-    return {Pointer::locals, kWordStep * row_bytes_ + 4 * row, 0, 4 * rows};
+  int vectors() const { return ceil_div(width_, lanes_); }
+
+  Value operator[](int index) {
+    const int first = index * lanes_;
+    if (first >= width_) return builder_.splat(0);
+    const Value values =
+        decoder_ ? decoder_->decode(first) : builder_.load(Op::load, {Pointer::weights, 4 * first});
+    if (first + lanes_ <= width_) return values;
+    std::vector<int> present(lanes_);
+    std::fill_n(present.begin(), width_ - first, -1);
+    return builder_(Op::bit_and, values, builder_.pattern(std::as_bytes(std::span(present))));
   }
 
-  // A measure is summed in two chains, which `join` joins. Without a format, the rows are floats.
-  void decode(const Format* format, const std::function<Value(Value, Value)>& add_to_measure,
-              Op join) const {
-    builder_.loop(kWordStep);
-    std::optional<RowDecoder> decoder;
-    if (format != nullptr) decoder.emplace(builder_, *format, width_);
-    std::vector<Value> chains(std::min(vectors_, 2), kNoValue);
-    for (int i = 0; i < vectors_; ++i) {
-      const Value values =
-          within_width(decoder ? decoder->decode(i * lanes_)
-                               : builder_.load(Op::load, {Pointer::weights, 4 * i * lanes_}),
-                       i);
-      builder_.store(vector(0, i, 1), values);
-      chains[i % 2] = add_to_measure(chains[i % 2], values);
-    }
-    builder_.store(measure(0, 1), fold(builder_, join, chains));
-    builder_.load(Op::step, {Pointer::weights});
-    builder_.end_loop();
+ private:
+  Builder& builder_;
+  int width_;
+  int lanes_;
+  std::optional<RowDecoder> decoder_;
+};
+
+// A vector for each row of a step, whose lanes are yet to be joined.
+class Measures {
+ public:
+  explicit Measures(Builder& builder) : builder_(builder) {
+    for (int row = 0; row < kWordStep; ++row) builder.allocate_local();
+  }
+
+  // Within a loop over the rows.
+  void keep(Value measure) const {
+    builder_.store({.base = Pointer::locals, .trip_bytes = builder_.target().vector_bytes()},
+                   measure);
   }
 
   // Joins all lanes of each row's measure. The first lanes of the result hold the rows in order.
-  Value fold_measures(Op op) const {
+  Value fold(Op op) const {
     const auto of_two = [&](int row) {
-      const Value a = builder_.load(Op::load, measure(row, 0));
-      return join_across32(builder_, op, a, builder_.load(Op::load, measure(row + 1, 0)));
+      const Value a = builder_.load(Op::load, of(row));
+      return join_across32(builder_, op, a, builder_.load(Op::load, of(row + 1)));
     };
     const auto of_quad = [&](int row) {
       const Value of_first = of_two(row);
@@ -78,33 +78,48 @@ class StepOfRows {
                       kWordStep);
   }
 
-  // They go `offset` floats after Pointer::scales.
-  void set_scales(int offset, Value scales) const {
-    builder_.store({Pointer::scales, 4 * offset}, scales);
-    builder_.store(factor(0, 0), builder_(Op::divide_float, builder_.splat_float(1), scales));
-  }
-
  private:
-  Value within_width(Value values, int index) const {
-    if ((index + 1) * lanes_ <= width_) return values;
-    std::vector<int> present(lanes_);
-    std::fill_n(present.begin(), width_ % lanes_, -1);
-    return builder_(Op::bit_and, values, builder_.pattern(std::as_bytes(std::span(present))));
-  }
+  Address of(int row) const { return {Pointer::locals, row * builder_.target().vector_bytes()}; }
 
   Builder& builder_;
-  int width_;
-  int lanes_;
-  int vectors_;
-  int row_bytes_;
 };
+
+// How rows get their scales.
+struct Scaling {
+  std::function<Value(Value measure, Value values)> add_to_measure;
+  Op join;                        // of two parts of a measure
+  std::function<Value()> scales;  // from a step's measures
+  int offset;                     // from Pointer::scales, in floats
+};
+
+// The first pass. It writes the scales and their reciprocals.
+void find_scales(Builder& builder, const Format* format, const AttentionVariant& variant,
+                 const Measures& measures, const Scaling& scaling) {
+  const WordLayout layout = {builder.target().lanes(), variant.tile};
+  builder.loop(kEachGroup);
+  builder.loop(kWordStep);
+  PaddedRow row(builder, format, variant.width);
+  std::vector<Value> chains(std::min(row.vectors(), 2), kNoValue);
+  for (int i = 0; i < row.vectors(); ++i)
+    chains[i % 2] = scaling.add_to_measure(chains[i % 2], row[i]);
+  measures.keep(fold(builder, scaling.join, chains));
+  builder.load(Op::step, {Pointer::weights});
+  builder.end_loop();
+  const Value scales = scaling.scales();
+  builder.store({Pointer::scales, 4 * scaling.offset}, scales);
+  builder.store({Pointer::scales, 4 * layout.reciprocals_at()},
+                builder(Op::divide_float, builder.splat_float(1), scales));
+  builder.advance(Pointer::scales, 4 * kWordStep);
+  builder.end_loop();
+  builder.load(Op::rewind, {Pointer::weights});
+  builder.load(Op::rewind, {Pointer::scales});
+}
 
 // From each lane's sum of squares. No value is larger than the length of its lane, which spares a
 // search for the largest.
-Value key_scales(Builder& builder, const StepOfRows& rows) {
+Value key_scales(Builder& builder, const Measures& squares) {
   const auto over_square = [&](Op op, float limit) {
-    return builder(Op::multiply_float, rows.fold_measures(op),
-                   builder.splat_float(1 / (limit * limit)));
+    return builder(Op::multiply_float, squares.fold(op), builder.splat_float(1 / (limit * limit)));
   };
   const Value by_word = builder(Op::max_float, over_square(Op::max_float, kLargestKeyWord),
                                 builder.splat_float(kLeastKeyScale * kLeastKeyScale));
@@ -115,20 +130,17 @@ Value key_scales(Builder& builder, const StepOfRows& rows) {
                  builder(Op::max_float, by_word, over_square(Op::add_float, kLongestKey)));
 }
 
-// In Winograd's form, it leaves as the measure each product of neighbouring pairs, twice.
-void round_key(Builder& builder, const StepOfRows& rows, const AttentionVariant& variant) {
-  const Value factor = builder.load(Op::broadcast, rows.factor(0, 1));
-  const auto read = [&](int i) {
-    return i < rows.vectors() ? builder.load(Op::load, rows.vector(0, i, 1)) : builder.splat(0);
-  };
+// Returns each product of neighbouring pairs, twice.
+Value round_key(Builder& builder, PaddedRow row, Value factor) {
   Value excess = kNoValue;
-  for (int i = 0; i < rows.vectors(); i += 2) {
-    const Value words = round_to_pairs(builder, read(i), factor, read(i + 1), factor);
+  for (int i = 0; i < row.vectors(); i += 2) {
+    const Value low = row[i];
+    const Value words = round_to_pairs(builder, low, factor, row[i + 1], factor);
     builder.store({Pointer::expanded, i / 2 * builder.target().vector_bytes()}, words);
     const Value partners = move_lanes(builder, words, [](int lane) { return lane ^ 1; });
     excess = builder.add_pair_products(excess, words, partners);
   }
-  if (variant.winograd) builder.store(rows.measure(0, 1), excess);
+  return excess;
 }
 
 // Pointer::expanded is at the row after the step.
@@ -150,54 +162,65 @@ void sum_value_excesses(Builder& builder, const AttentionVariant& variant) {
 
 void emit_round_keys(Builder& builder, const Format* format, const AttentionVariant& variant) {
   const WordLayout layout = {builder.target().lanes(), variant.tile};
-  const StepOfRows rows(builder, variant.width);
+  const Measures measures(builder);
+  const auto add_square = [&](Value sum, Value values) {
+    return builder.multiply_add(sum, values, values);
+  };
+  find_scales(builder, format, variant, measures,
+              {add_square, Op::add_float, [&] { return key_scales(builder, measures); }, 0});
+
   builder.loop(kEachGroup);
-  rows.decode(
-      format, [&](Value sum, Value values) { return builder.multiply_add(sum, values, values); },
-      Op::add_float);
-  rows.set_scales(0, key_scales(builder, rows));
   builder.loop(kWordStep);
-  round_key(builder, rows, variant);
+  const Value factor = builder.load(Op::broadcast, {Pointer::scales, 4 * layout.reciprocals_at()});
+  const Value excess = round_key(builder, {builder, format, variant.width}, factor);
+  if (variant.winograd) measures.keep(excess);
   builder.advance(Pointer::expanded, 4 * layout.key_pairs(variant.width));
+  builder.advance(Pointer::scales, 4);
+  builder.load(Op::step, {Pointer::weights});
   builder.end_loop();
   // Twice an excess is at most the square of the row's length, and so it has not wrapped.
   if (variant.winograd) {
-    builder.store({Pointer::scales, 4 * layout.key_excesses_at()},
-                  builder.shift(Op::shift_signed32, rows.fold_measures(Op::add32), 1));
+    builder.store({Pointer::scales, 4 * (layout.key_excesses_at() - kWordStep)},
+                  builder.shift(Op::shift_signed32, measures.fold(Op::add32), 1));
   }
-  builder.advance(Pointer::scales, 4 * kWordStep);
   builder.end_loop();
 }
 
 void emit_round_values(Builder& builder, const Format& format, const AttentionVariant& variant) {
   const WordLayout layout = {builder.target().lanes(), variant.tile};
-  const int row_bytes = 4 * WordLayout::value_row(variant.width);
-  const StepOfRows rows(builder, variant.width);
-  builder.loop(kEachGroup);
+  const Measures measures(builder);
   // Magnitudes are compared as integers, among which NaN is the largest.
-  rows.decode(
-      &format,
-      [&](Value largest, Value values) {
-        return builder.accumulate(Op::max32, largest,
-                                  builder(Op::bit_and, values, builder.splat(INT32_MAX)));
-      },
-      Op::max32);
-  const Value scales = builder(Op::multiply_float, rows.fold_measures(Op::max32),
-                               builder.splat_float(1 / kLargestValueWord));
-  rows.set_scales(layout.value_scales_at(),
-                  builder(Op::max_float, builder.splat_float(kLeastValueScale), scales));
+  const auto keep_largest = [&](Value largest, Value values) {
+    return builder.accumulate(Op::max32, largest,
+                              builder(Op::bit_and, values, builder.splat(INT32_MAX)));
+  };
+  const auto scales = [&] {
+    const Value exact = builder(Op::multiply_float, measures.fold(Op::max32),
+                                builder.splat_float(1 / kLargestValueWord));
+    return builder(Op::max_float, builder.splat_float(kLeastValueScale), exact);
+  };
+  find_scales(builder, &format, variant, measures,
+              {keep_largest, Op::max32, scales, layout.value_scales_at()});
+
+  const int row_bytes = 4 * WordLayout::value_row(variant.width);
+  const auto factor = [&](int row) {
+    return builder.load(Op::broadcast, {Pointer::scales, 4 * (layout.reciprocals_at() + row)});
+  };
+  builder.loop(kEachGroup);
   builder.advance(Pointer::expanded, row_bytes);
   builder.loop(kWordStep / 2);
-  const auto factor = [&](int row) { return builder.load(Op::broadcast, rows.factor(row, 2)); };
-  for (int i = 0; i < rows.vectors(); ++i) {
-    const auto read = [&](int row) { return builder.load(Op::load, rows.vector(row, i, 2)); };
+  PaddedRow first(builder, &format, variant.width, 0);
+  PaddedRow second(builder, &format, variant.width, 1);
+  for (int i = 0; i < first.vectors(); ++i) {
+    const Value low = first[i];
     builder.store({Pointer::expanded, 4 * i * layout.lanes},
-                  round_to_pairs(builder, read(0), factor(0), read(1), factor(1)));
+                  round_to_pairs(builder, low, factor(0), second[i], factor(1)));
   }
   builder.advance(Pointer::expanded, row_bytes);
+  builder.advance(Pointer::scales, 4 * 2);
+  for (int row = 0; row < 2; ++row) builder.load(Op::step, {Pointer::weights});
   builder.end_loop();
   if (variant.winograd) sum_value_excesses(builder, variant);
-  builder.advance(Pointer::scales, 4 * kWordStep);
   builder.end_loop();
 }
 
