@@ -36,7 +36,7 @@ const Knob kKnobs[] = {
     {"attention_block_kib", &Tuning::attention_block_kib, 1, 640, {160, 256, 384, 640}, {64}, kOfCache},
     {"attention_band", &Tuning::attention_band, 32, 1 << 16, {128, 256, 512, 1024}, {1}, kOfCache | Knob::kThreading},
     {"attention_share_work", &Tuning::attention_share_work, 1, 1 << 30, {1 << 14, 1 << 16, 1 << 18, 1 << 20}, {1}, kOfCache | Knob::kThreading},
-    {"attention_word_rows", &Tuning::attention_word_rows, 1, 1 << 30, {8, 12, 16, 32}, {2, 3, 4}, kOfCache},
+    {"attention_word_rows", &Tuning::attention_word_rows, 1, 1 << 30, {8, 12, 16, 24, 32}, {2, 3, 4, 6}, kOfCache},
     {"attention_winograd", &Tuning::attention_winograd, 0, 1, {0, 1}, {64}, kOfCache},
 };
 // clang-format on
@@ -86,14 +86,14 @@ constexpr MixTile kNarrowMixes[] = {{6, 16}};
 // clang-format off
 constexpr CoreSizes kCores[] = {
     //                              direct rows      integers exact     bf16    w8a8    w7a7    reading          attention
-    {Core::zen5,  Isa::avx512_vnni, {16, 16, 13, 8}, {4, 3}, {4, 4, 4}, {8, 3}, {6, 4}, {6, 3}, {1, 8192, 1, 1}, {8, 8, 128, 320, 128, 384, 256, 1 << 16, 13, 1}, kWideMixes},
-    {Core::zen5,  Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {6, 4}, {6, 3}, {1, 8192, 1, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16, 13, 0}, kWideMixes},
-    {Core::zen5,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {6, 1}, {4, 1}, {1, 8192, 1, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16,  8, 0}, kNarrowMixes},
-    {Core::zen4,  Isa::avx512_vnni, {13, 13, 13, 8}, {4, 3}, {12, 2},   {8, 3}, {6, 4}, {6, 3}, {2, 1024, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16, 13, 0}, kWideMixes},
-    {Core::zen4,  Isa::avx512,      {13, 13, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {6, 4}, {6, 3}, {2, 1024, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16, 13, 0}, kWideMixes},
-    {Core::zen4,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {6, 1}, {4, 1}, {2, 1024, 0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16,  8, 0}, kNarrowMixes},
-    {Core::other, Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {6, 4}, {6, 3}, {4,    0, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16, 13, 0}, kWideMixes},
-    {Core::other, Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {6, 1}, {4, 1}, {4,    0, 0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16,  8, 0}, kNarrowMixes},
+    {Core::zen5,  Isa::avx512_vnni, {16, 16, 13, 8}, {4, 3}, {4, 4, 4}, {8, 3}, {6, 4}, {6, 3}, {1, 8192, 1, 1}, {8, 8, 128, 320, 128, 384, 256, 1 << 16, 12, 1}, kWideMixes},
+    {Core::zen5,  Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {6, 4}, {6, 3}, {1, 8192, 1, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16, 12, 1}, kWideMixes},
+    {Core::zen5,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {6, 1}, {4, 1}, {1, 8192, 1, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16,  7, 1}, kNarrowMixes},
+    {Core::zen4,  Isa::avx512_vnni, {13, 13, 13, 8}, {4, 3}, {12, 2},   {8, 3}, {6, 4}, {6, 3}, {2, 1024, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16, 12, 0}, kWideMixes},
+    {Core::zen4,  Isa::avx512,      {13, 13, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {6, 4}, {6, 3}, {2, 1024, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16, 12, 0}, kWideMixes},
+    {Core::zen4,  Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {6, 1}, {4, 1}, {2, 1024, 0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16,  7, 0}, kNarrowMixes},
+    {Core::other, Isa::avx512,      {16, 16, 13, 8}, {8, 2}, {12, 2},   {8, 3}, {6, 4}, {6, 3}, {4,    0, 0, 0}, {8, 8, 128, 320, 128, 384, 256, 1 << 16, 12, 0}, kWideMixes},
+    {Core::other, Isa::scalar,      {10,  6,  8, 6}, {6, 1}, {6, 1},    {8, 3}, {6, 1}, {4, 1}, {4,    0, 0, 0}, {8, 4, 128, 320, 128, 384, 256, 1 << 16,  7, 0}, kNarrowMixes},
 };
 // clang-format on
 
@@ -219,6 +219,8 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   const Target target = cpu.target(isa);
   const CoreSizes& sizes = sizes_of(cpu.core, isa);
   Tuning tuning{sizes.attention};
+  // Where the scores are products of bytes already, words gain less.
+  if (format.integer_form) tuning.attention_word_rows *= 2;
   size_direct_kernel(tuning, sizes, format, order, target, DotPlan(format, target, mode, false));
   size_reading(tuning, sizes.reading, format, order, cpu);
   size_batched_kernel(tuning, sizes, format, DotPlan(format, target, mode, true), cpu);

@@ -14,7 +14,9 @@ namespace {
 constexpr std::int64_t kMostBands = 32;
 // Of all bands, which bounds the workspace.
 constexpr std::int64_t kMostPartials = 2048;
+// Of a block, to pay for decoding the cache.
 constexpr std::int64_t kFewestBlockRows = 72;
+constexpr std::int64_t kFewestWordRows = 192;
 constexpr std::uint64_t kMostTurnsPerThread = 8;
 // A partial result is its largest score, its weight, its divisor, and then its sums.
 constexpr std::int64_t kPartialHeader = 3;
@@ -73,11 +75,13 @@ std::int64_t Attention::span() const {
 }
 
 std::int64_t Attention::block_rows() const {
-  const std::int64_t row_bytes =
-      kernels_.words ? 2 * call_.keys.width + 4 * call_.values.width
-                     : 4 * (call_.keys.width + call_.values.width + 2 * kernels_.tile);
-  const std::int64_t fitting = (kernels_.tuning().attention_block_kib << 10) / row_bytes;
-  return round_up(std::max(fitting, kFewestBlockRows), kernels_.grain());
+  const auto fitting = [&](std::int64_t row_bytes, std::int64_t fewest) {
+    const std::int64_t rows = (kernels_.tuning().attention_block_kib << 10) / row_bytes;
+    return round_up(std::max(rows, fewest), kernels_.grain());
+  };
+  if (kernels_.words)
+    return fitting(2 * call_.keys.width + 4 * call_.values.width, kFewestWordRows);
+  return fitting(4 * (call_.keys.width + call_.values.width + 2 * kernels_.tile), kFewestBlockRows);
 }
 
 std::uint64_t Attention::signature() const {
