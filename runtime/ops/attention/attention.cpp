@@ -12,6 +12,8 @@ namespace qj {
 namespace {
 
 constexpr std::int64_t kMostBands = 32;
+// For the threads of a large machine. More bands than give these would only cost their merging.
+constexpr std::int64_t kEnoughTasks = 128;
 // Of all bands, which bounds the workspace.
 constexpr std::int64_t kMostPartials = 2048;
 // Of a block, to pay for decoding the cache.
@@ -36,10 +38,10 @@ Attention::Attention(KernelTable& table, const AttentionCall& call)
                        call.allows_words}) {
   if (all_rows() == 0) return;
   // In words, positions cost half as much, and starting a band costs no less.
-  const std::int64_t worthwhile =
-      span() / kernels_.tuning().attention_band / (kernels_.words ? 2 : 1);
-  bands_ =
-      std::clamp<std::int64_t>(std::min(worthwhile, kMostPartials / all_rows()), 1, kMostBands);
+  const std::int64_t shortest = kernels_.tuning().attention_band * (kernels_.words ? 2 : 1);
+  const std::int64_t enough = kEnoughTasks / (call.sequences * call.cache_heads);
+  bands_ = std::clamp<std::int64_t>(
+      std::min({span() / shortest, enough, kMostPartials / all_rows()}), 1, kMostBands);
   if (bands_ == 1) return;
   if (shares_queries()) packed_row_bytes_ = Scorer(call, kernels_).packed_row_bytes();
   partials_at_ = round_up<std::uint64_t>(all_rows() * packed_row_bytes_, kLineBytes);
