@@ -84,6 +84,11 @@ class Measures {
   Builder& builder_;
 };
 
+// These are compared as integers, among which NaN is the largest.
+Value magnitude(Builder& builder, Value values) {
+  return builder(Op::bit_and, values, builder.splat(INT32_MAX));
+}
+
 // How rows get their scales.
 struct Scaling {
   std::function<Value(Value measure, Value values)> add_to_measure;
@@ -102,7 +107,7 @@ void find_scales(Builder& builder, const Format* format, const AttentionVariant&
   std::vector<Value> chains(std::min(row.vectors(), 2), kNoValue);
   for (int i = 0; i < row.vectors(); ++i)
     chains[i % 2] = scaling.add_to_measure(chains[i % 2], row[i]);
-  measures.keep(fold(builder, scaling.join, chains));
+  measures.keep(magnitude(builder, fold(builder, scaling.join, chains)));
   builder.load(Op::step, {Pointer::weights});
   builder.end_loop();
   const Value scales = scaling.scales();
@@ -121,8 +126,8 @@ Value key_scales(Builder& builder, const Measures& squares) {
   const auto over_square = [&](Op op, float limit) {
     return builder(Op::multiply_float, squares.fold(op), builder.splat_float(1 / (limit * limit)));
   };
-  const Value by_word = builder(Op::max_float, over_square(Op::max_float, kLargestKeyWord),
-                                builder.splat_float(kLeastKeyScale * kLeastKeyScale));
+  const Value by_word = builder(Op::max_float, builder.splat_float(kLeastKeyScale * kLeastKeyScale),
+                                over_square(Op::max32, kLargestKeyWord));
   // With few lanes, that bounds the row's length too.
   if (builder.target().lanes() * kLargestKeyWord * kLargestKeyWord <= kLongestKey * kLongestKey)
     return builder(Op::root_float, by_word);
@@ -189,10 +194,8 @@ void emit_round_keys(Builder& builder, const Format* format, const AttentionVari
 void emit_round_values(Builder& builder, const Format& format, const AttentionVariant& variant) {
   const WordLayout layout = {builder.target().lanes(), variant.tile};
   const Measures measures(builder);
-  // Magnitudes are compared as integers, among which NaN is the largest.
   const auto keep_largest = [&](Value largest, Value values) {
-    return builder.accumulate(Op::max32, largest,
-                              builder(Op::bit_and, values, builder.splat(INT32_MAX)));
+    return builder.accumulate(Op::max32, largest, magnitude(builder, values));
   };
   const auto scales = [&] {
     const Value exact = builder(Op::multiply_float, measures.fold(Op::max32),

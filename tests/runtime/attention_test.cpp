@@ -426,6 +426,35 @@ BOOST_AUTO_TEST_CASE(no_sum_of_words_overflows) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(words_do_not_round_away_what_is_not_finite) {
+  constexpr std::uint64_t kPositions = 20;
+  constexpr std::uint64_t kWidth = 40;
+  constexpr std::uint64_t kRows = 20;
+  const Floats q(kRows * kWidth, 1);
+  for (const float spoiler : {NAN, -NAN, INFINITY, -INFINITY}) {
+    // It wanders through the lanes of the keys, and then of the values.
+    for (std::uint64_t place = 0; place < 2 * kPositions * kWidth; place += 67) {
+      Floats stored(2 * kPositions * kWidth, 0.5F);
+      stored[place] = spoiler;
+      quantjit::Cache keys = {.format = Format::find("f32"),
+                              .bytes = std::as_bytes(std::span(stored)),
+                              .positions = kPositions,
+                              .heads = 1,
+                              .width = kWidth};
+      quantjit::Cache values = keys;
+      values.bytes = keys.bytes.subspan(keys.bytes.size() / 2);
+      for (const Context& context : emitting_contexts()) {
+        Floats y(q.size());
+        quantjit::Attention(q, keys, values, y,
+                            {.activations = Activations::automatic, .heads = kRows})
+            .run(context);
+        BOOST_TEST(std::ranges::all_of(y, [](float mean) { return std::isnan(mean); }),
+                   spoiler << " at " << place);
+      }
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(auto_takes_words_for_many_rows_and_says_so,
                      *boost::unit_test::precondition(has_avx2)) {
   const quantjit::Cache cache = {

@@ -55,7 +55,9 @@ class AttentionProbe : public Probe {
                  std::uint64_t most_work)
       : workload_(format, shape_for(format, tokens, most_work), tokens, 0),
         caches_(workload_.copy_caches()),
-        mode_(mode) {
+        // Whatever entry serves `i8` also serves `auto`, which most calls ask for.
+        mode_(mode == Activations::f32 && format.info().i8_group != 0 ? mode
+                                                                      : Activations::automatic) {
     y_.resize(workload_.outputs());
   }
 
