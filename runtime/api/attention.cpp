@@ -2,6 +2,7 @@
 
 #include <quantjit/attention.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/api/arrays.hpp"
@@ -26,6 +27,7 @@ class CheckedAttention {
     read_shape(from, keys, values);
     call.keys = read_cache("keys", keys);
     call.values = read_cache("values", values);
+    read_mode(to_activations(enum_value(from.activations)));
     read_scoring(from);
     if (!with_arrays) return;
 
@@ -80,10 +82,6 @@ class CheckedAttention {
 
  private:
   void read_shape(const qj_attention& from, const qj_cache& keys, const qj_cache& values) {
-    call.mode = to_activations(enum_value(from.activations));
-    call.allows_words = call.mode >= Activations::w8a8;
-    const bool rounds = call.mode == Activations::i8 || call.allows_words;
-    call.mode = rounds ? Activations::i8 : Activations::f32;
     call.sequences = checked_count("sequences", std::max<std::uint64_t>(from.sequences, 1));
     call.tokens = checked_count("tokens", from.tokens);
     call.heads = checked_count("heads", from.heads);
@@ -115,6 +113,16 @@ class CheckedAttention {
           input(name, static_cast<const std::uint8_t*>(from.data), from.size, cache.extent);
     }
     return cache.view;
+  }
+
+  void read_mode(Activations wanted) {
+    const bool rounds =
+        wanted == Activations::i8 || is_wide(wanted) || wanted == Activations::automatic;
+    call.mode = rounds ? Activations::i8 : Activations::f32;
+    // Over a finer cache, words would be the largest error.
+    const bool hides_words = std::max((*call.keys.format)->bits_per_weight(),
+                                      (*call.values.format)->bits_per_weight()) <= 16;
+    call.allows_words = is_wide(wanted) || (wanted == Activations::automatic && hides_words);
   }
 
   void read_scoring(const qj_attention& from) {

@@ -48,7 +48,7 @@ void check_format(const Format& format, std::uint64_t width) {
       simple_case(format, {1, 37, 1, width}, {.tokens = 5, .heads = 5, .causal = true}));
   const AttentionCase in_words =
       simple_case(format, {1, 37, 1, width},
-                  {.activations = Activations::automatic, .tokens = 7, .heads = 5, .causal = true});
+                  {.activations = Activations::w8a8, .tokens = 7, .heads = 5, .causal = true});
   for (const Context& context : emitting_contexts()) {
     BOOST_TEST_INFO_SCOPE(qj_isa_name(context.info().isa));
     BOOST_TEST(in_words.error(in_words.attend(context)) < kWordRounding);
@@ -417,7 +417,7 @@ BOOST_AUTO_TEST_CASE(no_sum_of_words_overflows) {
       for (const Context& context : emitting_contexts()) {
         Floats y(q.size());
         quantjit::Attention(q, cache(keys), cache(values), y,
-                            {.activations = Activations::automatic, .heads = kRows})
+                            {.activations = Activations::w8a8, .heads = kRows})
             .run(context);
         for (const float mean : y)
           BOOST_TEST_REQUIRE(std::abs(mean / value - 1) < kWordRounding, width << ": " << mean);
@@ -445,8 +445,7 @@ BOOST_AUTO_TEST_CASE(words_do_not_round_away_what_is_not_finite) {
       values.bytes = keys.bytes.subspan(keys.bytes.size() / 2);
       for (const Context& context : emitting_contexts()) {
         Floats y(q.size());
-        quantjit::Attention(q, keys, values, y,
-                            {.activations = Activations::automatic, .heads = kRows})
+        quantjit::Attention(q, keys, values, y, {.activations = Activations::w8a8, .heads = kRows})
             .run(context);
         BOOST_TEST(std::ranges::all_of(y, [](float mean) { return std::isnan(mean); }),
                    spoiler << " at " << place);
@@ -457,9 +456,9 @@ BOOST_AUTO_TEST_CASE(words_do_not_round_away_what_is_not_finite) {
 
 BOOST_AUTO_TEST_CASE(auto_takes_words_for_many_rows_and_says_so,
                      *boost::unit_test::precondition(has_avx2)) {
-  const quantjit::Cache cache = {
-      .format = Format::find("q8_0"), .positions = 99, .heads = 1, .width = 64};
-  const auto serving = [&](Activations mode, std::uint64_t tokens) {
+  const auto serving = [&](Activations mode, std::uint64_t tokens, const char* format = "q8_0") {
+    const quantjit::Cache cache = {
+        .format = Format::find(format), .positions = 99, .heads = 1, .width = 64};
     const quantjit::Attention call({}, cache, cache, {},
                                    {.activations = mode, .tokens = tokens, .heads = 4});
     return call.kernel(contexts().back()).activations;
@@ -467,6 +466,8 @@ BOOST_AUTO_TEST_CASE(auto_takes_words_for_many_rows_and_says_so,
   BOOST_TEST(serving(Activations::automatic, 1) == QJ_ACTIVATIONS_I8);
   BOOST_TEST(serving(Activations::automatic, 8) == QJ_ACTIVATIONS_AUTO);
   BOOST_TEST(serving(Activations::i8, 8) == QJ_ACTIVATIONS_I8);
+  BOOST_TEST(serving(Activations::automatic, 8, "f16") == QJ_ACTIVATIONS_AUTO);
+  BOOST_TEST(serving(Activations::automatic, 8, "f32") == QJ_ACTIVATIONS_F32);
 }
 
 // docs/numerics.md derives this bound.
