@@ -1,5 +1,6 @@
 """What a packed model saves, and what the first release saved."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -38,10 +39,12 @@ def test_version_1s_order_of_inputs_still_loads():
 
 
 @pytest.mark.parametrize("kind", ["nemotron_h", "phimoe", "olmo_hybrid", "sarvam_moe", "olmo"])
+@pytest.mark.parametrize("is_whole", [True, False])
 @torch.no_grad()
-def test_a_model_that_transformers_renames_loads_again(kind, tmp_path):
+def test_a_model_that_transformers_renames_loads_again(kind, is_whole, tmp_path):
     tiny_model(kind).save_pretrained(tmp_path / "floats")
-    model = qt.quantize_(qt.from_pretrained(tmp_path / "floats"), "q8_0", act="f32")
+    model = qt.from_pretrained(tmp_path / "floats")
+    qt.quantize_(model if is_whole else model.base_model.layers, "q8_0", act="f32")
     model.save_pretrained(tmp_path / "packed")
     loaded = AutoModelForCausalLM.from_pretrained(tmp_path / "packed")
     assert distance(loaded(IDS % 96).logits, model(IDS % 96).logits) < 1e-5
@@ -112,3 +115,25 @@ def test_saving_layers_of_several_modes_warns(make_model, tmp_path):
     qt.quantize_(model, "q8_0", act="i8", skip=["attn"])
     with pytest.warns(RuntimeWarning, match="all will load as i8"):
         model.save_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("act", [None, "i8", "w8a8"])
+def test_a_saved_model_keeps_its_mode(make_model, act, tmp_path):
+    qt.quantize_(make_model(), "q4_0", **{"act": act} if act else {}).save_pretrained(tmp_path)
+    assert qt.from_pretrained(tmp_path).lm_head.weight.act == (act or "auto")
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["quantization_config"]["act"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    for load in (AutoModelForCausalLM.from_pretrained, qt.from_pretrained):
+        assert load(tmp_path).lm_head.weight.act == "i8"
+
+
+@pytest.mark.parametrize("part", ["", "model", "model.layers"])
+def test_a_model_that_shares_the_config_does_not_change(make_model, part):
+    model = make_model("mixtral")
+    other = type(model)(model.config)
+    before = copy.deepcopy(vars(other.config))
+    qt.quantize_(model.get_submodule(part), "q4_0")
+    assert vars(other.config) == before
+    assert model.config.quantization_config.act == "auto"
+    assert model.config is model.model.layers[0].mlp.experts.config
