@@ -64,7 +64,7 @@ class AttentionProbe : public Probe {
   void run(const Context& context) override {
     workload_.attend(context, mode_, caches_, turns_++ % workload_.copies, y_);
   }
-  Activations served_mode(const Context& /*context*/) const override { return Activations::f32; }
+  Activations served_mode(const Context& /*context*/) const override { return mode_; }
 
  private:
   static AttentionShape shape_for(const Format& format, std::uint64_t tokens,

@@ -47,7 +47,8 @@ class Score {
 };
 
 double tolerance(Activations one, Activations other) {
-  if (one != other) return kModeTolerance;
+  // In attention, what `auto` rounds depends on the knobs.
+  if (one != other || one == Activations::automatic) return kModeTolerance;
   return one == Activations::f32 || one == Activations::bf16 ? kRoundingTolerance : 0;
 }
 
