@@ -49,11 +49,11 @@ struct Factor {
 
 // The levels that a factor tries beyond its guesses.
 struct Scan {
-  int near = 0;     // to the best so far
+  int nearby = 0;   // to the best so far
   float reach = 0;  // of those, as the logarithm of a ratio
-  int far = 0;      // in threes
+  int distant = 0;  // in threes
 
-  int trials() const { return near + 3 * far; }
+  int trials() const { return nearby + 3 * distant; }
 };
 
 // A *trial* is what happens inside a factor that has not made its choice yet.

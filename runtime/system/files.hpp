@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -67,7 +68,11 @@ class FileStamp {
 
 // The rest throw std::system_error.
 
+// Its first bytes, even while another process replaces it; nothing if it is no regular file.
+std::optional<std::string> read_regular_file(const std::filesystem::path& path, std::size_t most);
 void require_writable(const std::filesystem::path& file);
+// `to` must not exist. It waits a moment for a virus scanner to let go of a new file.
+void rename_file(const std::filesystem::path& from, const std::filesystem::path& to);
 // Waits until no other process has the lock.
 [[nodiscard]] Guard lock_folder(const std::filesystem::path& folder);
 // Adds lines to the file from which a profiler learns the names of generated code.
