@@ -116,8 +116,7 @@ class CheckedAttention {
   }
 
   void read_mode(Activations wanted) {
-    const bool rounds =
-        wanted == Activations::i8 || is_wide(wanted) || wanted == Activations::automatic;
+    const bool rounds = wanted == Activations::i8 || wanted >= Activations::w8a8;
     call.mode = rounds ? Activations::i8 : Activations::f32;
     // Over a finer cache, words would be the largest error.
     const bool hides_words = std::max((*call.keys.format)->bits_per_weight(),
