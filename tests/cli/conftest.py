@@ -23,7 +23,7 @@ def jitbench(tmp_path):
             cwd=tmp_path,
             env=os.environ | variables,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             check=False,
         )
         assert result.returncode >= 0, f"killed by signal {-result.returncode}"
