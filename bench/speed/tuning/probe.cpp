@@ -55,14 +55,16 @@ class AttentionProbe : public Probe {
                  std::uint64_t most_work)
       : workload_(format, shape_for(format, tokens, most_work), tokens, 0),
         caches_(workload_.copy_caches()),
-        mode_(mode) {
+        // Whatever entry serves `i8` also serves `auto`, which most calls ask for.
+        mode_(mode == Activations::f32 && format.info().i8_group != 0 ? mode
+                                                                      : Activations::automatic) {
     y_.resize(workload_.outputs());
   }
 
   void run(const Context& context) override {
     workload_.attend(context, mode_, caches_, turns_++ % workload_.copies, y_);
   }
-  Activations served_mode(const Context& /*context*/) const override { return Activations::f32; }
+  Activations served_mode(const Context& /*context*/) const override { return mode_; }
 
  private:
   static AttentionShape shape_for(const Format& format, std::uint64_t tokens,
