@@ -11,16 +11,20 @@ enum Feature : unsigned {
   kAvxVnni = 1 << 1,     // dot products of bytes in 256 bits
   kAvx512 = 1 << 2,      // F, BW, DQ and VL
   kAvx512Vnni = 1 << 3,  // dot products of bytes in 512 bits
-  // No preset has the following. They join the best one on a CPU that has them.
+  // These two join avx512-vnni on a CPU that has them.
   kAvx512Vbmi = 1 << 4,  // with GFNI: permutes, shifts and bit matrices for single bytes
   kAvx512Bf16 = 1 << 5,  // dot products of bf16
+  kAmx = 1 << 6,         // tiles, with their products of bytes and of bf16
 };
 
 // The values are those of qj_isa, in order of preference.
-enum class Isa { scalar = 1, avx2, avx_vnni, avx512, avx512_vnni };
+enum class Isa { scalar = 1, avx2, avx_vnni, avx512, avx512_vnni, amx };
 
-inline constexpr std::array kIsas = {Isa::scalar, Isa::avx2, Isa::avx_vnni, Isa::avx512,
-                                     Isa::avx512_vnni};
+inline constexpr std::array kIsas = {Isa::scalar, Isa::avx2,        Isa::avx_vnni,
+                                     Isa::avx512, Isa::avx512_vnni, Isa::amx};
+
+// The ISA of the kernels that use no tiles, and of profiles' entries.
+constexpr Isa vector_isa(Isa isa) { return isa == Isa::amx ? Isa::avx512_vnni : isa; }
 
 struct Preset {
   const char* name;
@@ -34,6 +38,7 @@ constexpr Preset preset_of(Isa isa) {
       {"avx-vnni", kAvx2 | kAvxVnni},
       {"avx512", kAvx2 | kAvx512},
       {"avx512-vnni", kAvx2 | kAvx512 | kAvx512Vnni},
+      {"amx", kAvx2 | kAvx512 | kAvx512Vnni | kAvx512Bf16 | kAmx},
   }};
   return kPresets[static_cast<int>(isa) - 1];
 }

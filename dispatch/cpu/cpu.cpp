@@ -32,6 +32,7 @@ CpuidBits read_cpuid() {
   const auto seventh = leaf(7, 0);
   bits.leaf7_ebx = seventh[1];
   bits.leaf7_ecx = seventh[2];
+  bits.leaf7_edx = seventh[3];
   if (seventh[0] >= 1) bits.leaf7_1_eax = leaf(7, 1)[0];
   return bits;
 }
@@ -56,7 +57,8 @@ std::optional<Isa> parse_variable(const char* variable) {
     if (equal_ignoring_case(variable, isa_name(isa))) return isa;
   }
   fail(Fault::argument,
-       "QUANTJIT_ISA={} names no ISA; use scalar, avx2, avx-vnni, avx512 or avx512-vnni", variable);
+       "QUANTJIT_ISA={} names no ISA; use scalar, avx2, avx-vnni, avx512, avx512-vnni or amx",
+       variable);
 }
 
 }  // namespace
@@ -72,6 +74,9 @@ Cpu cpu_with(const CpuidBits& bits) {
   cpu.avx512_vnni = cpu.avx512 && has_bits(bits.leaf7_ecx, {11});
   cpu.avx512_vbmi = cpu.avx512 && has_bits(bits.leaf7_ecx, {/*VBMI*/ 1, /*GFNI*/ 8});
   cpu.avx512_bf16 = cpu.avx512 && has_bits(bits.leaf7_1_eax, {5});
+  cpu.amx = cpu.avx512_vnni && cpu.avx512_bf16 &&
+            has_bits(bits.xcr0, {/*config*/ 17, /*data*/ 18}) &&
+            has_bits(bits.leaf7_edx, {/*BF16*/ 22, /*TILE*/ 24, /*INT8*/ 25});
   const std::uint32_t family = (bits.leaf1_eax >> 8 & 0xF) + (bits.leaf1_eax >> 20 & 0xFF);
   if (family == kZen3And4Family && cpu.avx512) cpu.core = Core::zen4;
   if (family > kZen3And4Family) cpu.core = Core::zen5;
@@ -81,13 +86,13 @@ Cpu cpu_with(const CpuidBits& bits) {
 bool Cpu::runs(Isa isa) const {
   const auto bit = [](bool present, Feature feature) { return present ? feature : 0U; };
   return Target(bit(avx2, kAvx2) | bit(avx_vnni, kAvxVnni) | bit(avx512, kAvx512) |
-                bit(avx512_vnni, kAvx512Vnni))
+                bit(avx512_vnni, kAvx512Vnni) | bit(avx512_bf16, kAvx512Bf16) | bit(amx, kAmx))
       .includes(isa);
 }
 
 Target Cpu::target(Isa isa) const {
   Target target = isa;
-  if (isa == Isa::avx512_vnni && avx512_vbmi) target = target.with(kAvx512Vbmi);
+  if (isa >= Isa::avx512_vnni && avx512_vbmi) target = target.with(kAvx512Vbmi);
   if (isa == Isa::avx512_vnni && avx512_bf16) target = target.with(kAvx512Bf16);
   return target;
 }

@@ -21,6 +21,7 @@ struct Cpu {
   bool avx512_vnni = false;
   bool avx512_vbmi = false;  // with GFNI
   bool avx512_bf16 = false;
+  bool amx = false;  // for bytes and bf16; the system may still refuse a process the tiles
   Core core = Core::other;
   std::size_t l1_bytes = 32 << 10;
   std::size_t l2_bytes = 256 << 10;
@@ -37,6 +38,7 @@ struct CpuidBits {
   std::uint32_t leaf7_1_eax = 0;
   std::uint64_t xcr0 = 0;  // the registers that the operating system saves
   std::uint32_t leaf1_eax = 0;
+  std::uint32_t leaf7_edx = 0;
 };
 
 Cpu cpu_with(const CpuidBits& bits);

@@ -1,5 +1,7 @@
 #include "dispatch/kernels/kernel.hpp"
 
+#include "formats/arithmetic.hpp"
+
 namespace qj {
 namespace {
 
@@ -76,10 +78,13 @@ Kernel::Kernel(const Format& format, Target target, const Variant& variant, cons
       unit_prefetches(stretch_prefetches(format, plan, variant) * format.unit_weights /
                       plan.loop_body()),
       stream_rows(variant.one_row_stream ? code.pass_rows : kRowsInStream),
+      amx(variant.amx ? std::optional(amx_config(plan, variant)) : std::nullopt),
       multiply_code(code.multiply),
       expand_code(code.expand),
       trips_in_unit_(format.unit_weights / plan.outer_trip()),
-      pass_rows_(code.pass_rows) {}
+      pass_rows_(code.pass_rows),
+      unit_weights_(format.unit_weights),
+      amx_depth_(amx_depth(plan)) {}
 
 void Kernel::multiply(const Patch& patch, const std::uint8_t* activations, float* sums,
                       int prefetch_bytes) const {
@@ -118,7 +123,8 @@ void Kernel::multiply_expanded(const std::uint8_t* expanded, std::int64_t stride
   args[Pointer::weights].start = prefetch.base;
   args.point(Pointer::prefetch, prefetch.offsets);
   args.stride = stride;
-  args.units = units * trips_in_unit_;
+  args.units =
+      amx ? ceil_div<std::int64_t>(units * unit_weights_, amx_depth_) : units * trips_in_unit_;
   args.point(Pointer::expanded, expanded);
   args.point(Pointer::activations, activations);
   args.point(Pointer::sums, sums);

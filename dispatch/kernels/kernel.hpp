@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "dispatch/kernels/executable.hpp"
+#include "jit/lower/amx_kernel.hpp"
 #include "jit/lower/kernel_plan.hpp"
 
 namespace qj {
@@ -61,12 +62,15 @@ class Kernel {
   const int activation_unit_bytes;  // for one row; in w8a8 a whole span takes as many
   const int unit_prefetches;
   const int stream_rows;  // that a direct kernel prefetches as one run, in row-major order
+  const std::optional<AmxConfig> amx;  // that an AmxSession must load for multiply_expanded
   const Executable multiply_code;
   const std::optional<Executable> expand_code;
 
  private:
   int trips_in_unit_;  // of a batched kernel's outer loop
   int pass_rows_;
+  int unit_weights_;
+  int amx_depth_;
 };
 
 }  // namespace qj

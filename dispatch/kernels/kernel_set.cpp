@@ -21,23 +21,29 @@ const Selection& too_costly() {
 }  // namespace
 
 KernelSet::KernelSet(KernelTable& table, const FormatPtr& format, Order order, Activations mode,
-                     std::uint64_t m, Batches batches)
+                     std::uint64_t m, Batches batches, bool amx)
     : mode_(mode), tier_(table.best()) {
-  while (const Selection* refused = select_all(table, format, order, m, batches)) {
+  while (const Selection* refused = select_all(table, format, order, m, batches, amx)) {
     tier_ = table.below(tier_, *refused);
-    direct_ = batched_ = {};
+    direct_ = {};
+    batched_ = {};
+    amx = false;
   }
 }
 
 KernelSet::KernelSet(const Kernel& kernel, const Tuning& tuning)
     : mode_(kernel.variant.mode), tuning_(&tuning) {
-  (kernel.variant.batched() ? batched_ : direct_)[kernel.variant.rows - 1] = &kernel;
+  place_of(kernel.variant) = &kernel;
+}
+
+const Kernel*& KernelSet::place_of(const Variant& variant) {
+  return variant.batched() ? batched_[variant.rows - 1] : direct_[variant.rows - 1];
 }
 
 const Selection* KernelSet::select_all(KernelTable& table, const FormatPtr& format, Order order,
-                                       std::uint64_t m, Batches batches) {
+                                       std::uint64_t m, Batches batches, bool amx) {
   KernelTable::Entry& entry = table.entry(format, order, tier_.isa);
-  tuning_ = &entry.tuning(mode_);
+  tuning_ = &(amx ? entry.amx_tuning(mode_) : entry.tuning(mode_));
   if (tier_.isa == Isa::scalar) {
     selection_ = &table.select(entry, Variant{mode_}, *tier_.why);
     return nullptr;
@@ -50,7 +56,7 @@ const Selection* KernelSet::select_all(KernelTable& table, const FormatPtr& form
     if (refused != nullptr) return nullptr;
     variant.rows = rows;
     const Selection& selection = table.select(entry, variant, *tier_.why);
-    (variant.batched() ? batched_ : direct_)[rows - 1] = selection.kernel.get();
+    place_of(variant) = selection.kernel.get();
     steps += selection.steps;
     if (selection.refused) refused = &selection;
     return &selection;

@@ -13,8 +13,9 @@ class KernelSet {
   // Whether the call is one batch of `m` rows, or any number of batches of up to `m`.
   enum class Batches { one, many };
 
+  // With `amx`, which needs a table of that ISA, the batched kernels use the tiles.
   KernelSet(KernelTable& table, const FormatPtr& format, Order order, Activations mode,
-            std::uint64_t m, Batches batches);
+            std::uint64_t m, Batches batches, bool amx = false);
   // One kernel that is still on trial, for batches of exactly its height.
   KernelSet(const Kernel& kernel, const Tuning& tuning);
 
@@ -36,16 +37,17 @@ class KernelSet {
   const Kernel* for_tile(std::int64_t rows) const { return batched_[rows - 1]; }
 
  private:
+  const Kernel*& place_of(const Variant& variant);
   // Returns the first that was refused, or null.
   const Selection* select_all(KernelTable& table, const FormatPtr& format, Order order,
-                              std::uint64_t m, Batches batches);
+                              std::uint64_t m, Batches batches, bool amx);
 
   Activations mode_;
   Tier tier_{};
   const Tuning* tuning_ = nullptr;
   const Selection* selection_ = nullptr;
   std::array<const Kernel*, kMaxTileRows> direct_{};
-  std::array<const Kernel*, kMaxTileRows> batched_{};
+  std::array<const Kernel*, kAmxRows> batched_{};
 };
 
 }  // namespace qj

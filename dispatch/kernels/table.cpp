@@ -4,11 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <chrono>
+#include <system_error>
 #include <type_traits>
 
 #include "dispatch/kernels/executable.hpp"
 #include "dispatch/kernels/perf_map.hpp"
 #include "formats/error.hpp"
+#include "runtime/system/tile_registers.hpp"
 
 namespace qj {
 namespace {
@@ -36,8 +38,8 @@ std::string name_of(const Format* format, Order order, Isa isa, const Variant& v
       isa == Isa::scalar
           ? format->effective(variant.mode)
           : DotPlan(*format, host_cpu().target(isa), variant.mode, variant.batched()).mode;
-  std::string key =
-      fmt::format("{}.{}.{}.{}", format->name, order_name(order), isa_name(isa), mode_name(mode));
+  std::string key = fmt::format("{}.{}.{}.{}", format->name, order_name(order),
+                                isa_name(variant.amx ? isa : vector_isa(isa)), mode_name(mode));
   if (isa == Isa::scalar) return key;
   return fmt::format("{}.{}{}x{}", key, variant.batched() ? "batched" : "direct", variant.rows,
                      kPanelRows * std::max(1, variant.tile_strips));
@@ -52,13 +54,22 @@ std::string name_of(const Format* format, Order /*order*/, Isa isa,
                         variant.capped ? ".capped" : "")
           : fmt::format("{}x{}", variant.rows != 0 ? variant.rows : variant.tile,
                         variant.width != 0 ? variant.width : variant.columns);
-  return fmt::format("{}.{}.{}{}", format != nullptr ? format->name : "attention", isa_name(isa),
-                     kSteps[static_cast<int>(variant.step)], shape);
+  return fmt::format("{}.{}.{}{}", format != nullptr ? format->name : "attention",
+                     isa_name(vector_isa(isa)), kSteps[static_cast<int>(variant.step)], shape);
 }
 
 std::string name_of(const Format* /*format*/, Order /*order*/, Isa isa,
                     const CompiledCheck* check) {
-  return fmt::format("{}.{}", check->name, isa_name(isa));
+  return fmt::format("{}.{}", check->name, isa_name(vector_isa(isa)));
+}
+
+// Asking changes what the process may do, so it waits until a kernel needs the tiles.
+void require_tiles() {
+  try {
+    request_tile_registers();
+  } catch (const std::system_error& refusal) {
+    fail(Fault::internal, "{}", refusal.what());
+  }
 }
 
 // Otherwise each kernel would be emitted and refused in turn.
@@ -74,6 +85,9 @@ KernelTable::Entry::Entry(const Profile& profile, FormatPtr format, Order order,
   for (std::size_t mode = 0; format_ && mode < kKernelModes; ++mode)
     tunings_[mode] =
         profile.tuning({*format_, order, isa, static_cast<Activations>(mode)}, host_cpu());
+  if (!format_ || isa != Isa::amx) return;
+  amx_tunings_ = {on_amx(tuning(Activations::bf16), *format_),
+                  on_amx(tuning(Activations::w8a8), *format_)};
 }
 
 KernelTable::KernelTable(IsaChoice isa, Log log, Driver driver, Profile profile, Tamper tamper)
@@ -191,6 +205,7 @@ const Selection& KernelTable::first_use(Entry& entry, Entry::Slot& slot, const s
 void KernelTable::admit(const Entry& entry, const Variant& variant, Selection& selection) const {
   const Format& format = *entry.format_;
   const Target target = host_cpu().target(entry.isa_);
+  if (variant.amx) require_tiles();
   const std::uint64_t check_steps = first_use_steps(format, variant);
   const KernelCode* sibling = entry.batched_code_[static_cast<int>(variant.mode)];
   KernelCode code = emit_kernel(format, entry.order_, target, variant, sibling);

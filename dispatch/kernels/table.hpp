@@ -61,6 +61,8 @@ class KernelTable {
     Entry(const Profile& profile, FormatPtr format, Order order, Isa isa);
 
     const Tuning& tuning(Activations mode) const { return tunings_[static_cast<int>(mode)]; }
+    // In w8a8 or bf16.
+    const Tuning& amx_tuning(Activations mode) const { return amx_tunings_[is_wide(mode) ? 1 : 0]; }
 
    private:
     friend class KernelTable;
@@ -75,6 +77,7 @@ class KernelTable {
     Order order_;
     Isa isa_;
     std::array<Tuning, kKernelModes> tunings_;
+    std::array<Tuning, 2> amx_tunings_;
     GrowingSet<Slot, 128> slots_;
     std::array<std::atomic<const KernelCode*>, kKernelModes> batched_code_{};  // by mode
   };

@@ -52,4 +52,12 @@ Activations resolve_mode(Activations wanted, const Format& format, Isa isa, std:
   return target.has(kAvx512Bf16) && hides_bfloats(format) ? Activations::bf16 : Activations::f32;
 }
 
+std::optional<Activations> amx_mode(Activations wanted, const Format& format, Isa isa) {
+  if (isa != Isa::amx) return {};
+  if (wanted == Activations::w8a8 || wanted == Activations::bf16) return wanted;
+  if (wanted != Activations::automatic) return {};
+  if (allows(kEightBits, format, UINT64_MAX)) return kEightBits.mode;
+  return hides_bfloats(format) ? std::optional(Activations::bf16) : std::nullopt;
+}
+
 }  // namespace qj

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "formats/descriptor/format.hpp"
 #include "jit/target.hpp"
@@ -11,5 +12,7 @@ namespace qj {
 
 // `rows` of x meet each matrix. Any other mode stands for itself.
 Activations resolve_mode(Activations wanted, const Format& format, Isa isa, std::uint64_t rows);
+// The mode in which AMX's tiles would serve instead, if they can.
+std::optional<Activations> amx_mode(Activations wanted, const Format& format, Isa isa);
 
 }  // namespace qj

@@ -15,7 +15,7 @@ Tuning Profile::tuning(const TuningTarget& target, const Cpu& cpu) const {
 
 std::size_t Profile::count_values(Isa isa) const {
   std::size_t count = 0;
-  for (const auto& [key, values] : entries) count += key.isa == isa ? values.size() : 0;
+  for (const auto& [key, values] : entries) count += key.isa == vector_isa(isa) ? values.size() : 0;
   return count;
 }
 

@@ -35,8 +35,12 @@ struct TuningTarget {
     const bool lacks_it = mode == Activations::bf16 && !host_cpu().target(isa).has(kAvx512Bf16);
     return lacks_it ? Activations::f32 : format.effective(mode);
   }
-  ProfileKey own_key() const { return {format.content_hash, isa, served_mode(), order}; }
-  ProfileKey shared_key() const { return {format.content_hash, isa, served_mode(), {}}; }
+  ProfileKey own_key() const {
+    return {format.content_hash, vector_isa(isa), served_mode(), order};
+  }
+  ProfileKey shared_key() const {
+    return {format.content_hash, vector_isa(isa), served_mode(), {}};
+  }
   ProfileKey key_for(const Knob& knob) const {
     return knob.has(Knob::kEveryOrder) ? shared_key() : own_key();
   }

@@ -21,7 +21,7 @@ constexpr const char* kHeading = "# A quantjit tuning profile; `jitbench tune` a
 // Virtual machines give one name to different CPUs, so the name alone would not do.
 std::string cpu_identity(const Cpu& cpu) {
   return fmt::format("{}, {}, L1 {} KiB, L2 {} KiB", cpu.name,
-                     isa_name(choose_isa(cpu, {}, nullptr).isa), cpu.l1_bytes >> 10,
+                     isa_name(vector_isa(choose_isa(cpu, {}, nullptr).isa)), cpu.l1_bytes >> 10,
                      cpu.l2_bytes >> 10);
 }
 
@@ -55,7 +55,7 @@ Isa read_isa(const TomlValue& source, const Cpu& cpu) {
   if (isa == kIsas.end() || !cpu.runs(*isa)) {
     source.reject("this CPU cannot run '{}'; tune again here", source.text());
   }
-  return *isa;
+  return vector_isa(*isa);
 }
 
 ProfileKey read_key(const TomlValue& entry, const Cpu& cpu) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/arithmetic.hpp"
+#include "jit/lower/amx_kernel.hpp"
 
 namespace qj {
 namespace {
@@ -36,6 +37,7 @@ const Knob kKnobs[] = {
     {"attention_block_kib", &Tuning::attention_block_kib, 1, 640, {160, 256, 384, 640}, {64}, kOfCache},
     {"attention_band", &Tuning::attention_band, 32, 1 << 16, {128, 256, 512, 1024}, {1}, kOfCache | Knob::kThreading},
     {"attention_share_work", &Tuning::attention_share_work, 1, 1 << 30, {1 << 14, 1 << 16, 1 << 18, 1 << 20}, {1}, kOfCache | Knob::kThreading},
+    {"amx_rows", &Tuning::amx_rows, 0, kNoBatch, {1, 32, 64, 128, 256, kNoBatch}, {24, 48, 96, 192, 512}, Knob::kEveryOrder | Knob::kAmxOnly},
 };
 // clang-format on
 
@@ -202,7 +204,9 @@ Variant Tuning::variant_for(Activations mode, std::uint64_t m) const {
     const int unroll = rows == 1 && one_row_unroll != 0 ? one_row_unroll : direct_unroll / rows;
     return {mode, rows, 0, std::max(1, unroll), streams == 1, one_row_stream != 0};
   }
-  return {mode, static_cast<int>(std::min<std::uint64_t>(m, tile_rows)), tile_strips, tile_unroll};
+  const auto rows = static_cast<int>(std::min<std::uint64_t>(m, tile_rows));
+  return {
+      .mode = mode, .rows = rows, .tile_strips = tile_strips, .unroll = tile_unroll, .amx = amx};
 }
 
 std::span<const Knob> knobs() { return kKnobs; }
@@ -221,6 +225,15 @@ Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mo
   size_reading(tuning, sizes.reading, format, order, cpu);
   size_batched_kernel(tuning, sizes, format, DotPlan(format, target, mode, true), cpu);
   return tuning;
+}
+
+Tuning on_amx(Tuning tuning, const Format& format) {
+  tuning.amx = true;
+  // A column takes as much of L1 as before.
+  tuning.block_units = std::max(1, tuning.block_units * tuning.tile_strips / kAmxStrips);
+  tuning.tile_rows = kAmxRows;
+  tuning.tile_strips = kAmxStrips;
+  return within_scratch_limit(tuning, format);
 }
 
 MixTile mix_tile(const Cpu& cpu, Isa isa, int width) {

@@ -12,6 +12,7 @@ namespace qj {
 
 inline constexpr int kMaxTileRows = 16;
 inline constexpr int kMaxTileStrips = 4;
+inline constexpr int kNoBatch = 1 << 30;  // as amx_rows, it keeps the tiles from serving
 inline constexpr int kShortestAttentionTile = 32;
 
 // How attention is cut, over keys of one format. A row is one head of one token.
@@ -49,6 +50,9 @@ struct Tuning : AttentionTuning {
 
   int share_work = 0;  // the fewest multiplications worth a thread's while
 
+  int amx_rows = 0;  // the fewest that AMX's tiles serve; 0 leaves it to a race
+  bool amx = false;  // no knob; see on_amx
+
   // The kernel for the whole tiles of a batch of `m` rows.
   Variant variant_for(Activations mode, std::uint64_t m) const;
   bool operator==(const Tuning&) const = default;
@@ -57,7 +61,13 @@ struct Tuning : AttentionTuning {
 // A member of Tuning as profiles, the API and the search see it.
 struct Knob {
   // The values are those of qj_knob_flag.
-  enum Flag : unsigned { kEveryOrder = 1, kWithNext = 2, kThreading = 4, kAttention = 8 };
+  enum Flag : unsigned {
+    kEveryOrder = 1,
+    kWithNext = 2,
+    kThreading = 4,
+    kAttention = 8,
+    kAmxOnly = 16
+  };
 
   const char* name;
   int Tuning::*member;
@@ -75,6 +85,9 @@ std::span<const Knob> knobs();
 const Knob* find_knob(std::string_view name);
 
 Tuning default_tuning(const Format& format, Order order, Isa isa, Activations mode, const Cpu& cpu);
+
+// The same loops around the kernels for AMX's tiles.
+Tuning on_amx(Tuning tuning, const Format& format);
 
 // The sums of attention that stay in registers while it runs through an expanded V.
 struct MixTile {

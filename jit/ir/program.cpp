@@ -54,7 +54,7 @@ std::string Program::text() const {
       if (address.trip_bytes != 0) text += fmt::format("{:+}*trip", address.trip_bytes);
       text += ']';
     }
-    if (immediate > 0) text += fmt::format(" {}", immediate);
+    if (immediate > 0 || is_on_tiles(op)) text += fmt::format(" {}", immediate);
     if (immediate < 0) text += std::array{" units", " strips", " groups"}[-1 - immediate];
     text += '\n';
   }

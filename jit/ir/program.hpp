@@ -115,6 +115,12 @@ enum OpTraits : unsigned {
   X(dot_bfloats_to_total, kEffect | kFoldsLane | kCommutes)                                        \
   X(dot8_quads_to_total, kEffect | kFoldsLane)                                                     \
   X(add_to_total32, kEffect | kFolds)                                                              \
+  /* AMX's tile number `immediate`, whose rows lie step.offset bytes apart in memory */            \
+  X(tile_zero, kEffect)                                                                            \
+  X(tile_load, kAccess | kEffect)                                                                  \
+  X(tile_store, kAccess | kEffect)                                                                 \
+  X(tile_dot8_quads, kEffect) /* += signed x . unsigned W; see kFirstTileOfX */                    \
+  X(tile_dot_bfloats, kEffect)                                                                     \
   X(loop, kControl) /* `immediate` is a number or a LoopCount */                                   \
   X(end_loop, kControl)                                                                            \
   X(step, kControl)    /* address.base += its Walk::strip_step */                                  \
@@ -134,6 +140,11 @@ inline constexpr std::array kOpTraits = {QJ_OPS(QJ_TRAITS)};
 constexpr bool has_trait(Op op, unsigned trait) {
   return (kOpTraits[static_cast<int>(op)] & trait) == trait;
 }
+
+constexpr bool is_on_tiles(Op op) { return op >= Op::tile_zero && op <= Op::tile_dot_bfloats; }
+// Tile 2i + j sums the products of tile i of x and tile j of W.
+inline constexpr int kFirstTileOfX = 4;
+inline constexpr int kFirstTileOfW = 6;
 
 // These read their one operand from memory, at `step`.
 constexpr bool is_gather(Op op) { return op == Op::gather_lanes || op == Op::gather_bytes; }

@@ -12,13 +12,6 @@ namespace {
 constexpr int kStretch = 32;
 constexpr int kLongestRun = 64;
 
-// The largest number of whole quads, at most `limit` weights, that divides `weights`.
-int largest_part(int weights, int limit) {
-  int part = std::min(weights, limit);
-  while (weights % part != 0) part -= kQuad;
-  return part;
-}
-
 // The least and the greatest of zero and sub_scale * (code - bias).
 std::pair<int, int> scaled_code_range(const Format& format) {
   const IntegerForm& form = *format.integer_form;
@@ -54,6 +47,12 @@ const char* why_exact_serves(const Format& format, Target target, Activations wa
 }
 
 }  // namespace
+
+int largest_part(int weights, int limit) {
+  int part = std::min(weights, limit);
+  while (weights % part != 0) part -= kQuad;
+  return part;
+}
 
 DotPlan::DotPlan(const Format& format, Target target, Activations wanted, bool batched)
     : target(target), mode(wanted) {

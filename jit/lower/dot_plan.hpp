@@ -15,6 +15,9 @@
 
 namespace qj {
 
+// The largest number of whole quads, at most `limit` weights, that divides `weights`.
+int largest_part(int weights, int limit);
+
 struct DotPlan {
   DotPlan(const Format& format, Target target, Activations wanted, bool batched);
 

@@ -4,6 +4,7 @@
 
 #include "formats/arithmetic.hpp"
 #include "jit/ir/loop_roller.hpp"
+#include "jit/lower/amx_kernel.hpp"
 #include "jit/lower/factored_multiplier.hpp"
 #include "jit/lower/multiplier.hpp"
 #include "jit/lower/wide_kernel.hpp"
@@ -161,6 +162,7 @@ int walk_weights(Builder& builder, const Format& format, Order order, const DotP
 
 Program plan_tile(const Format& format, Target target, const Variant& variant) {
   const DotPlan plan(format, target, variant.mode, true);
+  if (variant.amx) return plan_amx_tile(format, plan, variant);
   if (plan.is_wide()) return plan_wide_tile(format, plan, variant);
   Builder builder(target);
   ExpandedOperands source(builder, variant.tile_strips, plan.stretch,
@@ -182,7 +184,7 @@ Program plan_tile(const Format& format, Target target, const Variant& variant) {
 int stretch_prefetches(const Format& format, const DotPlan& plan, const Variant& variant) {
   const int bytes =
       variant.tile_strips * kPanelRows * format.unit_bytes * plan.loop_body() / format.unit_weights;
-  const int tiles = plan.is_wide() ? 8 : 2;
+  const int tiles = plan.is_wide() && !variant.amx ? 8 : 2;
   return std::clamp(ceil_div(bytes, tiles * kLineBytes), 1, plan.loop_body() / kQuad);
 }
 

@@ -20,6 +20,7 @@ struct Variant {
   int unroll = 1;               // the most stretches in one trip of the inner loop
   bool one_stream = false;      // a direct kernel prefetches panels in sequence, and into L1
   bool one_row_stream = false;  // and so rows in place
+  bool amx = false;             // a batched kernel multiplies on tiles; see amx_kernel.hpp
 
   bool batched() const { return tile_strips != 0; }
   bool operator==(const Variant&) const = default;

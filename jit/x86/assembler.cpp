@@ -47,6 +47,7 @@ class Assembler : public Xbyak::CodeGenerator {
     if (in.op == Op::step) return frame_.step(in.address.base);
     if (in.op == Op::rewind) return frame_.rewind(in.address.base);
     if (in.op == Op::total) return vmovaps(vector(in.result), total(in.immediate));
+    if (is_on_tiles(in.op)) return encode_on_tiles(in);
     if (has_trait(in.op, kAccess)) return encode_access(in);
 
     std::array<Ymm, 3> registers;
@@ -83,6 +84,19 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::gather_lanes:
       case Op::gather_bytes: return gather(in);
       default: return vmovups(result, frame_.memory(in.address));
+    }
+  }
+
+  void encode_on_tiles(const MachineInstruction& in) {
+    const Xbyak::Tmm tile(in.immediate);
+    const Xbyak::Tmm x(kFirstTileOfX + in.immediate / 2);
+    const Xbyak::Tmm w(kFirstTileOfW + in.immediate % 2);
+    switch (in.op) {
+      case Op::tile_load: return tileloadd(tile, frame_.rows_at(in.address, in.step.offset));
+      case Op::tile_store: return tilestored(frame_.rows_at(in.address, in.step.offset), tile);
+      case Op::tile_dot8_quads: return tdpbsud(tile, x, w);
+      case Op::tile_dot_bfloats: return tdpbf16ps(tile, x, w);
+      default: return tilezero(tile);
     }
   }
 

@@ -38,6 +38,8 @@ Frame::Frame(Xbyak::CodeGenerator& code, const Program& program, const Allocatio
     if (instruction.op == Op::loop && ++depth > counters_.size()) counters_.push_back(take());
     if (instruction.op == Op::end_loop) --depth;
     if (is_gather(instruction.op) && !gather_registers_) gather_registers_ = {take(), take()};
+    if (is_on_tiles(instruction.op) && !row_steps_.contains(instruction.step.offset))
+      row_steps_.emplace(instruction.step.offset, take());
     for (const Pointer base : {instruction.address.base, instruction.step.base}) {
       const auto pointer = static_cast<int>(base);
       if (pointer < kArgumentPointers && !pointers_[pointer]) pointers_[pointer] = take();
@@ -82,6 +84,7 @@ void Frame::enter() {
     if (pointers_[pointer]) code_.mov(*pointers_[pointer], walk(pointer, offsetof(Walk, start)));
   }
   if (gather_registers_) code_.lea(gather_registers_->constants, memory({Pointer::constants}));
+  for (const auto& [step, reg] : row_steps_) code_.mov(reg.cvt32(), step);
   for (const auto& [multiple, reg] : stride_multiples_) {
     code_.imul(reg, argument(offsetof(KernelArgs, stride)), multiple);
   }
@@ -161,6 +164,14 @@ Xbyak::Address Frame::memory(const Address& address) {
 Xbyak::Address Frame::memory_at_offset(Pointer base, const Address& offset) {
   code_.mov(scratch(), memory(offset));
   return code_.ptr[*pointers_[static_cast<int>(base)] + x::rax];
+}
+
+// The step takes the place of the index.
+Xbyak::Address Frame::rows_at(const Address& address, int step) {
+  const Xbyak::Address first = memory(address);
+  if (address.strides == 0) return code_.ptr[first.getRegExp() + row_steps_.at(step)];
+  code_.lea(scratch(), first);
+  return code_.ptr[x::rax + row_steps_.at(step)];
 }
 
 Reg64 Frame::scratch() {

@@ -28,6 +28,8 @@ class Frame {
   // These may emit an instruction, and their result is valid until the next call of any.
   Xbyak::Address memory(const Address& address);
   Xbyak::Address memory_at_offset(Pointer base, const Address& offset);
+  // Of a tile, whose rows lie `step` bytes apart.
+  Xbyak::Address rows_at(const Address& address, int step);
 
   // Only a function that gathers has these.
   struct GatherRegisters {
@@ -56,6 +58,7 @@ class Frame {
   std::optional<GatherRegisters> gather_registers_;
   std::vector<Xbyak::Reg64> counters_;
   std::map<int, Xbyak::Reg64> stride_multiples_;
+  std::map<int, Xbyak::Reg64> row_steps_;
   std::vector<Loop> loops_;
   int trip_bytes_in_scratch_ = 0;
 };

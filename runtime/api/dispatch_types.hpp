@@ -22,7 +22,7 @@ inline std::uint64_t checked_threads(std::uint64_t threads) {
   return threads;
 }
 
-inline bool is_isa(int isa) { return isa >= QJ_ISA_SCALAR && isa <= QJ_ISA_AVX512_VNNI; }
+inline bool is_isa(int isa) { return isa >= QJ_ISA_SCALAR && isa <= QJ_ISA_AMX; }
 
 inline Weights::Filler filler_of(qj_context* context) {
   return context != nullptr ? context->filler() : Weights::Filler();

@@ -4,6 +4,7 @@
 
 #include "dispatch/tuning/auto_mode.hpp"
 #include "dispatch/tuning/tuning.hpp"
+#include "jit/lower/amx_kernel.hpp"
 #include "jit/lower/kernel_plan.hpp"
 #include "jit/lower/lowering_report.hpp"
 #include "jit/x86/assembler.hpp"
@@ -33,6 +34,17 @@ Isa emitted_isa(int isa) {
   return static_cast<Isa>(isa);
 }
 
+// Nothing runs here, so AMX's tiles count as the winners of every race.
+Variant variant_of(const Format& format, Order order, Isa isa, Activations wanted,
+                   std::uint64_t m) {
+  if (const std::optional<Activations> mode = amx_mode(wanted, format, isa)) {
+    const Tuning tuning = on_amx(default_tuning(format, order, isa, *mode, host_cpu()), format);
+    if (m > tuning.direct_rows) return tuning.variant_for(*mode, m);
+  }
+  const Activations mode = resolve_mode(wanted, format, isa, m);
+  return default_tuning(format, order, isa, mode, host_cpu()).variant_for(mode, m);
+}
+
 std::vector<LoweredFunction> lower(const Format& format, Order order, Target target,
                                    const Variant& variant) {
   const KernelPlan plan = plan_kernel(format, order, target, variant);
@@ -43,8 +55,9 @@ std::vector<LoweredFunction> lower(const Format& format, Order order, Target tar
   };
   if (plan.expand) {
     add("expand", *plan.expand, 0, format.unit_weights);
+    const DotPlan dots(format, target, variant.mode, true);
     add("multiply", plan.multiply, variant.rows,
-        variant.tile_strips * DotPlan(format, target, variant.mode, true).outer_trip());
+        variant.tile_strips * (variant.amx ? amx_depth(dots) : dots.outer_trip()));
   } else {
     add("direct", plan.multiply, variant.rows, format.unit_weights);
   }
@@ -68,10 +81,9 @@ qj_status qj_lowering_create(const qj_format* format, const qj_lowering_options*
     const qj_lowering_options given = read_struct(options, "options");
     const Order order = to_order(enum_value(given.order));
     const Isa isa = emitted_isa(enum_value(given.isa));
-    const Activations mode =
-        resolve_mode(to_activations(enum_value(given.activations)), from, isa, given.m);
     const Variant variant =
-        default_tuning(from, order, isa, mode, host_cpu()).variant_for(mode, given.m);
+        variant_of(from, order, isa, to_activations(enum_value(given.activations)), given.m);
+    const Activations mode = variant.mode;
     const Target target = host_cpu().target(isa);
     const DotPlan plan(from, target, mode, variant.batched());
     qj_lowering result = {isa, plan.mode,

@@ -243,6 +243,7 @@ qj_status qj_matmul_get_kernel(qj_context* context, const qj_matmul* call, qj_ke
     write_struct(info, {.isa = static_cast<qj_isa>(selection.isa),
                         .activations = static_cast<qj_activations>(mode),
                         .name = selection.name.c_str(),
-                        .reason = selection.reason.c_str()});
+                        .reason = selection.reason.c_str(),
+                        .amx = selection.kernel && selection.kernel->amx ? 1U : 0U});
   });
 }

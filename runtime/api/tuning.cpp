@@ -19,9 +19,10 @@ TuningTarget read_target(const qj_tuning_target* given) {
   }
   const Format& format = *required(target.format, "format").format;
   // `auto` stands for the mode of its largest batches.
-  return {format, to_order(enum_value(target.order)), static_cast<Isa>(isa),
-          resolve_mode(to_activations(enum_value(target.activations)), format,
-                       static_cast<Isa>(isa), UINT64_MAX)};
+  const Activations wanted = to_activations(enum_value(target.activations));
+  const auto best = static_cast<Isa>(isa);
+  return {format, to_order(enum_value(target.order)), best,
+          amx_mode(wanted, format, best).value_or(resolve_mode(wanted, format, best, UINT64_MAX))};
 }
 
 const Knob& knob_called(const char* name) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "dispatch/kernels/amx_session.hpp"
 #include "formats/arithmetic.hpp"
 #include "formats/reference/interpreter.hpp"
 #include "jit/lower/wide_kernel.hpp"
@@ -182,6 +183,7 @@ void LoopNest::run_batched(const Pass& pass, Range strips) const {
   std::uint8_t* expanded = pass.scratch.expanded;
   const std::span lines(reinterpret_cast<std::int64_t*>(pass.scratch.lines), listed_lines());
   std::fill_n(sums, round_up(strips.size(), width) * rows_ * kPanelRows, 0.0F);
+  AmxSession session;
 
   for_parts({0, all_units}, block_units_, [&](Range units) {
     const std::int64_t bytes_before = layout_.bytes_of_units(units.first);
@@ -194,9 +196,10 @@ void LoopNest::run_batched(const Pass& pass, Range strips) const {
       float* tile_sums = sums + (column.first - strips.first) * rows_ * kPanelRows;
       const std::uint8_t* x = pass.x;
       for_parts({0, rows_}, kernel_->variant.rows, [&](Range tile) {
-        kernels_.for_tile(tile.size())
-            ->multiply_expanded(expanded, stride, units.size(), x + tile.size() * bytes_before,
-                                tile_sums, prefetch);
+        const Kernel& kernel = *kernels_.for_tile(tile.size());
+        if (kernel.amx) session.use(*kernel.amx);
+        kernel.multiply_expanded(expanded, stride, units.size(), x + tile.size() * bytes_before,
+                                 tile_sums, prefetch);
         if (prefetch.offsets + tile_prefetches() <= &lines.back())
           prefetch.offsets += tile_prefetches();
         tile_sums += width * tile.size() * kPanelRows;

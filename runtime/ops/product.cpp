@@ -4,8 +4,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "dispatch/tuning/auto_mode.hpp"
 #include "formats/arithmetic.hpp"
+#include "runtime/ops/amx_race.hpp"
 
 namespace qj {
 namespace {
@@ -18,6 +18,14 @@ constexpr std::int64_t kMostGatheredBytes = 2 << 20;
 constexpr std::int64_t kMostGateFloats = 64 << 10;
 
 std::uint64_t in_lines(std::uint64_t bytes) { return round_up<std::uint64_t>(bytes, kLineBytes); }
+
+KernelSet kernels_for(KernelTable& table, const Weights& weights, const ProductCall& call) {
+  const Order order = weights.first_matrix().stored.order;
+  const auto [mode, amx] =
+      choose_mode(table, weights.format(), order, call.mode, call.mean_batch());
+  const auto batches = call.chosen != 0 ? KernelSet::Batches::many : KernelSet::Batches::one;
+  return {table, weights.format(), order, mode, static_cast<std::uint64_t>(call.m), batches, amx};
+}
 
 }  // namespace
 
@@ -95,10 +103,7 @@ class Product::Block {
 };
 
 Product::Side::Side(KernelTable& table, const Weights& weights, const ProductCall& call)
-    : weights(weights),
-      kernels(table, weights.format(), weights.first_matrix().stored.order,
-              resolve_mode(call.mode, *weights.format(), table.best().isa, call.mean_batch()),
-              call.m, call.chosen != 0 ? KernelSet::Batches::many : KernelSet::Batches::one) {}
+    : weights(weights), kernels(kernels_for(table, weights, call)) {}
 
 Product::Product(KernelTable& table, const ProductCall& call, std::uint64_t nodes)
     : call_(call),

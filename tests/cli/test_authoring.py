@@ -135,6 +135,17 @@ def test_disasm_needs_no_cpu_support(jitbench, isa, pattern):
     assert len(re.findall(r" ret$", text, re.MULTILINE)) == 2
 
 
+@pytest.mark.parametrize(("mode", "product"), [("w8a8", "tdpbsud"), ("bf16", "tdpbf16ps")])
+def test_the_loop_for_amx_loads_one_tile_for_each_product(jitbench, mode, product):
+    options = ["disasm", "q4_k", "--isa", "amx", "--act", mode, "--m"]
+    text = jitbench(*options, 512, QUANTJIT_ISA="scalar").stdout
+    start = int(re.findall(r"jnz (\w+)", text)[-1], 16)
+    loop = text[text.rindex(f"{start:6X}  ") : text.rindex("jnz")]
+    assert [loop.count(word) for word in (product, "tileloadd", "tilestored")] == [4, 4, 0]
+    assert text.count("tilestored") == 4
+    assert "tmm" not in jitbench(*options, 1).stdout
+
+
 def test_disasm_prints_the_plan(jitbench):
     assert "loop units" in jitbench("disasm", "q4_0", "--plan").stdout
 

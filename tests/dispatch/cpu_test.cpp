@@ -52,6 +52,16 @@ BOOST_AUTO_TEST_CASE(an_isa_needs_the_cpu_and_the_operating_system) {
   BOOST_TEST(best({basic & ~(1U << 27), extended, 0, 0, 0xE7}) == "scalar");
 }
 
+BOOST_AUTO_TEST_CASE(amx_needs_both_products_and_a_system_that_saves_the_tiles) {
+  const auto best = [](std::uint32_t leaf7_edx, std::uint64_t xcr0, std::uint32_t leaf7_1_eax) {
+    return chosen(qj::cpu_with({~0U, ~0U, ~0U, leaf7_1_eax, xcr0, 0, leaf7_edx}), {}, nullptr);
+  };
+  BOOST_TEST(best(~0U, 0x600E7, ~0U) == "amx");
+  BOOST_TEST(best(~0U, 0x200E7, ~0U) == "avx512-vnni");
+  BOOST_TEST(best(~0U, 0x600E7, 0) == "avx512-vnni");
+  for (const int bit : {22, 24, 25}) BOOST_TEST(best(~(1U << bit), 0x600E7, ~0U) == "avx512-vnni");
+}
+
 BOOST_AUTO_TEST_CASE(further_features_join_only_the_best_isa) {
   const auto target = [](std::uint32_t leaf7_ecx, std::uint32_t leaf7_1_eax, qj::Isa isa) {
     return qj::cpu_with({~0U, ~0U, leaf7_ecx, leaf7_1_eax, 0xE7}).target(isa);
@@ -83,7 +93,7 @@ BOOST_AUTO_TEST_CASE(this_cpu_is_detected_and_what_it_lacks_is_an_error) {
   }
   BOOST_TEST((qj_isa_available(QJ_ISA_AVX2) != 0) == (__builtin_cpu_supports("avx2") != 0));
   BOOST_TEST((qj_isa_available(QJ_ISA_AVX512) != 0) == (__builtin_cpu_supports("avx512bw") != 0));
-  for (const Isa isa : {Isa::avx2, Isa::avx_vnni, Isa::avx512, Isa::avx512_vnni}) {
+  for (const Isa isa : {Isa::avx2, Isa::avx_vnni, Isa::avx512, Isa::avx512_vnni, Isa::amx}) {
     const bool available = qj_isa_available(static_cast<qj_isa>(isa)) != 0;
     BOOST_TEST(
         mentions(error_of([&] { Context({.isa = isa}); }), available ? "no error" : "cannot run"));

@@ -35,6 +35,7 @@ bool belongs_to(qj::Target target, const std::string& set) {
   if (set.starts_with("AVX512_VBMI_") || set.starts_with("AVX512_GFNI_"))
     return target.has(qj::kAvx512Vbmi);
   if (set.starts_with("AVX512_BF16_")) return target.has(qj::kAvx512Bf16);
+  if (set.starts_with("AMX_")) return target.has(qj::kAmx);
   const bool skylake =
       set.starts_with("AVX512F_") || set.starts_with("AVX512BW_") || set.starts_with("AVX512DQ_");
   return kAvx2.contains(set) || (skylake && target.has(qj::kAvx512));
@@ -112,7 +113,8 @@ void run_all_kernels(qj::Isa isa, qj::Target target, std::span<const qj::Order> 
 BOOST_AUTO_TEST_SUITE(machine_code)
 
 BOOST_AUTO_TEST_CASE(no_instruction_lies_outside_its_isa) {
-  std::vector<qj::Target> targets(qj::kIsas.begin() + 1, qj::kIsas.end());
+  std::vector<qj::Target> targets(qj::kIsas.begin() + 1,
+                                  std::ranges::find(qj::kIsas, qj::Isa::amx));
   targets.push_back(targets.back().with(qj::kAvx512Vbmi).with(qj::kAvx512Bf16));
   for (const qj::FormatPtr& format : qj::builtin_formats()) {
     for (const qj::Target& target : targets) {
@@ -125,6 +127,16 @@ BOOST_AUTO_TEST_CASE(no_instruction_lies_outside_its_isa) {
           if (code.expand) check_instructions(target, *code.expand);
         }
       }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(nor_does_one_of_the_kernels_for_tiles) {
+  for (const qj::FormatPtr& format : qj::builtin_formats()) {
+    for (const qj::Activations mode : {qj::Activations::w8a8, qj::Activations::bf16}) {
+      BOOST_TEST_INFO_SCOPE(format->name << " " << qj::mode_name(mode));
+      const qj::Variant variant = {.mode = mode, .rows = 19, .tile_strips = 2, .amx = true};
+      check_instructions(qj::Isa::amx, qj::assemble(qj::plan_tile(*format, qj::Isa::amx, variant)));
     }
   }
 }

@@ -46,6 +46,7 @@ const PeakLoops kPeakLoops[] = {
     {Isa::avx_vnni, 32, FMA_LOOP("ymm"), VNNI_LOOP("%{vex%} ", "ymm")},
     {Isa::avx512, 64, FMA_LOOP("zmm"), PAIRS_LOOP("zmm")},
     {Isa::avx512_vnni, 64, FMA_LOOP("zmm"), VNNI_LOOP("", "zmm")},
+    {Isa::amx, 64, FMA_LOOP("zmm"), VNNI_LOOP("", "zmm")},  // the tiles have no roof here
 };
 
 // Each thread does `amount` of work. The best attempt counts, since other work can only slow one

@@ -9,6 +9,11 @@ namespace {
 constexpr std::uint64_t kLargeWork = std::uint64_t{1} << 30;
 constexpr std::uint64_t kSmallWork[] = {1 << 18, 1 << 21};
 
+bool may_use_tiles(Isa isa, Activations mode) {
+  return isa == Isa::amx &&
+         (mode == Activations::w8a8 || mode == Activations::bf16 || mode == Activations::automatic);
+}
+
 }  // namespace
 
 Search::Search(const Subject& subject, Activations mode, const std::vector<Order>& orders,
@@ -25,6 +30,7 @@ Search::Search(const Subject& subject, Activations mode, const std::vector<Order
   for (const KnobGroup& knobs : KnobGroup::all()) {
     if (knobs.has(QJ_KNOB_ATTENTION) != subject.is_cache()) continue;
     if (knobs.has(QJ_KNOB_THREADING) && defaults_.info().threads == 1) continue;
+    if (knobs.has(QJ_KNOB_AMX) && !may_use_tiles(options_.isa, mode)) continue;
     if (knobs.has(QJ_KNOB_EVERY_ORDER)) {
       steps_.push_back({knobs, orders});
       continue;

@@ -65,7 +65,8 @@ typedef struct qj_lowering_options {
   uint64_t struct_size;
   qj_order order;
   /* Any but the interpreter, whether or not this CPU has it. The code for avx512-vnni uses VBMI,
-   * GFNI and BF16 only if this CPU has those. */
+   * GFNI and BF16 only if this CPU has those. That for amx uses the tiles wherever they can serve.
+   */
   qj_isa isa;
   qj_activations activations;
   uint64_t m; /* rows of x; 0 means 1 */

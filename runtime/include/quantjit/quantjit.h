@@ -162,7 +162,8 @@ typedef enum qj_isa {
   QJ_ISA_AVX2 = 2,
   QJ_ISA_AVX_VNNI = 3,
   QJ_ISA_AVX512 = 4,
-  QJ_ISA_AVX512_VNNI = 5
+  QJ_ISA_AVX512_VNNI = 5,
+  QJ_ISA_AMX = 6 /* the kernels of AVX512_VNNI, and tiles for the batches in which they win */
 } qj_isa;
 
 typedef struct qj_context_options {
@@ -235,7 +236,7 @@ QJ_API qj_status qj_context_quantize_with(qj_context* context, const qj_format* 
                                           uint64_t length, const qj_quantize_options* options,
                                           void* buffer, uint64_t size, qj_weights** weights);
 
-/* "scalar", "avx2", "avx-vnni", "avx512" or "avx512-vnni"; NULL for any other value. */
+/* "scalar", "avx2", "avx-vnni", "avx512", "avx512-vnni" or "amx"; NULL for any other value. */
 QJ_API const char* qj_isa_name(qj_isa isa);
 QJ_API int qj_isa_available(qj_isa isa);
 
@@ -355,6 +356,7 @@ typedef struct qj_kernel_info {
   qj_activations activations; /* the mode that really runs */
   const char* name;           /* strings live as long as the context; their wording may change */
   const char* reason;
+  uint64_t amx; /* 1 if it multiplies on AMX's tiles, else 0 */
 } qj_kernel_info;
 
 /* Which kernel serves `call`, and why. Emits and cross-checks all that the call needs, so it also

@@ -28,7 +28,8 @@ typedef enum qj_knob_flag {
   QJ_KNOB_EVERY_ORDER = 1, /* one value serves all block orders */
   QJ_KNOB_WITH_NEXT = 2,   /* best searched together with the knob of the next index */
   QJ_KNOB_THREADING = 4,   /* it decides how small calls are shared among threads */
-  QJ_KNOB_ATTENTION = 8    /* it cuts attention over keys of the format; batches count tokens */
+  QJ_KNOB_ATTENTION = 8,   /* it cuts attention over keys of the format; batches count tokens */
+  QJ_KNOB_AMX = 16         /* it matters only with QJ_ISA_AMX, in w8a8, bf16 and auto */
 } qj_knob_flag;
 
 typedef struct qj_knob_info {

@@ -57,9 +57,10 @@ const Tensor* Placement::offered(const Tensor& op, Words type) const {
 }
 
 bool Placement::wants(const Tensor& op) const {
-  return plugin_.host.is_product(op) && plugin_.types.format_of(*op.sources[0]) &&
-         std::ranges::none_of(rivals_, [&](const Rival& rival) {
-           return rival.goes_first && would_take(rival, op);
+  if (!plugin_.host.is_product(op)) return false;
+  const std::optional<Format> format = plugin_.types.format_of(*op.sources[0]);
+  return format && std::ranges::none_of(rivals_, [&](const Rival& rival) {
+           return rival.goes_first && would_take(rival, op) && !plugin_.types.runs_on_amx(*format);
          });
 }
 

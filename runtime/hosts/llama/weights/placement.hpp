@@ -27,7 +27,7 @@ class Placement {
   struct Rival {
     Words type;
     Words empty_buffer;
-    bool goes_first;
+    bool goes_first;  // where the plug-in has no tiles of its own to offer
   };
 
   bool would_take(const Rival& rival, const Tensor& op) const;

@@ -72,6 +72,14 @@ void TypeMap::warn_if_slow(const Format& format) {
   }
 }
 
+bool TypeMap::runs_on_amx(const Format& format) const {
+  constexpr std::uint64_t kPromptRows = 512;  // as llama.cpp cuts a prompt by default
+  if (context_.info().isa != QJ_ISA_AMX) return false;
+  const AnyWeights sample =
+      AnyWeights::random(format, Order::panel, {kSampleRows, format.info().in_multiple}, 1);
+  return context_.kernel(sample, kPromptRows, mode_).amx != 0;
+}
+
 TypeMap::Match TypeMap::examine(int type) {
   std::string name = fmt::format("type {}", type);
   try {

@@ -43,6 +43,8 @@ class TypeMap {
   std::uint64_t bytes_of(const Tensor& tensor) const;
   // For a format that ggml cannot serve in the plug-in's place.
   void warn_if_slow(const Format& format);
+  // Whether a prompt would be multiplied on AMX's tiles. Asking runs the race for them.
+  bool runs_on_amx(const Format& format) const;
 
   struct CacheType {
     Format format;

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from . import _c
 
-Isa = Literal["best", "scalar", "avx2", "avx-vnni", "avx512", "avx512-vnni"]
+Isa = Literal["best", "scalar", "avx2", "avx-vnni", "avx512", "avx512-vnni", "amx"]
 
 
 class Context:

@@ -23,7 +23,8 @@ enum class Isa {
   avx2 = QJ_ISA_AVX2,
   avx_vnni = QJ_ISA_AVX_VNNI,
   avx512 = QJ_ISA_AVX512,
-  avx512_vnni = QJ_ISA_AVX512_VNNI
+  avx512_vnni = QJ_ISA_AVX512_VNNI,
+  amx = QJ_ISA_AMX
 };
 
 enum class Activations {
