@@ -11,6 +11,7 @@
 
 #include "dispatch/check/cross_check.hpp"
 #include "dispatch/kernels/amx_session.hpp"
+#include "dispatch/kernels/kernel_set.hpp"
 #include "dispatch/tuning/profile_file.hpp"
 #include "formats/descriptor/catalog.hpp"
 #include "formats/reference/demanding_sample.hpp"
@@ -167,6 +168,15 @@ BOOST_AUTO_TEST_CASE(a_profile_fixes_the_choice_and_auto_follows_it) {
   BOOST_TEST(choice("q8_0", bf16, 40, automatic, 40) == "bf16 on tiles");
   BOOST_TEST(choice("bf16", bf16, 40, automatic, 40) == "bf16 on tiles");
   BOOST_TEST(choice("f16", bf16, 40, automatic, 512) == "f32");
+}
+
+BOOST_AUTO_TEST_CASE(bf16_is_closer_than_the_i8_that_it_replaces) {
+  const Floats x = gaussian(4 * 256, 1);
+  const AnyWeights w =
+      AnyWeights::quantize(Format::find("q8_0"), Order::panel, {64, 256}, gaussian(64 * 256, 2));
+  const auto y = [&](Activations mode) { return multiply(contexts().front(), x, w, mode); };
+  BOOST_TEST(largest_gap(y(Activations::bf16), y(Activations::f32)) <
+             largest_gap(y(Activations::i8), y(Activations::f32)));
 }
 
 BOOST_AUTO_TEST_CASE(a_profile_from_before_amx_still_applies) {

@@ -5,6 +5,8 @@ import json
 import pytest
 
 OURS, PLAIN = "QUANTJIT", "CPU"
+# In i8 the plug-in has no tiles to offer, on any CPU.
+AMX = {"RIVAL_TYPE": "AMX", "QUANTJIT_ACT": "i8"}
 
 
 @pytest.mark.parametrize(
@@ -24,13 +26,13 @@ OURS, PLAIN = "QUANTJIT", "CPU"
         ),
         ({"QUANTJIT_PREPACK": 0}, [PLAIN] * 4, "0% left; in place because QUANTJIT_PREPACK is 0"),
         ({"QUANTJIT_PREPACK": "2mib"}, [OURS, PLAIN, OURS, PLAIN], "QUANTJIT_PREPACK is 2mib"),
-        ({"RIVAL_TYPE": "AMX"}, ["AMX", "AMX", PLAIN, PLAIN], "69% served in place, 31% left"),
+        (AMX, ["AMX", "AMX", PLAIN, PLAIN], "69% served in place, 31% left"),
         (
-            {"RIVAL_TYPE": "AMX", "QUANTJIT_PREPACK": 1, "QUANTJIT_FUSE": 0},
+            {**AMX, "QUANTJIT_PREPACK": 1, "QUANTJIT_FUSE": 0},
             ["AMX", "AMX", OURS, PLAIN],
             "left mainly because",
         ),
-        ({"RIVAL_TYPE": "AMX", "QUANTJIT_AMX": 0}, [OURS, OURS, PLAIN, PLAIN], "31% prepacked"),
+        ({**AMX, "QUANTJIT_AMX": 0}, [OURS, OURS, PLAIN, PLAIN], "31% prepacked"),
     ],
 )
 def test_it_copies_what_ggml_would_or_the_user_asks(stand_in, variables, places, words):
@@ -45,7 +47,7 @@ def test_a_size_has_many_spellings(stand_in, size, taken):
 
 
 def test_it_says_what_it_leaves_to_amx(stand_in):
-    said = stand_in("mixed_model", RIVAL_TYPE="AMX").stderr
+    said = stand_in("mixed_model", **AMX).stderr
     assert "blk.0 and 1 more: ggml's AMX kernels take them; QUANTJIT_AMX=0 overrides" in said
 
 
