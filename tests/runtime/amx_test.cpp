@@ -166,8 +166,9 @@ BOOST_AUTO_TEST_CASE(a_profile_fixes_the_choice_and_auto_follows_it) {
   BOOST_TEST(choice("q2_k", w8a8, 40, automatic, 512) == "w8a8 on tiles");
   BOOST_TEST(choice("q8_0", bf16, 40, automatic, 39) == "i8");
   BOOST_TEST(choice("q8_0", bf16, 40, automatic, 40) == "bf16 on tiles");
-  BOOST_TEST(choice("bf16", bf16, 40, automatic, 40) == "bf16 on tiles");
-  BOOST_TEST(choice("f16", bf16, 40, automatic, 512) == "f32");
+  BOOST_TEST(choice("bf16", bf16, 40, automatic, 512) == "bf16 on tiles");
+  BOOST_TEST(choice("f16", bf16, 40, automatic, 512) == "w12a12");
+  BOOST_TEST(choice("bf16", bf16, 40, w12a12, 512) == "w12a12");
 }
 
 BOOST_AUTO_TEST_CASE(bf16_is_closer_than_the_i8_that_it_replaces) {
