@@ -281,13 +281,10 @@ BOOST_AUTO_TEST_CASE(one_race_decides_for_all_contexts, *boost::unit_test::preco
   BOOST_TEST(first.info().isa == QJ_ISA_AMX);
   BOOST_TEST(mentions(first.kernel(w, 1, Activations::automatic).name, ".avx512-vnni.i8."));
   BOOST_TEST(verdicts.empty());
-  const std::string name = first.kernel(w, 480, Activations::automatic).name;
-  BOOST_TEST(second.kernel(w.prepack(Order::row_major), 480, Activations::automatic).name == name);
+  const std::uint64_t serve = first.kernel(w, 512, Activations::automatic).amx;
+  BOOST_TEST(second.kernel(w.prepack(Order::row_major), 512, Activations::automatic).amx == serve);
   BOOST_TEST_REQUIRE(verdicts.size() == 1);
-  BOOST_TEST_MESSAGE(verdicts[0]);
-  const bool serve = name.find(".amx.") != std::string::npos;
-  const bool won = verdicts[0].find("is faster") != std::string::npos;
-  BOOST_TEST(serve == (won && verdicts[0].find("from 512") == std::string::npos));
+  BOOST_TEST(mentions(verdicts[0], serve != 0 ? "rows on is faster than" : "lost its race"));
   BOOST_TEST(!first.info().fallback, first.info().fallback);
 }
 
@@ -329,6 +326,7 @@ BOOST_AUTO_TEST_CASE(experts_and_threads_give_the_results_of_the_vectors,
       BOOST_TEST(largest_gap(on_pool, expected) <= (mode == Activations::w8a8 ? 0 : 1e-4));
     }
   }
+  BOOST_TEST(!vectors.info().fallback, vectors.info().fallback);
 }
 
 BOOST_AUTO_TEST_CASE(every_built_in_format_matches_the_interpreter,
