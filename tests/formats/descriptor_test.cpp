@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "formats/descriptor/catalog.hpp"
+#include "runtime/system/environment.hpp"
 #include "support/helpers.hpp"
 
 using namespace test;
@@ -134,8 +135,9 @@ BOOST_AUTO_TEST_CASE(names_are_found_in_any_case_and_on_the_path) {
   const TemporaryFolder folder;
   write_text(folder / "a/one.toml", kValid);
   write_text(folder / "b/notes.txt", "not a descriptor");
-  const ScopedVariable path("QUANTJIT_FORMAT_PATH",
-                            (folder / "b").string() + "::" + (folder / "a").string());
+  const ScopedVariable path(
+      "QUANTJIT_FORMAT_PATH",
+      (folder / "b").string() + std::string(2, qj::kListSeparator) + (folder / "a").string());
   BOOST_TEST(Format::find("EXAMPLE").info().block_weights == 8);
   BOOST_TEST(Format::names().back() == "example");
   write_text(folder / "b/two.toml", kValid);
@@ -186,7 +188,8 @@ BOOST_AUTO_TEST_CASE(changes_on_the_path_are_noticed) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_bad_entry_on_the_path_blocks_only_the_names_that_it_may_have) {
+BOOST_AUTO_TEST_CASE(a_bad_entry_on_the_path_blocks_only_the_names_that_it_may_have,
+                     *boost::unit_test::precondition(makes_links)) {
   const TemporaryFolder folder;
   write_text(folder / "good.toml", kValid);
   write_text(folder / "invalid.toml", replaced(named("q4_0"), "= 6", "= 0"));
@@ -194,7 +197,9 @@ BOOST_AUTO_TEST_CASE(a_bad_entry_on_the_path_blocks_only_the_names_that_it_may_h
   std::filesystem::create_symlink("gone", folder / "q5_0.toml");
   std::filesystem::create_symlink("good.toml", folder / "link.toml");
   std::filesystem::create_directory(folder / "folder.toml");
+#ifdef __linux__
   BOOST_REQUIRE(mkfifo((folder / "pipe.toml").c_str(), 0600) == 0);
+#endif
   const ScopedVariable path("QUANTJIT_FORMAT_PATH", folder / "");
   for (const char* name : {"example", "q8_0", "f16"}) BOOST_TEST(error_finding(name) == "no error");
   BOOST_TEST(mentions(error_finding("q4_0"), "invalid.toml:4: block_bytes"));

@@ -288,6 +288,21 @@ BOOST_AUTO_TEST_CASE(one_race_decides_for_all_contexts, *boost::unit_test::preco
   BOOST_TEST(!first.info().fallback, first.info().fallback);
 }
 
+BOOST_AUTO_TEST_CASE(any_kind_of_format_can_race, *boost::unit_test::precondition(has_amx)) {
+  std::string log;
+  const Context context({.threads = 1, .log = [&](std::string_view line) { log += line; }});
+  unsigned turn = 0;
+  for (const char* name : {"q8_0", "bf16", "turbo3", "iq4_ks"}) {
+    const Format format = Format::find(name);
+    const AnyWeights w =
+        AnyWeights::random(format, kOrders[turn++ % 3], {16, format.info().in_multiple}, 1);
+    log.clear();
+    const bool serve = context.kernel(w, 512, Activations::automatic).amx != 0;
+    BOOST_TEST(mentions(log, serve ? "rows on is faster than" : "lost its race"));
+  }
+  BOOST_TEST(!context.info().fallback, context.info().fallback);
+}
+
 BOOST_AUTO_TEST_CASE(experts_and_threads_give_the_results_of_the_vectors,
                      *boost::unit_test::precondition(has_amx)) {
   constexpr std::uint64_t kRows = 45;

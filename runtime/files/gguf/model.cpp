@@ -5,6 +5,7 @@
 #include "formats/arithmetic.hpp"
 #include "runtime/files/gguf/missing_steps.hpp"
 #include "runtime/system/files.hpp"
+#include "runtime/system/paths.hpp"
 
 namespace qj {
 namespace {
@@ -54,7 +55,7 @@ std::vector<std::string> paths_of_parts(const std::string& origin, const GgufHea
   std::vector<std::string> paths;
   for (std::uint64_t index = 0; index < count; ++index) {
     paths.push_back(origin.substr(0, origin.size() - suffix.size()) + part_suffix(index, count));
-    if (std::error_code error; !std::filesystem::exists(paths.back(), error)) {
+    if (!path_exists(paths.back())) {
       fail(Fault::file, "part {} of {} of the model is missing; download '{}'", index + 1, count,
            paths.back());
     }
@@ -153,9 +154,9 @@ const GgufTensor& GgufModel::usable(const std::string& name) const {
   if (wants_stored) tensor = find(name.substr(0, name.size() - kStoredSuffix.size()));
   if (tensor == nullptr) {
     if (tensors_.empty()) fail(Fault::not_found, "'{}' has no tensors", origin_);
-    const auto near = index_by_name_.lower_bound(name);
+    const auto nearest = index_by_name_.lower_bound(name);
     fail(Fault::not_found, "'{}' has no tensor '{}'; one of its {} is '{}'", origin_, name,
-         tensors_.size(), (near == index_by_name_.end() ? std::prev(near) : near)->first);
+         tensors_.size(), (nearest == index_by_name_.end() ? std::prev(nearest) : nearest)->first);
   }
   if (!tensor->stored || (!wants_stored && !tensor->problem.empty()))
     fail(Fault::unsupported, "tensor '{}' cannot be used: {}", name, tensor->problem);

@@ -76,6 +76,8 @@ bool system_describes_cpus() {
                              [](const char* file) { return access(file, R_OK) == 0; });
 }
 
+int current_cpu() { return sched_getcpu(); }
+
 CpuList affinity_cpus() {
   CpuMask mask{};
   CpuList cpus;
@@ -118,5 +120,7 @@ void confine(std::thread& thread, const CpuList& cpus) {
 }
 
 void confine_this_thread(const CpuList& cpus) { set_affinity(pthread_self(), cpus); }
+
+void nap(std::chrono::microseconds time) { std::this_thread::sleep_for(time); }
 
 }  // namespace qj
