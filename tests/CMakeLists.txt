@@ -7,7 +7,7 @@ if(WIN32)
   target_include_directories(boost_test SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/include)
   target_compile_options(boost_test PRIVATE -O0)
   add_library(Boost::unit_test_framework ALIAS boost_test)
-  set(foreign_suites "/(on_linux|mutation)_test") # each mutant needs a fork
+  set(foreign_suites "/(on_linux|mutation|amx)_test") # the last two need forks
 else()
   find_package(Boost REQUIRED COMPONENTS unit_test_framework)
   set(foreign_suites "/on_windows_test")
