@@ -78,7 +78,8 @@ class Drawing {
           fmt::format(R"(<rect x="{}" y="{}" width="{}" height="{}" fill="{}" stroke="#333333")"
                       " stroke-width=\"{}\"/>\n",
                       x, top, width, kCellHeight, fill_of(segment), segment.marked ? 3 : 0.5);
-      body_ += svg_text(x + width / 2, top + kLineHeight, segment.label, R"(text-anchor="middle")");
+      body_ +=
+          svg_text(x + width / 2.0, top + kLineHeight, segment.label, R"(text-anchor="middle")");
       x += width;
     }
   }

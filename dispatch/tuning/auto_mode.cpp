@@ -11,20 +11,23 @@ struct WideRule {
   Activations mode;
   double most_bits;  // for each weight
   double most_bits_with_long_groups;
+  bool needs_widening;       // for those further bits
   std::uint64_t least_rows;  // that win back the rotating and rounding of W
 };
 
-constexpr WideRule kSevenBits = {Activations::w7a7, 3.5, 4.5, 128};
-constexpr WideRule kEightBits = {Activations::w8a8, 5, 7, 224};
+constexpr WideRule kSevenBits = {Activations::w7a7, 3.5, 4.5, true, 128};
+constexpr WideRule kEightBits = {Activations::w8a8, 5, 7, false, 224};
 constexpr int kLongGroup = 256;
 constexpr std::uint64_t kLeastRowsOverFloats = 32;
 constexpr std::uint64_t kLeastRowsOverBfloats = 192;
 
-bool allows(const WideRule& rule, const Format& format, std::uint64_t rows) {
+// A matrix that widens its input reads a model's residual stream, whose outliers cost long groups
+// the most.
+bool allows(const WideRule& rule, const Format& format, const ProductShape& shape) {
   const bool has_long_groups = format.integer_form && format.integer_form->group >= kLongGroup;
-  return rows >= (format.integer_form ? rule.least_rows : kLeastRowsOverFloats) &&
-         format.bits_per_weight() <=
-             (has_long_groups ? rule.most_bits_with_long_groups : rule.most_bits);
+  const bool spares_x = has_long_groups && (!rule.needs_widening || shape.out > 2 * shape.in);
+  return shape.rows >= (format.integer_form ? rule.least_rows : kLeastRowsOverFloats) &&
+         format.bits_per_weight() <= (spares_x ? rule.most_bits_with_long_groups : rule.most_bits);
 }
 
 // Whether bf16 holds the weights, or moves them far less than their own rounding did.
@@ -37,7 +40,8 @@ bool hides_bfloats(const Format& format) {
 
 }  // namespace
 
-Activations resolve_mode(Activations wanted, const Format& format, Isa isa, std::uint64_t rows) {
+Activations resolve_mode(Activations wanted, const Format& format, Isa isa,
+                         const ProductShape& shape) {
   if (wanted != Activations::automatic) return wanted;
   const Target target = host_cpu().target(isa);
   const std::optional<IntegerForm>& form = format.integer_form;
@@ -46,14 +50,14 @@ Activations resolve_mode(Activations wanted, const Format& format, Isa isa, std:
   const bool seven_gain = target.has_vnni()
                               ? host_cpu().core == Core::zen5
                               : target.has(kAvx2) && (!form || form->has_wide_codes());
-  if (seven_gain && allows(kSevenBits, format, rows)) return kSevenBits.mode;
+  if (seven_gain && allows(kSevenBits, format, shape)) return kSevenBits.mode;
   const bool eight_gain = form ? target.has_vnni() : target.has(kAvx2);
-  if (eight_gain && allows(kEightBits, format, rows)) return kEightBits.mode;
+  if (eight_gain && allows(kEightBits, format, shape)) return kEightBits.mode;
   if (form) return Activations::i8;
   const bool takes_bfloats = target.has(kAvx512Bf16) && hides_bfloats(format);
   // Twelve bits under a rotation are about as fine as a 16-bit float.
   if (target.has(kAvx2) && format.bits_per_weight() <= 16 &&
-      rows >= (takes_bfloats ? kLeastRowsOverBfloats : kLeastRowsOverFloats))
+      shape.rows >= (takes_bfloats ? kLeastRowsOverBfloats : kLeastRowsOverFloats))
     return format.effective(Activations::w12a12);
   return takes_bfloats ? Activations::bf16 : Activations::f32;
 }
@@ -62,7 +66,7 @@ std::optional<Activations> amx_mode(Activations wanted, const Format& format, Is
   if (isa != Isa::amx) return {};
   if (wanted == Activations::w8a8 || wanted == Activations::bf16) return wanted;
   if (wanted != Activations::automatic) return {};
-  if (allows(kEightBits, format, UINT64_MAX)) return kEightBits.mode;
+  if (allows(kEightBits, format, {UINT64_MAX})) return kEightBits.mode;
   return hides_bfloats(format) ? std::optional(Activations::bf16) : std::nullopt;
 }
 

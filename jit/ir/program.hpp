@@ -115,7 +115,6 @@ enum OpTraits : unsigned {
   X(add_to_total, kEffect | kFolds | kCommutes) /* += a * b, rounded once */                       \
   X(dot_bfloats_to_total, kEffect | kFoldsLane | kCommutes)                                        \
   X(dot8_quads_to_total, kEffect | kFoldsLane)                                                     \
-  X(dot16_pairs_to_total, kEffect | kFoldsLane | kCommutes)                                        \
   X(add_to_total32, kEffect | kFolds)                                                              \
   X(dot16_to_total, kEffect | kFoldsLane | kCommutes)                                              \
   /* AMX's tile number `immediate`, whose rows lie step.offset bytes apart in memory */            \

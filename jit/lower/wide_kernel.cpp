@@ -138,7 +138,7 @@ class WideTile {
     } else if (!builder_.target().has_vnni()) {
       builder_.on_total(Op::add_to_total32, i, builder_(Op::dot16_pairs, w, x));
     } else {
-      builder_.on_total(words ? Op::dot16_pairs_to_total : Op::dot8_quads_to_total, i, w, x);
+      builder_.on_total(words ? Op::dot16_to_total : Op::dot8_quads_to_total, i, w, x);
     }
   }
 

@@ -201,7 +201,6 @@ class Assembler : public Xbyak::CodeGenerator {
       case Op::add_to_total: return vfmadd231ps(result, a, last);
       case Op::dot_bfloats_to_total: return vdpbf16ps(result, a, last);
       case Op::dot8_quads_to_total: return vpdpbusd(result, a, last, encoding);
-      case Op::dot16_pairs_to_total: return vpdpwssd(result, a, last, encoding);
       case Op::add_to_total32: return vpaddd(result, result, last);
       case Op::dot16_to_total: return vpdpwssd(result, a, last, encoding);
       case Op::bit_and: return wide_ ? vpandd(result, a, last) : vpand(result, a, last);

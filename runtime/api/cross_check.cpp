@@ -15,7 +15,8 @@ double check_product(Context& context, const FormatPtr& format, const Matrix& so
                      Activations mode, std::int64_t m) {
   if (source.rows == 0 || source.stored.in == 0)
     fail(Fault::argument, "the weights are empty; give at least one row of one block");
-  const Activations resolved = choose_mode(context.table, format, Order::panel, mode, m).mode;
+  const ProductShape shape = {static_cast<std::uint64_t>(m), source.rows, source.stored.in};
+  const Activations resolved = choose_mode(context.table, format, Order::panel, mode, shape).mode;
   const Activations served =
       KernelSet(context.table, format, Order::panel, resolved, m, KernelSet::Batches::one)
           .served_mode(*format);
@@ -59,9 +60,8 @@ qj_status qj_cross_check(qj_context* context, const qj_cross_check_options* opti
       worst = check_product(checked, weights.format(), weights.matrix(), mode, m);
     } else {
       const FormatPtr& format = given.format->format;
-      const DemandingWeights sample(*format,
-                                    choose_mode(checked.table, format, Order::panel, mode, m).mode,
-                                    given.out, given.in);
+      const DemandingWeights sample(
+          *format, mode == Activations::automatic ? Activations::i8 : mode, given.out, given.in);
       worst = check_product(checked, format, sample.matrix(), mode, m);
     }
   });

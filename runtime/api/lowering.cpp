@@ -43,7 +43,7 @@ Variant variant_of(const Format& format, Order order, Isa isa, Activations wante
     const Tuning tuning = on_amx(default_tuning(format, order, isa, *mode, host_cpu()), format);
     if (m > tuning.direct_rows) return tuning.variant_for(*mode, m);
   }
-  const Activations mode = resolve_mode(wanted, format, isa, m);
+  const Activations mode = resolve_mode(wanted, format, isa, {m});
   return default_tuning(format, order, isa, mode, host_cpu()).variant_for(mode, m);
 }
 

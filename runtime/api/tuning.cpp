@@ -21,8 +21,9 @@ TuningTarget read_target(const qj_tuning_target* given) {
   // `auto` stands for the mode of its largest batches.
   const Activations wanted = to_activations(enum_value(target.activations));
   const auto best = static_cast<Isa>(isa);
-  return {format, to_order(enum_value(target.order)), best,
-          amx_mode(wanted, format, best).value_or(resolve_mode(wanted, format, best, UINT64_MAX))};
+  return {
+      format, to_order(enum_value(target.order)), best,
+      amx_mode(wanted, format, best).value_or(resolve_mode(wanted, format, best, {UINT64_MAX}))};
 }
 
 const Knob& knob_called(const char* name) {

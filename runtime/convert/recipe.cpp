@@ -144,7 +144,7 @@ class Chooser {
       Choice finest = fitted(matrix, builtin_named(kFinestStep));
       return finest.is_fallback ? finest : Choice{finest.format, "it holds no experts"};
     }
-    const Choice choice = fitted(matrix, recipe_.format);
+    Choice choice = fitted(matrix, recipe_.format);
     if (!choice.format) return choice;
     const Precision own = precision(choice.format);
     if (matrix.use == Use::output && own.error > output_error()) {

@@ -137,9 +137,10 @@ int raced_rows(KernelTable& table, const FormatPtr& format, Order order, Activat
 }  // namespace
 
 ModeChoice choose_mode(KernelTable& table, const FormatPtr& format, Order order, Activations wanted,
-                       std::uint64_t rows) {
+                       const ProductShape& shape) {
   const Isa isa = table.best().isa;
-  const Activations rival = resolve_mode(wanted, *format, isa, rows);
+  const std::uint64_t rows = shape.rows;
+  const Activations rival = resolve_mode(wanted, *format, isa, shape);
   const std::optional<Activations> mode = amx_mode(wanted, *format, isa);
   if (!mode) return {rival};
   const Tuning& tuning = table.entry(format, order, isa).tuning(*mode);

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "dispatch/kernels/table.hpp"
+#include "dispatch/tuning/auto_mode.hpp"
 
 namespace qj {
 
@@ -17,7 +18,7 @@ struct ModeChoice {
 // resolve_mode, and the tiles where they win. It ignores `order`, but for the kernels that it
 // races.
 ModeChoice choose_mode(KernelTable& table, const FormatPtr& format, Order order, Activations wanted,
-                       std::uint64_t rows);
+                       const ProductShape& shape);
 
 // The time of a product, which is that of decoding W and then the same for each row of x.
 struct BatchCost {

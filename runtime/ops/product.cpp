@@ -20,9 +20,11 @@ constexpr std::int64_t kMostGateFloats = 64 << 10;
 std::uint64_t in_lines(std::uint64_t bytes) { return round_up<std::uint64_t>(bytes, kLineBytes); }
 
 KernelSet kernels_for(KernelTable& table, const Weights& weights, const ProductCall& call) {
-  const Order order = weights.first_matrix().stored.order;
-  const auto [mode, amx] =
-      choose_mode(table, weights.format(), order, call.mode, call.mean_batch());
+  const Geometry& stored = weights.first_matrix().stored;
+  const Order order = stored.order;
+  const ProductShape shape = {static_cast<std::uint64_t>(call.mean_batch()), stored.rows,
+                              stored.in};
+  const auto [mode, amx] = choose_mode(table, weights.format(), order, call.mode, shape);
   const auto batches = call.chosen != 0 ? KernelSet::Batches::many : KernelSet::Batches::one;
   return {table, weights.format(), order, mode, static_cast<std::uint64_t>(call.m), batches, amx};
 }

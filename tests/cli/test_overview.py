@@ -36,7 +36,7 @@ def test_the_first_run_fits_a_screen(jitbench):
 
 
 def test_a_model_is_timed_as_the_plug_in_would_run_it_and_adds_up(jitbench, model):
-    text = jitbench(model, "--details", "--threads", 1).stdout
+    text = jitbench(model, "--details", "--threads", 1, QUANTJIT_ACT="i8").stdout
     table = table_of(text)
     assert {name: row[1] for name, row in table.items()} == {
         "q4_k": "prepacked",

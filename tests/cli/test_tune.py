@@ -63,7 +63,9 @@ def test_a_search_keeps_the_users_text(jitbench, profile):
 
 def test_two_tuners_write_one_file(jitbench, tmp_path):
     def tune(formats):
-        return jitbench("tune", "--format", formats, "--budget", 1, "--profile", "p.toml")
+        return jitbench(
+            "tune", "--format", formats, "--act", "i8,f32", "--budget", 1, "--profile", "p.toml"
+        )
 
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(tune, ["q4_0,q4_1,q5_0,q5_1", "q2_k,q3_k,q4_k,q5_k"]))

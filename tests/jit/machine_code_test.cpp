@@ -5,6 +5,7 @@
 #include <set>
 
 #include "dispatch/check/first_use.hpp"
+#include "dispatch/cpu/cpu.hpp"
 #include "formats/descriptor/catalog.hpp"
 #include "formats/descriptor/descriptor.hpp"
 #include "runtime/ops/trial_driver.hpp"

@@ -151,7 +151,7 @@ BOOST_AUTO_TEST_CASE(a_profile_fixes_the_choice_and_auto_follows_it) {
     const qj::FormatPtr format = qj::find_format(name);
     qj::KernelTable table({isa, "a test"}, nullptr, nullptr,
                           with_amx_rows(*format, tuned, amx_rows));
-    const auto [mode, tiles] = qj::choose_mode(table, format, qj::Order::row_major, wanted, rows);
+    const auto [mode, tiles] = qj::choose_mode(table, format, qj::Order::row_major, wanted, {rows});
     return std::string(qj::mode_name(mode)) + (tiles ? " on tiles" : "");
   };
   BOOST_TEST(choice("q4_k", w8a8, 40, w8a8, 39) == "w8a8");
@@ -203,7 +203,7 @@ BOOST_AUTO_TEST_CASE(a_refusal_leaves_the_call_to_the_vectors,
                      *boost::unit_test::precondition(has_only_vnni)) {
   const qj::FormatPtr format = qj::find_format("q4_0");
   qj::KernelTable table({qj::Isa::amx, "a test"}, nullptr, qj::drive_on_trial);
-  BOOST_TEST(!qj::choose_mode(table, format, qj::Order::panel, qj::Activations::w8a8, 512).amx);
+  BOOST_TEST(!qj::choose_mode(table, format, qj::Order::panel, qj::Activations::w8a8, {512}).amx);
   BOOST_TEST_REQUIRE(table.fallback() != nullptr);
   BOOST_TEST((table.fallback()->isa == qj::Isa::avx512_vnni));
   BOOST_TEST(mentions(table.fallback()->reason, "the system refuses AMX's tiles"));

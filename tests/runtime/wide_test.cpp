@@ -179,6 +179,7 @@ BOOST_AUTO_TEST_CASE(experts_give_what_each_gives_alone) {
 BOOST_AUTO_TEST_CASE(auto_rounds_only_what_a_format_hides) {
   for (const Context& context : contexts()) {
     const auto isa = static_cast<qj::Isa>(context.info().isa);
+    if (isa == qj::Isa::amx) continue;  // a race decides there, which its own suite tests
     const bool has_vnni = qj::Target(isa).has_vnni();
     const bool has_bfloats = qj::host_cpu().target(isa).has(qj::kAvx512Bf16);
     BOOST_TEST_INFO_SCOPE(qj::isa_name(isa));
@@ -189,14 +190,16 @@ BOOST_AUTO_TEST_CASE(auto_rounds_only_what_a_format_hides) {
     BOOST_TEST((served(context, "f16", 512) == Activations::w12a12) == (isa != qj::Isa::scalar));
     BOOST_TEST(
         (served(context, "bf16", 24) == (has_bfloats ? Activations::bf16 : Activations::f32)));
-    for (const char* format : {"q4_0", "q6_k"}) {
+    for (const char* format : {"q4_0", "q4_k", "q6_k"}) {
       BOOST_TEST(
           (served(context, format, 512) == (has_vnni ? Activations::w8a8 : Activations::i8)));
     }
-    const Activations mode = served(context, "q4_k", 512);
-    BOOST_TEST((mode != Activations::i8) == has_vnni);
-    const AnyWeights w = random_weights(Format::find("q4_k"), 3, 256);
-    const Floats x = gaussian(512 * 256, 7);
+    // On Zen 5, only a matrix that widens may take seven bits.
+    const AnyWeights w = random_weights(Format::find("q4_k"), 528, 256);
+    const auto mode =
+        static_cast<Activations>(context.kernel(w, 128, Activations::automatic).activations);
+    BOOST_TEST((mode == Activations::w7a7) == (has_vnni && qj::host_cpu().core == qj::Core::zen5));
+    const Floats x = gaussian(128 * 256, 7);
     BOOST_TEST(
         same_bits(multiply(context, x, w, Activations::automatic), multiply(context, x, w, mode)));
   }

@@ -25,8 +25,7 @@ Activations activations_in(const char* variable) {
   const std::string text = qj::environment_variable(variable);
   if (text.empty()) return Activations::automatic;
   for (int mode = 0; mode <= QJ_ACTIVATIONS_AUTO; ++mode) {
-    if (qj::equal_ignoring_case(text.c_str(),
-                                qj_activations_name(static_cast<qj_activations>(mode))))
+    if (qj::equal_ignoring_case(text, qj_activations_name(static_cast<qj_activations>(mode))))
       return static_cast<Activations>(mode);
   }
   refuse(variable, "auto, i8, i16, bf16, w12a12, w8a8, w7a7 or f32");

@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 /* C++ streams open their files with one of these two. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are reserved
+ */
 FILE* fopen64(const char* path, const char* mode) {
   FILE* (*real)(const char*, const char*) = dlsym(RTLD_NEXT, "fopen64");
   char fake[PATH_MAX];

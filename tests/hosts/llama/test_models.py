@@ -49,7 +49,9 @@ def test_floats_are_served_where_that_is_faster(bench, recipe):
     logits = bench.logits(model)
 
     def count(batch, **variables):
-        divergence, said = bench.compare(model, logits, "-ub", batch, QUANTJIT_ACT="i8", **variables)
+        divergence, said = bench.compare(
+            model, logits, "-ub", batch, QUANTJIT_ACT="i8", **variables
+        )
         assert divergence < ROUNDED["dense"]
         assert "ggml is faster on small matrices of floats" in said
         assert ("ggml keeps batches of under 64 rows" in said) == (not variables)

@@ -224,11 +224,11 @@ Words Host::slot_called_by(const char* function, void* table) const {
 }
 
 Words Host::support_slot(Words of_device) const {
-  return slot_called_by("ggml_backend_dev_supports_op", of_device);
+  return slot_called_by("ggml_backend_dev_supports_op", static_cast<void*>(of_device));
 }
 
 Words Host::compute_slot(Words of_backend) const {
-  return slot_called_by("ggml_backend_graph_compute_async", of_backend);
+  return slot_called_by("ggml_backend_graph_compute_async", static_cast<void*>(of_backend));
 }
 
 std::vector<Words> Host::remote_backends(void* scheduler) const {

@@ -147,9 +147,9 @@ class Matcher {
     ProductParts parts = {.product = &tensor(start_)};
     const auto [width, choices, tokens, one] = parts.product->counts;
     int last = start_;
-    if (const int add = next(last, "ADD_ID");
-        add >= 0 && (parts.bias = bias_of(add, *parts.product)) != nullptr)
-      last = extend(last, add);
+    const int add = next(last, "ADD_ID");
+    if (add >= 0) parts.bias = bias_of(add, *parts.product);
+    if (add >= 0 && parts.bias != nullptr) last = extend(last, add);
     for (int times = 0; (times = next(last, "MUL")) >= 0; last = extend(last, times)) {
       if (tensor(times).sources[1]->counts != Counts{1, choices, tokens, 1}) return {};
       parts.factors.push_back(tensor(times).sources[1]);

@@ -30,7 +30,7 @@ class Plan {
   template <class Starts>
   void cut(const Starts& starts_piece);
   bool build();
-  void refuse(int node, const char* cause);
+  void refuse(int index, const char* cause);
 
   Plugin& plugin_;
   Constants constants_;

@@ -26,7 +26,7 @@ struct ProductParts {
   const Tensor* gate = nullptr;
   const Tensor* gate_bias = nullptr;
   Glu glu{};
-  std::vector<const Tensor*> factors{};  // if there are any, each token's experts are summed
+  std::vector<const Tensor*> factors;  // if there are any, each token's experts are summed
 };
 
 void add_product(Builder& to, const ProductParts& parts);

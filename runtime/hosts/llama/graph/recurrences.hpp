@@ -14,7 +14,7 @@ struct RecurrenceParts {
       nullptr;  // the GET_ROWS of its first states, if it reads those where they lie
   // The CPY nodes that keep its last states, the latest first, if it writes those there itself. A
   // convolution has one for each state, and the others have one for all.
-  std::vector<const Tensor*> stores{};
+  std::vector<const Tensor*> stores;
 
   // For a convolution.
   const Tensor* window = nullptr;  // the CONCAT of its state and x, if it reads those two
