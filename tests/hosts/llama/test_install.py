@@ -195,7 +195,9 @@ def test_it_touches_no_file_that_is_not_its_own(run, launcher, folder):
     assert "is not quantjit's" in run(launcher, "--install", folder, status=125).stderr
     (folder / "quantjit-plugin").unlink()
     (folder / "quantjit-plugin").mkdir()
-    (folder / "quantjit-plugin" / "notes.txt").write_text("mine")
+    (folder / "quantjit-plugin" / "quantjit-0.1.0").mkdir()
+    for name in ("notes.txt", "quantjit-profile.toml", "quantjit-0.1.0/notes.txt"):
+        (folder / "quantjit-plugin" / name).write_text("mine")
     before = contents_of(folder)
     run(launcher, "--install", folder)
     run(launcher, "--remove", folder)

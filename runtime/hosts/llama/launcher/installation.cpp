@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
+#include <regex>
 #include <stdexcept>
 #include <system_error>
 #include <utility>
@@ -92,10 +93,11 @@ class Changes {
 
  private:
   std::vector<fs::path> own_files() const {
+    // The libraries of any version, and spares that were left.
+    const std::regex own_name(R"((lib)?quantjit(-[a-z]+)?\.(dll|so[.0-9]*)|quantjit-[0-9]+\.tmp)");
     std::vector<fs::path> files;
     for (const fs::directory_entry& entry : fs::directory_iterator(own_)) {
-      const std::string name = entry.path().filename().string();
-      if (name.starts_with("quantjit") || name.starts_with("libquantjit"))
+      if (entry.is_regular_file() && std::regex_match(entry.path().filename().string(), own_name))
         files.push_back(entry.path());
     }
     return files;

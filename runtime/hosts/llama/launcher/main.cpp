@@ -39,6 +39,10 @@ Runs a program of llama.cpp or whisper.cpp, or Python with llama-cpp-python, on 
   QUANTJIT_PROFILE=FILE  a profile from `jitbench tune`
   QUANTJIT_ISA=NAME      use at most this instruction set
   QUANTJIT_PREPACK=0|1   serve all weights in place, or copy all; by default it copies what pays
+  QUANTJIT_TYPES=ID=NAME what a type id that llama.cpp lacks means
+  QUANTJIT_REQUIRE=1     fail if the plug-in cannot serve
+  QUANTJIT_CHECK=1       compare every result with ggml's own; slow
+  QUANTJIT_FUSE=0        serve single nodes only
   QUANTJIT_ATTENTION=0   leave attention to ggml
   QUANTJIT_AMX=0         take the weights that ggml's AMX kernels would
   QUANTJIT_INSTALLED=0   ignore a plug-in that --install put there
