@@ -24,6 +24,8 @@ constexpr std::uint64_t kLeastRowsOverBfloats = 192;
 // A matrix that widens its input reads a model's residual stream, whose outliers cost long groups
 // the most.
 bool allows(const WideRule& rule, const Format& format, const ProductShape& shape) {
+  // What pads a row's last unit is rotated with it, and need not decode to zero.
+  if (shape.in % format.unit_weights != 0) return false;
   const bool has_long_groups = format.integer_form && format.integer_form->group >= kLongGroup;
   const bool spares_x = has_long_groups && (!rule.needs_widening || shape.out > 2 * shape.in);
   return shape.rows >= (format.integer_form ? rule.least_rows : kLeastRowsOverFloats) &&
@@ -62,11 +64,12 @@ Activations resolve_mode(Activations wanted, const Format& format, Isa isa,
   return takes_bfloats ? Activations::bf16 : Activations::f32;
 }
 
-std::optional<Activations> amx_mode(Activations wanted, const Format& format, Isa isa) {
+std::optional<Activations> amx_mode(Activations wanted, const Format& format, Isa isa,
+                                    std::uint64_t in) {
   if (isa != Isa::amx) return {};
   if (wanted == Activations::w8a8 || wanted == Activations::bf16) return wanted;
   if (wanted != Activations::automatic) return {};
-  if (allows(kEightBits, format, {UINT64_MAX})) return kEightBits.mode;
+  if (allows(kEightBits, format, {.rows = UINT64_MAX, .in = in})) return kEightBits.mode;
   return hides_bfloats(format) ? std::optional(Activations::bf16) : std::nullopt;
 }
 

@@ -21,6 +21,7 @@ struct ProductShape {
 Activations resolve_mode(Activations wanted, const Format& format, Isa isa,
                          const ProductShape& shape);
 // The mode in which AMX's tiles would serve instead, if they can.
-std::optional<Activations> amx_mode(Activations wanted, const Format& format, Isa isa);
+std::optional<Activations> amx_mode(Activations wanted, const Format& format, Isa isa,
+                                    std::uint64_t in = 0);
 
 }  // namespace qj

@@ -121,7 +121,7 @@ class CheckedAttention {
     // Over a finer cache, words would be the largest error.
     const bool hides_words = std::max((*call.keys.format)->bits_per_weight(),
                                       (*call.values.format)->bits_per_weight()) <= 16;
-    call.allows_words = is_wide(wanted) || (wanted == Activations::automatic && hides_words);
+    call.allows_words = wanted == Activations::automatic ? hides_words : rounds && is_wide(wanted);
   }
 
   void read_scoring(const qj_attention& from) {

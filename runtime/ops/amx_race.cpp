@@ -141,7 +141,7 @@ ModeChoice choose_mode(KernelTable& table, const FormatPtr& format, Order order,
   const Isa isa = table.best().isa;
   const std::uint64_t rows = shape.rows;
   const Activations rival = resolve_mode(wanted, *format, isa, shape);
-  const std::optional<Activations> mode = amx_mode(wanted, *format, isa);
+  const std::optional<Activations> mode = amx_mode(wanted, *format, isa, shape.in);
   if (!mode) return {rival};
   const Tuning& tuning = table.entry(format, order, isa).tuning(*mode);
   if (rows <= tuning.direct_rows) return {rival};

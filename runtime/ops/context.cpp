@@ -16,8 +16,8 @@ constexpr std::uint64_t kAlignment = 8;
 constexpr std::uint64_t kHeaderBytes = kLineBytes;
 // Longer batches are prepared and multiplied in parts, which bounds the memory held.
 constexpr std::int64_t kRowsAtOnce = 1024;
-// A shorter last part would be slow, and might get other kernels.
-constexpr std::int64_t kLeastRest = 128;
+// A shorter last part would be slow, and might get other kernels, or in `auto` another mode.
+constexpr std::int64_t kLeastRest = 512;
 // Writing so many weights is worth a thread's while.
 constexpr double kLeastFilledWeights = 1 << 14;
 constexpr double kMostFillsPerThread = 4;

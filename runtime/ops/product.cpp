@@ -190,7 +190,8 @@ bool Product::ignores_tiles() const {
   const auto has_integer_sums = [&](const Side& side) {
     const Format& format = *side.weights.format();
     const Activations mode = side.kernels.served_mode(format);
-    return mode == Activations::i8 || (is_wide(mode) && format.integer_form);
+    const bool few_rows_take_i8 = mode == Activations::w8a8 || mode == Activations::w7a7;
+    return mode == Activations::i8 || (few_rows_take_i8 && format.integer_form);
   };
   return has_integer_sums(main_) && (!gate_ || has_integer_sums(*gate_));
 }

@@ -205,4 +205,27 @@ BOOST_AUTO_TEST_CASE(auto_rounds_only_what_a_format_hides) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(auto_keeps_one_mode_through_a_long_batch) {
+  const AnyWeights w = random_weights(Format::find("q4_0"), 3, 32);
+  const Context& context = contexts().back();
+  for (const std::size_t m : {1200, 1600}) {
+    const Floats y = multiply(context, repeated(gaussian(32, 9), m), w, Activations::automatic);
+    BOOST_TEST(same_bits(y, repeated(Floats(y.begin(), y.begin() + 3), m)));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(auto_rotates_no_padding_into_a_row) {
+  const Format format = Format::parse(R"toml(
+version = 1
+name = "nibbles"
+block_weights = 2
+block_bytes = 1
+value = "q - 8"
+field.q = { bits = [{ byte = 0, width = 4, repeat = [[2, 4]] }] }
+)toml");
+  const AnyWeights w = random_weights(format, 16, 258);
+  BOOST_TEST(contexts().back().kernel(w, 512, Activations::automatic).activations !=
+             QJ_ACTIVATIONS_W8A8);
+}
+
 BOOST_AUTO_TEST_SUITE_END()

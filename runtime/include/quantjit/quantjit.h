@@ -343,8 +343,8 @@ QJ_API qj_status qj_matmul_flat(qj_context* context, const qj_format* format, qj
  * run of compute shares reads the k-th equal run of each matrix's rows.
  *
  * The workspace holds the prepared x, at any alignment, and may move by a multiple of 8 bytes. It
- * serves all calls with the same formats, `in`, `m`, activation mode and choice of experts; others
- * may be refused. */
+ * serves all calls with the same formats, `in`, `m`, activation mode and choice of experts, and in
+ * QJ_ACTIVATIONS_AUTO the same `out`; others may be refused. */
 QJ_API qj_status qj_matmul_workspace_size(qj_context* context, const qj_matmul* call,
                                           uint64_t* size);
 /* The `nth` for qj_matmul_compute that suits so many threads, which then take shares in turn. */
