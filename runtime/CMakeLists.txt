@@ -4,7 +4,7 @@ target_compile_definitions(quantjit_runtime PRIVATE QUANTJIT_VERSION="${PROJECT_
 # Only Highway's headers are used, for the two targets that an ISA can ask for.
 target_include_directories(quantjit_runtime SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
 set_source_files_properties(simd/targets.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_DEFINITIONS
-  "HWY_DISABLED_TARGETS=~(HWY_AVX2|HWY_AVX3|HWY_SCALAR|HWY_EMU128);HWY_COMPILE_ALL_ATTAINABLE;HWY_DISABLE_PCLMUL_AES;NDEBUG")
+  "HWY_DISABLED_TARGETS=~(HWY_AVX2|HWY_AVX3|HWY_SCALAR|HWY_EMU128);HWY_COMPILE_ALL_ATTAINABLE;HWY_DISABLE_PCLMUL_AES;HWY_IS_DEBUG_BUILD=0")
 target_link_libraries(quantjit_runtime PUBLIC quantjit_dispatch PRIVATE nlohmann_json::nlohmann_json)
 
 # The library is one object in which only the C API is global. So even a static link cannot mix its

@@ -102,7 +102,9 @@ void add_options(CLI::App& app, CompareOptions& options) {
   const auto add_arguments = [&](const char* flag, Arguments& arguments, const char* help) {
     return repeatable(app.add_option(flag, arguments, help))->delimiter(' ')->type_name("'A B'");
   };
-  app.add_option("models", options.models, "GGUF files, to be timed in turn")->required()->type_name("MODEL.gguf");
+  app.add_option("models", options.models, "GGUF files, to be timed in turn")
+      ->required()
+      ->type_name("MODEL.gguf");
   app.add_option("--llama-bench", options.llama_bench, "To run with and without the plug-in")
       ->required()
       ->type_name("PATH");
@@ -136,7 +138,8 @@ void add_options(CLI::App& app, TuneOptions& options) {
   comma_list(add_format(app, options.caches, "--cache"))
       ->description("Tune attention over a cache of this format");
   add_orders(app, options.orders);
-  comma_list(add_choice(app, "--act", options.modes, kAllModes, "Activations (default i8,auto,f32)"));
+  comma_list(
+      add_choice(app, "--act", options.modes, kAllModes, "Activations (default i8,auto,f32)"));
   add_context(app, options.context);
   add_peers(app, options.peers);
   add_report(app, options.report);

@@ -29,7 +29,8 @@ std::string describe_case(const Result& result) {
 std::string svg(double height, std::string_view title, std::string_view content) {
   return fmt::format(
       R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {}" role="img" aria-label="{}" )"
-      "font-family=\"sans-serif\" font-size=\"13\" fill=\"#222\" style=\"background:#fff\">\n{}</svg>\n",
+      "font-family=\"sans-serif\" font-size=\"13\" fill=\"#222\" "
+      "style=\"background:#fff\">\n{}</svg>\n",
       kChartWidth, height, escaped(title), content);
 }
 

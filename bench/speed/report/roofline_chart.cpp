@@ -135,7 +135,7 @@ std::string roofline_chart(const std::vector<Result>& results, const Limits& lim
   std::for_each(results.rbegin(), results.rend(), [&](const Result& result) {
     marks += mark(x(operations_per_byte(result)), y(result.gflops()), colour_of(result),
                   result.method.activations == name_of(Activations::i8) ||
- result.method.served >= Activations::w8a8,
+                      result.method.served >= Activations::w8a8,
                   fmt::format("{}: {}: {:.1f} GFLOP/s", result.method.engine, describe_case(result),
                               result.gflops()));
   });

@@ -7,9 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* C++ streams open their files with one of these two. */
-/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are reserved
- */
+/* C++ streams open their files with one of these two, whose parameters have reserved names. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 FILE* fopen64(const char* path, const char* mode) {
   FILE* (*real)(const char*, const char*) = dlsym(RTLD_NEXT, "fopen64");
   char fake[PATH_MAX];
