@@ -11,7 +11,7 @@ struct WideRule {
   Activations mode;
   double most_bits;  // for each weight
   double most_bits_with_long_groups;
-  bool needs_widening;       // for those further bits
+  bool minds_outliers;
   std::uint64_t least_rows;  // that win back the rotating and rounding of W
 };
 
@@ -22,12 +22,13 @@ constexpr std::uint64_t kLeastRowsOverFloats = 32;
 constexpr std::uint64_t kLeastRowsOverBfloats = 192;
 
 // A matrix that widens its input reads a model's residual stream, whose outliers cost long groups
-// the most.
+// the most. One that narrows it may read an MLP's activations, whose outliers fill a whole span.
 bool allows(const WideRule& rule, const Format& format, const ProductShape& shape) {
   // What pads a row's last unit is rotated with it, and need not decode to zero.
   if (shape.in % format.unit_weights != 0) return false;
+  if (rule.minds_outliers && shape.out < shape.in) return false;
   const bool has_long_groups = format.integer_form && format.integer_form->group >= kLongGroup;
-  const bool spares_x = has_long_groups && (!rule.needs_widening || shape.out > 2 * shape.in);
+  const bool spares_x = has_long_groups && (!rule.minds_outliers || shape.out > 2 * shape.in);
   return shape.rows >= (format.integer_form ? rule.least_rows : kLeastRowsOverFloats) &&
          format.bits_per_weight() <= (spares_x ? rule.most_bits_with_long_groups : rule.most_bits);
 }

@@ -202,6 +202,9 @@ BOOST_AUTO_TEST_CASE(auto_rounds_only_what_a_format_hides) {
     const Floats x = gaussian(128 * 256, 7);
     BOOST_TEST(
         same_bits(multiply(context, x, w, Activations::automatic), multiply(context, x, w, mode)));
+    const AnyWeights narrowing = random_weights(Format::find("q3_k"), 16, 256);
+    BOOST_TEST(context.kernel(narrowing, 512, Activations::automatic).activations !=
+               QJ_ACTIVATIONS_W7A7);
   }
 }
 
