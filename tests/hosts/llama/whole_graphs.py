@@ -66,6 +66,17 @@ def intermediate_output(ggml):
     Graph(ggml, build).check(2 * x, 2 * x @ gates.T, silu(2 * x @ gates.T) * (2 * x @ ups.T))
 
 
+def cast_as_a_result(ggml):
+    ggml.first_extra_type()
+    x, y = floats(3, 64).astype(np.float16), floats(3, 64)
+
+    def build(node):
+        cast = node("cast", ggml.input(x), int(Type.F32))
+        return cast, node("cpy", ggml.input(y), ggml.input(0 * y))
+
+    Graph(ggml, build).check(x, y)
+
+
 def product_as_its_own_bias(ggml):
     (gate, gates), (up, ups) = (matrix(ggml, floats(48, 64) / 8) for _ in range(2))
     x = floats(1, 64)

@@ -33,7 +33,8 @@ Flow::Flow(const Host& host, const NodeList& graph) : host(host) {
   };
   for (const Tensor* tensor : graph.all()) {
     const int own_uses = uses[tensor];
-    const bool is_result = own_uses == 0 && tensor->size() != 0;
+    const int uses_by_itself = tensor->sources[1] == tensor ? 1 : 0;  // as a cast does
+    const bool is_result = own_uses == uses_by_itself && tensor->size() != 0;
     if (is_result || (tensor->flags & kOutputFlag) != 0 || graph.uses_of(tensor) != own_uses)
       let_escape(tensor);
   }

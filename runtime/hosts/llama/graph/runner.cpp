@@ -21,8 +21,8 @@ bool are_equal(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-Runner::Snapshot::Snapshot(const NodeList& graph, const Flow& flow)
-    : weight_changes_(weight_changes), nodes_(graph.all().begin(), graph.all().end()) {
+Runner::Snapshot::Snapshot(const NodeList& graph, const Flow& flow, std::uint64_t changes)
+    : weight_changes_(changes), nodes_(graph.all().begin(), graph.all().end()) {
   std::unordered_set<const Tensor*> seen(2 * nodes_.size());
   const auto note = [&](const Tensor* tensor) {
     if (tensor != nullptr && seen.insert(tensor).second) tensors_.emplace_back(tensor, *tensor);
@@ -53,7 +53,7 @@ void Runner::prepare(const NodeList& graph, bool only_foreign) {
   } else {
     if (found != known_.end()) known_.erase(found);
     if (known_.size() == kMostPlans) known_.pop_back();
-    known_.emplace_front(plugin_, graph, only_foreign);
+    known_.emplace_front(plugin_, graph, only_foreign, weight_changes.load());
   }
   for (const Piece& piece : known_.front().plan.pieces) {
     if (piece.info.workspace_size <= workspace_size_) continue;

@@ -22,7 +22,7 @@ class Runner {
   // All that a plan depends on.
   class Snapshot {
    public:
-    Snapshot(const NodeList& graph, const Flow& flow);
+    Snapshot(const NodeList& graph, const Flow& flow, std::uint64_t changes);
     bool matches(const NodeList& graph) const;
 
    private:
@@ -33,10 +33,11 @@ class Runner {
   };
 
   struct Known {
-    Known(Plugin& plugin, const NodeList& graph, bool only_foreign)
+    // `changes` is read before planning, during which another thread may change a weight.
+    Known(Plugin& plugin, const NodeList& graph, bool only_foreign, std::uint64_t changes)
         : plan(plugin, graph, only_foreign),
           shadow(plugin, plan),
-          snapshot(graph, plan.flow),
+          snapshot(graph, plan.flow, changes),
           first(graph.nodes[0]),
           only_foreign(only_foreign) {}
 
