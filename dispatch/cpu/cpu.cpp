@@ -103,7 +103,7 @@ const Cpu& host_cpu() {
 }
 
 IsaChoice choose_isa(const Cpu& cpu, std::optional<Isa> option, const char* variable) {
-  IsaChoice choice = {Isa::scalar, "this CPU lacks AVX2, FMA or F16C"};
+  IsaChoice choice = {Isa::scalar, "this CPU lacks AVX2, FMA, F16C or BMI2"};
   for (const Isa isa : kIsas) {
     if (isa != Isa::scalar && cpu.runs(isa)) choice = {isa, "the best that this CPU has"};
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "cli/commands/commands.hpp"
 #include "io/output_file.hpp"
@@ -16,6 +17,7 @@ namespace {
 
 constexpr int kComparisonRounds = 5;
 constexpr std::uint64_t kComparedBatches[] = {1, 512};
+constexpr std::uint64_t kWholeUnits = 256;
 
 struct Task {
   Subject subject;
@@ -23,7 +25,8 @@ struct Task {
   std::vector<Order> orders;
 };
 
-Activations served_mode(const Subject& subject, Activations wanted, const Context& context) {
+Activations served_mode(const Subject& subject, Activations wanted, bool widens,
+                        const Context& context) {
   const Format& format = subject.format;
   if (subject.is_cache()) {
     const bool rounds = wanted == Activations::i8 || wanted >= Activations::w8a8;
@@ -31,8 +34,9 @@ Activations served_mode(const Subject& subject, Activations wanted, const Contex
   }
   // The llama.cpp plug-in multiplies such weights in bf16 when it is asked for i8.
   if (wanted == Activations::i8 && format.name() == "bf16") wanted = Activations::bf16;
-  const AnyWeights row = random_weights(format, {1, format.info().in_multiple});
-  return static_cast<Activations>(context.kernel(row, kComparedBatches[1], wanted).activations);
+  const std::uint64_t in = std::lcm(format.info().in_multiple, kWholeUnits);
+  const AnyWeights probe = random_weights(format, {widens ? 3 * in : 1, in});
+  return static_cast<Activations>(context.kernel(probe, kComparedBatches[1], wanted).activations);
 }
 
 std::vector<Task> list_tasks(const TuneOptions& options, const Context& context) {
@@ -40,12 +44,15 @@ std::vector<Task> list_tasks(const TuneOptions& options, const Context& context)
   for (const Subject& subject : list_subjects(options.model, options.formats, options.caches)) {
     const std::vector orders = subject.is_cache() ? std::vector{Order::row_major} : options.orders;
     for (const Activations wanted : options.modes) {
-      const Activations mode = served_mode(subject, wanted, context);
-      const bool listed = std::ranges::any_of(tasks, [&](const Task& task) {
-        return task.subject.format.name() == subject.format.name() && task.mode == mode &&
-               task.subject.is_cache() == subject.is_cache();
-      });
-      if (!listed) tasks.push_back({subject, mode, orders});
+      // What auto takes depends on a matrix's shape.
+      for (const bool widens : {false, true}) {
+        const Activations mode = served_mode(subject, wanted, widens, context);
+        const bool listed = std::ranges::any_of(tasks, [&](const Task& task) {
+          return task.subject.format.name() == subject.format.name() && task.mode == mode &&
+                 task.subject.is_cache() == subject.is_cache();
+        });
+        if (!listed) tasks.push_back({subject, mode, orders});
+      }
     }
   }
   return tasks;

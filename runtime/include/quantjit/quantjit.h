@@ -4,11 +4,12 @@
  * - A function that can fail returns a qj_status; qj_last_error() then says why. Pointer
  *   arguments must not be NULL unless a comment allows it. The *_destroy functions accept NULL.
  * - `size` counts bytes; `length` and the strides of x and y count elements.
- * - Every struct but the items of a list starts with `struct_size`. Zero the struct and set that to
+ * - A struct that may grow starts with `struct_size`. Zero the struct and set that to
  *   its sizeof, as QJ_INIT does: later releases append members, and zero keeps the
  *   earlier behaviour.
  * - On Windows, paths are UTF-8, whatever the code page.
- * - Handles may be used from several threads at once and destroyed in any order. */
+ * - Handles may be used from several threads at once and, but for graphs, destroyed in
+ *   any order. */
 #ifndef QUANTJIT_QUANTJIT_H
 #define QUANTJIT_QUANTJIT_H
 
