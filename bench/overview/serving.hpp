@@ -22,7 +22,7 @@ inline constexpr Serving kLeftToHost = {.order = Order::row_major,
                                         .generates = false,
                                         .reads_prompts = false};
 
-// It follows QUANTJIT_ACT and QUANTJIT_PREPACK, and takes it that the copies fit their budget.
-Serving serving_in_llama(const AnyWeights& weights, std::int64_t gguf_type);
+// It follows QUANTJIT_ACT and QUANTJIT_PREPACK, and takes it that the copies are made.
+Serving serving_in_llama(const AnyWeights& weights);
 
 }  // namespace jitbench

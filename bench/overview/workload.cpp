@@ -90,8 +90,7 @@ OverviewWorkload check_built_in(const Context& context, std::uint64_t size) {
   for (const Format& format : formats) {
     workload.verdict += cross_check.check(format);
     const AnyWeights weights = random_weights(format, {.out = size, .in = size});
-    workload.formats.push_back(
-        {.sample = weights, .serving = serving_in_llama(weights, format.info().gguf_type)});
+    workload.formats.push_back({.sample = weights, .serving = serving_in_llama(weights)});
     progress.advance();
   }
   return workload;
@@ -118,8 +117,8 @@ OverviewWorkload check_model(const Context& context, const ModelSource& source) 
     progress.advance();
     const FormatShare own = share_of(tensor, model);
     if (own.weights_a_token == 0) continue;
-    const Serving serving = is_for_torch ? serving_in_torch(tensor, own, is_quantized)
-                                         : serving_in_llama(weights, tensor.gguf_type);
+    const Serving serving =
+        is_for_torch ? serving_in_torch(tensor, own, is_quantized) : serving_in_llama(weights);
     shares[{fingerprint, serving}].try_emplace(shape, FormatShare{own.sample}).first->second += own;
   }
   for (const auto& [kind, by_shape] : shares) {

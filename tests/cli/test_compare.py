@@ -25,6 +25,7 @@ setting = "quantjit" if launched else given.get("--repack", given.get("-rtr", ""
 with open("runs", "a") as runs:
     print(os.path.basename(sys.argv[0]), setting, *arguments, file=runs)
 if launched:
+    assert os.environ["QUANTJIT_PREPACK"] == "early"
     print({plugin_says!r}, file=sys.stderr)
 prompt, generation = {speeds!r}[setting]
 tests = [(int(p), 0) for p in given["-p"].split(",")] + [(0, int(given["-n"]))]

@@ -41,14 +41,14 @@ def test_a_model_is_timed_as_the_plug_in_would_run_it_and_adds_up(jitbench, mode
     assert {name: row[1] for name, row in table.items()} == {
         "q4_k": "prepacked",
         "q6_0": "prepacked",
-        "q6_k": "in place",
+        "q6_k": "prepacked",
         "f16": "in place",
         "f32": "left to ggml",
     }
     assert table["f32"][2:] == ["ggml", "ggml"]
     assert table["f16"][2] == "ggml"
-    assert "q6_k.row-major." in text
-    assert "q6_k.panel." not in text
+    assert "q6_k.panel." in text
+    assert "q6_k.row-major." not in text
 
     read, integers, floats = map(
         float, re.search(r"reads (\S+) .* (\d+) GOP/s .* (\d+) of floats", text).groups()
@@ -71,6 +71,8 @@ def test_the_plug_ins_variables_count(jitbench, model):
     text = jitbench(model, "--threads", 1, QUANTJIT_PREPACK="1").stdout
     assert table_of(text)["q6_k"][1] == table_of(text)["f16"][1] == "prepacked"
     assert ".panel." not in text
+    table = table_of(jitbench(model, "--threads", 1, QUANTJIT_PREPACK="0").stdout)
+    assert table["q6_k"][1] == table["q4_k"][1] == "in place"
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "io/terminal.hpp"
+#include "runtime/system/environment.hpp"
 #include "runtime/system/process.hpp"
 #include "speed/timing/compare.hpp"
 
@@ -74,6 +75,9 @@ std::string find_launcher() {
 LlamaBench::LlamaBench(const std::string& program, const LlamaWorkload& workload,
                        const Arguments& further) {
   qj::set_variable("QUANTJIT_INSTALLED", "0");  // the launcher alone decides which run is served
+  // The others repack as they load, and late copies would fall into the first short tests.
+  if (qj::environment_variable("QUANTJIT_PREPACK").empty())
+    qj::set_variable("QUANTJIT_PREPACK", "early");
   const Arguments question{program, "--help"};
   const qj::ProgramRun answer = qj::run_program(question);
   const std::string help = answer.output + answer.errors;

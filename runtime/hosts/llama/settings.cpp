@@ -16,6 +16,8 @@
 namespace quantjit::llama {
 namespace {
 
+constexpr std::string_view kEarly = "early";
+
 [[noreturn]] void refuse(const char* variable, const char* choices) {
   throw std::runtime_error(fmt::format("{} is '{}'; set it to {}", variable,
                                        qj::environment_variable(variable), choices));
@@ -39,7 +41,7 @@ bool is_left_on(const char* variable) {
 
 std::optional<std::uint64_t> bytes_in(const char* variable) {
   const std::string text = qj::environment_variable(variable);
-  if (text.empty()) return {};
+  if (text.empty() || text == kEarly) return {};
   if (text == "0") return 0;
   if (text == "1") return std::numeric_limits<std::uint64_t>::max();
   // A number, and a binary unit in any of its spellings.
@@ -57,7 +59,7 @@ std::optional<std::uint64_t> bytes_in(const char* variable) {
     const double bytes = count * std::pow(1024, power + 1);
     if (bytes < 0x1p64) return static_cast<std::uint64_t>(bytes);
   }
-  refuse(variable, "0 for none, 1 for all, or a size such as 512MiB or 8G");
+  refuse(variable, "0 for none, 1 for all, early, or a size such as 512MiB or 8G");
 }
 
 }  // namespace
@@ -71,7 +73,8 @@ Settings::Settings()
       serves_attention(is_left_on("QUANTJIT_ATTENTION")),
       yields_to_amx(is_left_on("QUANTJIT_AMX")),
       prepack_bytes(bytes_in("QUANTJIT_PREPACK")),
-      prepack_text(qj::environment_variable("QUANTJIT_PREPACK")) {}
+      prepack_text(qj::environment_variable("QUANTJIT_PREPACK")),
+      copies_early(prepack_text == kEarly) {}
 
 TypeChoices type_choices() {
   constexpr const char* kVariable = "QUANTJIT_TYPES";

@@ -22,6 +22,7 @@ struct Settings {
   // All weights that it serves are prepacked up to so many bytes. Without a figure, those that pay.
   std::optional<std::uint64_t> prepack_bytes;
   std::string prepack_text;  // as the user wrote it
+  bool copies_early;         // the late copies are made during the load instead
 };
 
 // What QUANTJIT_TYPES says that GGUF type ids mean. Throws if it holds anything unknown.

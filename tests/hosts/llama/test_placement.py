@@ -24,6 +24,7 @@ AMX = {"RIVAL_TYPE": "AMX", "QUANTJIT_ACT": "i8"}
             [OURS, OURS, OURS, PLAIN],
             "41% prepacked, 0% served in place, 59% left; left",
         ),
+        ({"QUANTJIT_PREPACK": "early"}, [OURS] * 4, "100% prepacked"),
         ({"QUANTJIT_PREPACK": 0}, [PLAIN] * 4, "0% left; in place because QUANTJIT_PREPACK is 0"),
         ({"QUANTJIT_PREPACK": "2mib"}, [OURS, PLAIN, OURS, PLAIN], "QUANTJIT_PREPACK is 2mib"),
         (AMX, ["AMX", "AMX", PLAIN, PLAIN], "69% served in place, 31% left"),

@@ -133,9 +133,11 @@ void Loads::count(Load& load, const Tensor& weights, const char* unoffered) {
     const auto given = load.reasons.find(outcome.description);
     outcome.service = Service::in_place;
     outcome.reason = given != load.reasons.end() ? given->second : unoffered;
-    if (outcome.reason == kCopiedLate && !late_copies_.enlist(*types_.format_of(weights), weights))
-      outcome.reason = "a copy would slow the load; QUANTJIT_PREPACK=1 makes one";
     const std::int64_t rows = is_foreign(&weights) ? 1 : types_.match(weights).break_even.rows;
+    // A late copy is for generation, so it needs a weight that is served then.
+    if (outcome.reason == kCopiedLate &&
+        (rows > 1 || !late_copies_.enlist(*types_.format_of(weights), weights)))
+      outcome.reason = "a copy would slow the load; QUANTJIT_PREPACK=1 makes one";
     if (rows > 1) outcome.reason += fmt::format(" (ggml keeps batches of under {} rows)", rows);
   } else if (place == kBufferTypeName) {
     outcome.service = Service::prepacked;

@@ -67,6 +67,8 @@ bool Placement::wants(const Tensor& op) const {
 // A copy that ggml would make anyway costs the user neither time, nor memory, nor a GPU's help.
 bool Placement::copies_while_loading(const Tensor& op) const {
   return plugin_.settings.prepack_bytes || is_foreign(op.sources[0]) ||
+         (plugin_.settings.copies_early &&
+          plugin_.types.match(*op.sources[0]).break_even.rows <= 1) ||
          std::ranges::any_of(rivals_, [&](const Rival& rival) { return would_take(rival, op); });
 }
 
