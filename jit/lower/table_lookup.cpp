@@ -74,6 +74,13 @@ Value look_up_words(Builder& builder, std::span<const std::uint16_t> table, Valu
 
 Value look_up_floats(Builder& builder, std::vector<float> table, Value index) {
   const std::size_t lanes = builder.target().lanes();
+  if (table.size() > 2 * lanes && table.size() <= 4 * lanes && builder.target().has(kAvx512)) {
+    const auto middle = table.begin() + 2 * builder.target().lanes();
+    const Value low = look_up_floats(builder, {table.begin(), middle}, index);
+    const Value high = look_up_floats(builder, {middle, table.end()}, index);
+    const Value at_top = builder.shift(Op::shift_left32, index, 31 - std::countr_zero(2 * lanes));
+    return builder(Op::select_bits, low, high, builder.shift(Op::shift_signed32, at_top, 31));
+  }
   if (table.size() > 2 * lanes)
     return builder.gather(builder.intern(std::as_bytes(std::span(table))), index);
   const bool fits_one = table.size() <= lanes;
