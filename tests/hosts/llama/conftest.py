@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -160,6 +161,21 @@ def completion(host, small_model):
         return [host / "llama-completion", "-m", small_model(recipe), *fixed.split(), *options]
 
     return completion
+
+
+@pytest.fixture
+def generated(run, tmp_path):
+    """Runs llama-completion, and gives its tokens and stderr. The tokens come from its session
+    file, since it prints on a thread, and on a busy machine may exit before the last of them."""
+
+    def generated(*command, **variables):
+        session = tmp_path / "session"
+        session.unlink(missing_ok=True)
+        said = run(*command, "--prompt-cache", session, "--prompt-cache-all", **variables).stderr
+        _magic, _version, count = struct.unpack_from("3i", stored := session.read_bytes())
+        return struct.unpack_from(f"{count}i", stored, 12), said
+
+    return generated
 
 
 @pytest.fixture(scope="session")

@@ -57,7 +57,7 @@ class Bench:
         """The divergence from `logits` under the plug-in, and the plug-in's lines."""
         command = self.command(model, logits, "--kl-divergence", *options)
         # llama.cpp logs on a thread, and on a busy machine may exit before the last lines.
-        for _ in range(5):
+        for _ in range(25):
             result = self.run(self.launcher, *command, **{"QUANTJIT_VERBOSE": 1} | variables)
             self.runs += 1
             if mean := re.search(r"Mean +KLD: +(\S+)", result.stdout + result.stderr):

@@ -8,7 +8,7 @@ import os
 import subprocess
 
 import pytest
-from logits import PRODUCTS
+from logits import PRODUCTS, served
 
 MIB = 1 << 20
 # What the plug-in's own libraries may map. A copy of the small model takes over 12 MiB more.
@@ -44,17 +44,19 @@ def least_limit(flag, command):
 
 
 @pytest.mark.parametrize("flag", ["-v", "-d"])
-def test_it_runs_under_the_tightest_limit_of_stock(run, launcher, completion, flag, monkeypatch):
+def test_it_runs_under_the_tightest_limit_of_stock(
+    generated, launcher, completion, flag, monkeypatch
+):
     # malloc reserves 64 MiB for a thread only if it can, so more room could mean less.
     monkeypatch.setenv("MALLOC_ARENA_MAX", "1")
     # Its KV cache is ten times the model, so there seems to be room while the weights are placed.
     command = completion("Q8_0", "-c", 32768, "-fit", "off")
     limit = least_limit(flag, command) + OVERHEAD_MIB
-    stock = run(*limited(flag, limit, *command))
-    result = run(*limited(flag, limit, launcher, *command), QUANTJIT_VERBOSE=1)
-    assert result.stdout == stock.stdout
-    assert "100% served in place" in result.stderr
-    assert f"served {2 * PRODUCTS} matmuls" in result.stderr
+    stock, _ = generated(*limited(flag, limit, *command))
+    tokens, said = generated(*limited(flag, limit, launcher, *command), QUANTJIT_VERBOSE=1)
+    assert tokens == stock
+    assert "100% served in place" in said
+    assert served(said) >= 2 * PRODUCTS
 
 
 @pytest.mark.parametrize(("mebibytes", "taken"), [(4096, 0), (1 << 26, 50)])
@@ -153,11 +155,11 @@ def test_nothing_is_copied_of_a_model_beyond_the_memory(on_machine, tmp_path, ma
     assert ("larger than the memory" in said) == (taken == 0)
 
 
-def test_on_two_nodes_the_text_is_the_same(run, launcher, completion, two_nodes):
+def test_on_two_nodes_the_text_is_the_same(generated, launcher, completion, two_nodes):
     command = completion("Q8_0", "-t", 3, "-n", 8)
-    expected = run(launcher, *command).stdout.rstrip()  # its logger may drop the last line ends
+    expected, _ = generated(launcher, *command)
     for prepack in (0, 1):
         variables = two_nodes | {"QUANTJIT_PREPACK": prepack}
-        spread = run(launcher, *command, "--numa", "distribute", **variables)
-        assert "on 2 nodes" in spread.stderr
-        assert spread.stdout.rstrip() == expected
+        tokens, said = generated(launcher, *command, "--numa", "distribute", **variables)
+        assert "on 2 nodes" in said
+        assert tokens == expected

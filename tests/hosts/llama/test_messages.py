@@ -65,7 +65,7 @@ def test_a_parent_whose_child_was_served_adds_nothing(run, launcher, completion)
     assert "attached to ggml" in said and "never attached" not in said
 
 
-def test_where_generated_code_is_forbidden_one_line_says_so(run, launcher, completion):
+def test_where_generated_code_is_forbidden_one_line_says_so(run, launcher, completion, generated):
     """PR_SET_MDWE is how systemd applies MemoryDenyWriteExecute."""
     deny = "import ctypes, os, sys; ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) and sys.exit(77)"
     wrapper = (sys.executable, "-c", f"{deny}; os.execv(sys.argv[1], sys.argv[1:])")
@@ -74,9 +74,8 @@ def test_where_generated_code_is_forbidden_one_line_says_so(run, launcher, compl
         pytest.skip("this kernel has no PR_SET_MDWE")
     (line,) = lines_of(result)
     assert "MemoryDenyWriteExecute" in line
-    # llama.cpp logs on a thread, and on a busy machine may exit before the last tokens.
-    shorter, longer = sorted(each.stdout.rstrip() for each in (result, run(*completion("Q4_K_M"))))
-    assert longer.startswith(shorter) and longer
+    stock, _ = generated(*completion("Q4_K_M"))
+    assert generated(*wrapper, launcher, *completion("Q4_K_M"))[0] == stock
 
 
 def test_ollama_is_not_told_to_rebuild(run, launcher, tmp_path):

@@ -105,7 +105,7 @@ def test_a_program_fails_if_the_plug_in_is_required_and_idle(run, launcher, comp
         assert REQUIRED in result.stderr
 
 
-def test_late_copies_change_no_token(either):
+def test_late_copies_change_no_token(either, generated):
     program = either.host / "llama-completion"
     has_modes = "--load-mode" in either.run(program, "--help").stdout
     unmapped = ("--load-mode", "none") if has_modes else ("--no-mmap",)
@@ -113,15 +113,15 @@ def test_late_copies_change_no_token(either):
     def generate(*options, **variables):
         fixed = "-p a -n 12 -t 1 -c 256 --temp 0 -no-cnv --no-warmup --ignore-eos"
         command = (program, "-m", either.model("dense", "Q5_1"), *fixed.split(), *options)
-        result = either.run(either.launcher, *command, QUANTJIT_VERBOSE=1, **variables)
-        assert "100% served in place" in result.stderr
-        return result.stdout.rstrip(), "q5_1.panel" in result.stderr
+        tokens, said = generated(either.launcher, *command, QUANTJIT_VERBOSE=1, **variables)
+        assert "100% served in place" in said
+        return tokens, "q5_1.panel" in said
 
-    text, has_panels = generate()
-    assert text and has_panels
-    assert generate(QUANTJIT_PREPACK=0) == (text, False)
-    assert generate("--no-repack") == (text, False)
-    assert generate(*unmapped) == (text, False)
+    tokens, has_panels = generate()
+    assert len(tokens) > 12 and has_panels
+    assert generate(QUANTJIT_PREPACK=0) == (tokens, False)
+    assert generate("--no-repack") == (tokens, False)
+    assert generate(*unmapped) == (tokens, False)
     assert not generate("-n", 1)[1]
 
 
