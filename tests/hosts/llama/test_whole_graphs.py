@@ -33,6 +33,7 @@ def case(run, launcher, libraries):
     [
         ("intermediate_output", 2),
         ("cast_as_a_result", 0),
+        ("filled_over_nan", 0),
         ("product_as_its_own_bias", 2),
         ("input_changed_within_a_fusion", 2),
         ("changed_between_runs", 5),

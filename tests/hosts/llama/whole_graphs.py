@@ -77,6 +77,18 @@ def cast_as_a_result(ggml):
     Graph(ggml, build).check(x, y)
 
 
+def filled_over_nan(ggml):
+    ggml.first_extra_type()
+    x, y = np.full((3, 70), np.nan, np.float32), floats(3, 70)
+
+    def build(node):
+        names = ("fill", "fill_inplace")
+        filled = (node(name, ggml.input(x), c.c_float(2.5)) for name in names)
+        return [node("add", each, ggml.input(y)) for each in filled]
+
+    Graph(ggml, build).check(y + 2.5, y + 2.5)
+
+
 def product_as_its_own_bias(ggml):
     (gate, gates), (up, ups) = (matrix(ggml, floats(48, 64) / 8) for _ in range(2))
     x = floats(1, 64)

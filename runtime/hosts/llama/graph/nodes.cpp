@@ -67,6 +67,13 @@ void copy(Builder& to, const Tensor& op) {
   to.add({.op = QJ_OP_COPY, .y = y, .x = x});
 }
 
+// It clears a recurrent state, among nodes that only fuse if all are ours.
+void fill_floats(Builder& to, const Tensor& op) {
+  require(op.type == kF32Type, "it is not of F32");
+  const float* value = to.constant(std::vector{op.parameter(0)}).data();
+  to.add({.op = QJ_OP_COPY, .y = to[&op], .x = {value, 1, {1}, QJ_ELEMENT_F32, {}}});
+}
+
 void concatenate(Builder& to, const Tensor& op) {
   const int axis = op.parameters[0];
   const std::int64_t first = op.sources[0]->counts[axis];
@@ -190,6 +197,7 @@ const Rule* rule_for(std::string_view op) {
       {"CONT", {copy, 1, 0}},
       {"CPY", {copy, 2, 0}},
       {"REPEAT", {unary<QJ_OP_COPY>, 1, 0}},
+      {"FILL", {fill_floats, 1, 1}},
       {"CONCAT", {concatenate, 2, 1}},
       {"GET_ROWS", {get_rows, 2, 0}},
       {"SET_ROWS", {set_rows, 3, 0}}};
